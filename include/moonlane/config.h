@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The configuration, as read from its files. Main thread, then control thread. */
+#pragma once
+
+#include <net/if.h>
+#include <sched.h>
+#include <stdio.h>
+
+#include "moonlane/addr.h"
+#include "moonlane/wg_session.h"
+
+#define CONFIG_DEFAULT_PATH "/etc/moonlane/moonlane.conf"
+
+#define PORTS_MAX 32
+#define TUNNELS_MAX 256
+#define PEERS_MAX 32767	     /* in all tunnels together */
+#define PREFIXES_MAX 1000000 /* likewise */
+#define WORKERS_MAX 62
+#define MTU_MIN 576
+#define MTU_MAX 9702
+#define TUNNEL_OVERHEAD 80 /* IPv6, UDP and WireGuard */
+
+enum mode {
+	MODE_SINGLE,
+	MODE_PIPELINE,
+};
+
+enum role {
+	ROLE_LAN = 1,
+	ROLE_WAN = 2,
+	ROLE_BOTH = ROLE_LAN | ROLE_WAN,
+};
+
+enum device_kind {
+	DEVICE_PCI,
+	DEVICE_KERNEL,
+	DEVICE_VDEV,
+};
+
+/* Where something was written. */
+struct config_place {
+	const char *file;
+	unsigned int line;
+};
+
+struct prefix_list {
+	struct prefix *items;
+	size_t count;
+};
+
+struct config_port {
+	struct config_place place;
+	char name[IFNAMSIZ];
+	enum role role;
+	enum device_kind kind;
+	char *device; /* a PCI address is in full and in lower case; ports on VLANs may share it */
+	struct prefix_list addresses; /* with their host bits */
+	struct addr gateways[2];      /* IPv4, IPv6; family 0 if none */
+	unsigned int mtu;	      /* 1500 unless given */
+	unsigned int vlan;	      /* 0 for untagged */
+};
+
+struct config_peer {
+	struct config_place place;
+	char *name;
+	uint8_t public_key[WG_KEY_LEN];
+	uint8_t preshared_key[WG_KEY_LEN]; /* zero if none */
+	struct prefix_list allowed_ips;	   /* masked, and without duplicates */
+	struct endpoint endpoint;	   /* family 0 if none, or if it has a name */
+	char *endpoint_name;		   /* a DNS name, for endpoint.port; or NULL */
+	unsigned int persistent_keepalive; /* seconds; 0 for off */
+	unsigned int mtu;		   /* 0 for the tunnel's */
+};
+
+struct config_tunnel {
+	struct config_place place;
+	char name[IFNAMSIZ];
+	uint8_t private_key[WG_KEY_LEN];
+	unsigned int listen_port;     /* 0 for any */
+	struct addr listen_address;   /* family 0 for any */
+	struct prefix_list addresses; /* with their host bits */
+	unsigned int mtu; /* the smallest wan port's less TUNNEL_OVERHEAD unless given */
+	bool table;	  /* AllowedIPs become routes */
+	struct config_peer *peers;
+	size_t peer_count;
+};
+
+/* All defaults are filled in, `auto` is decided, and paths are absolute. */
+struct config {
+	char *path;
+	enum mode mode;
+	cpu_set_t cores;
+	unsigned int workers;
+	char *crypto;
+	bool busy_poll;
+	struct endpoint metrics; /* family 0 for off */
+	char *runtime_dir;
+	char *state_dir;
+	struct config_port *ports;
+	size_t port_count;
+	struct config_tunnel *tunnels; /* by name */
+	size_t tunnel_count;
+};
+
+enum config_scope {
+	CONFIG_ALL,
+	CONFIG_MACHINE, /* moonlane.conf alone, for commands that only need to find the daemon */
+};
+
+/* Writes every error and warning to `report`, one a line. Returns NULL if there was an error. */
+struct config *config_load(const char *path, enum config_scope scope, FILE *report);
+/* Wipes the secrets too. */
+void config_free(struct config *config);

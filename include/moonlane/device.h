@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A source and sink of frames: a PCI NIC, a kernel interface or a DPDK vdev. */
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include "moonlane/config.h"
+
+#define DEVICE_BURST 64
+
+struct device;
+
+struct device_spec {
+	enum device_kind kind;
+	const char *name; /* as `Device` gives it */
+	unsigned int mtu; /* the largest of its ports; a VLAN tag comes on top */
+};
+
+struct device_status {
+	bool link_up;
+	uint32_t mbps;	    /* 0 if unknown */
+	uint64_t rx_missed; /* frames lost before they could be received */
+	uint64_t rx_errors;
+	uint64_t tx_errors; /* frames that device_send took, but could not send */
+};
+
+/* Main thread. Failures are logged, with their remedy, and returned as a negative errno. */
+
+/* The most mbufs that a device of this kind keeps in its rings. */
+unsigned int device_mbufs(const struct device_spec *spec);
+int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
+void device_close(struct device *device);
+const uint8_t *device_mac(const struct device *device);
+/* The NUMA node, or -1 if it has none. Works before the EAL starts. */
+int device_node(const struct device_spec *spec);
+
+/* Control thread. Never waits for the link. */
+struct device_status device_status(struct device *device);
+
+/*
+ * rx stage. Takes up to DEVICE_BURST frames as they were on the wire, VLAN tag included, each
+ * behind RTE_PKTMBUF_HEADROOM bytes. RTE_MBUF_F_RX_L4_CKSUM_GOOD vouches for a checksum.
+ */
+unsigned int device_receive(struct device *device, struct rte_mbuf **frames);
+/*
+ * Before a sleep: returns a descriptor that polls readable once a frame waits, or -1 if there is
+ * none. Receive once more before sleeping on it, and call device_disarm afterwards.
+ */
+int device_arm(struct device *device);
+void device_disarm(struct device *device);
+/* How long the device may go unpolled without a descriptor, before its ring could fill. */
+uint64_t device_nap_limit(const struct device *device);
+
+/* tx stage. Never blocks. Returns how many frames it took; the rest are still the caller's. */
+unsigned int device_send(struct device *device, struct rte_mbuf **frames, unsigned int count);

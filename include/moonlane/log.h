@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Log lines on stderr. Any thread, but never the packet path. */
+#pragma once
+
+#include <syslog.h>
+
+#include "moonlane/base.h"
+
+/* Writes one line. Control characters become '?', so a name from a file cannot forge a line. */
+void log_line(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
+#define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
+#define log_info(...) log_line(LOG_INFO, __VA_ARGS__)
+
+struct log_limit {
+	uint64_t window_end;
+	unsigned int lines;
+};
+
+/* Whether a place in the code may log again: 20 lines in 10 s, then one that says so. */
+bool log_admit(struct log_limit *limit);
+
+/* For whatever traffic can cause. Each place that uses it must run on one thread only. */
+#define log_limited(priority, ...)                       \
+	do {                                             \
+		static struct log_limit limit_;          \
+		if (log_admit(&limit_))                  \
+			log_line(priority, __VA_ARGS__); \
+	} while (0)

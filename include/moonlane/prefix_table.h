@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Longest-prefix match in a table that never changes once built. Any thread. */
+#pragma once
+
+#include <endian.h>
+
+#include "moonlane/addr.h"
+
+#define PREFIX_ROOT_BITS 16
+#define PREFIX_NODE UINT32_C(0x80000000) /* marks a slot that holds a node's offset, not a value \
+					  */
+
+struct prefix_entry {
+	struct prefix prefix; /* masked */
+	uint32_t value;	      /* below PREFIX_NODE */
+};
+
+/*
+ * A trie that skips the bits which all prefixes below a node share, and then branches on as many
+ * bits as there are prefixes to tell apart. Shorter prefixes are pushed down to the leaves.
+ */
+struct prefix_node {
+	uint64_t shared; /* the bits under `mask` that all below have in one half of the key */
+	uint64_t mask;
+	uint32_t miss; /* the value for keys that differ in them */
+	uint16_t slot_mask;
+	uint8_t half;  /* 0 for the first 64 bits of the key, 1 for the rest */
+	uint8_t shift; /* of the bits that pick the slot */
+	uint32_t slots[];
+};
+
+struct prefix_table {
+	/* Each begins with its root's slots; a node's offset counts slots from there. */
+	const uint32_t *v4, *v6;
+};
+
+/* Sorts the entries, whose prefixes must differ. Returns NULL if memory is short. */
+struct prefix_table *prefix_table_build(struct prefix_entry *entries, size_t count);
+void prefix_table_free(struct prefix_table *table);
+
+INLINE uint32_t prefix_walk(const uint32_t *slots, uint64_t high, uint64_t low, bool long_key)
+{
+	uint32_t slot = slots[high >> (64 - PREFIX_ROOT_BITS)];
+
+	while (slot & PREFIX_NODE) {
+		const struct prefix_node *node = (const void *)(slots + (slot & ~PREFIX_NODE));
+		uint64_t key = long_key && node->half ? low : high;
+
+		if ((key & node->mask) != node->shared)
+			return node->miss;
+		slot = node->slots[key >> node->shift & node->slot_mask];
+	}
+	return slot;
+}
+
+/* The value of the longest prefix that holds the address at `bytes`, or 0 if none does. */
+INLINE uint32_t prefix_lookup(const struct prefix_table *table, unsigned int family,
+			      const void *bytes)
+{
+	uint64_t halves[2];
+	uint32_t word;
+
+	if (family == AF_INET) {
+		memcpy(&word, bytes, sizeof(word));
+		return prefix_walk(table->v4, (uint64_t)be32toh(word) << 32, 0, false);
+	}
+	memcpy(halves, bytes, sizeof(halves));
+	return prefix_walk(table->v6, be64toh(halves[0]), be64toh(halves[1]), true);
+}

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The WireGuard protocol core: handshakes, cookies, key rotation and timers. It has no clock,
+ * random source, socket or thread of its own, and never sees a data packet. Control thread.
+ */
+#pragma once
+
+#include "moonlane/addr.h"
+#include "moonlane/wg_session.h"
+
+/* How often to call wg_peer_advance. No timer fires early, and none over two ticks late. */
+#define WG_TICK (250 * MILLISECOND)
+
+struct wg_now {
+	uint64_t boot; /* never 0 */
+	uint64_t wall; /* since 1970; for the handshake's timestamp alone */
+};
+
+/* When each thing last happened on the data path, in boot time; 0 for never. */
+struct wg_activity {
+	uint64_t sent; /* data or a keepalive */
+	uint64_t data_sent;
+	uint64_t received; /* authentic and fresh */
+	uint64_t data_received;
+	uint64_t wanted; /* a packet found no key to be sealed with */
+};
+
+struct wg_device;
+
+/* What the core borrows from the program around it. */
+struct wg_owner {
+	void (*random)(struct wg_device *device, void *out, size_t len);
+	struct wg_peer *(*peer_by_key)(struct wg_device *device, const uint8_t key[WG_KEY_LEN]);
+	/* The peer of this device for which session_new gave out the index, if any. */
+	struct wg_peer *(*peer_by_index)(struct wg_device *device, uint32_t index);
+	struct wg_activity (*activity)(struct wg_peer *peer);
+	/* A session that is zero but for `peer` and a random, unused `open.index`; or NULL. */
+	struct wg_session *(*session_new)(struct wg_peer *peer);
+	/* The session has its keys, and may receive. */
+	void (*session_publish)(struct wg_session *session);
+	/* The core is done with the session, published or not. The owner wipes it. */
+	void (*session_retire)(struct wg_session *session);
+};
+
+/* Our end of a tunnel. */
+struct wg_device {
+	const struct wg_owner *owner;
+	uint8_t private_key[WG_KEY_LEN];
+	uint8_t public_key[WG_KEY_LEN];
+};
+
+struct wg_peer {
+	struct wg_device *device;
+	uint8_t public_key[WG_KEY_LEN];
+	/* The owner may change these two at any time. */
+	uint8_t preshared_key[WG_KEY_LEN];
+	uint16_t persistent_keepalive; /* seconds; 0 for off */
+
+	struct wg_session *previous, *current, *next; /* only `current` seals */
+	uint64_t last_handshake;		      /* wall time; 0 for never */
+};
+
+enum wg_verdict {
+	WG_ACCEPTED,
+	WG_MALFORMED,
+	WG_BAD_MAC1,	  /* the sender has another public key for us */
+	WG_COOKIE_NEEDED, /* under load; the output holds a cookie reply */
+	WG_RATE_LIMITED,  /* under load, from one address */
+	WG_BAD_HANDSHAKE, /* does not decrypt, or has a weak key */
+	WG_UNKNOWN_KEY,	  /* the output names the caller */
+	WG_STALE,	  /* the timestamp is not newer than the last */
+	WG_TOO_SOON,	  /* under 20 ms since the last initiation */
+	WG_UNEXPECTED,	  /* a response or cookie reply that nobody waits for */
+	WG_BAD_RESPONSE,  /* passes mac1 but does not decrypt: the preshared keys differ */
+	WG_OUT_OF_SESSIONS,
+};
+
+/* What the owner must do after a call. Each call overwrites all of it. */
+struct wg_output {
+	struct wg_peer *peer; /* whom it concerns, if that is known, also on a refusal */
+	size_t len;	      /* of a message to send: back to the source, or else to the peer */
+	uint8_t message[WG_INITIATION_LEN];
+	uint8_t caller[WG_KEY_LEN];
+	bool roam;	/* the message's source is now the peer's endpoint */
+	bool keepalive; /* seal an empty packet, unless held packets leave instead */
+	bool retrying;	/* the last initiation, or data, went unanswered */
+	bool gave_up;	/* drop the held packets */
+};
+
+/* Returns 0 or a negative errno. */
+int wg_device_init(struct wg_device *device, const struct wg_owner *owner,
+		   const uint8_t private_key[WG_KEY_LEN]);
+void wg_device_wipe(struct wg_device *device);
+
+/* Returns -EINVAL for the device's own key or a weak one: such a peer never gets a session. */
+int wg_peer_init(struct wg_peer *peer, struct wg_device *device,
+		 const uint8_t public_key[WG_KEY_LEN]);
+/* Retires all sessions and stops all timers. The peer can start again. */
+void wg_peer_reset(struct wg_peer *peer);
+void wg_peer_wipe(struct wg_peer *peer);
+
+/* Takes an initiation, a response or a cookie reply. */
+enum wg_verdict wg_receive(struct wg_device *device, const uint8_t *message, size_t len,
+			   const struct endpoint *source, bool under_load, struct wg_now now,
+			   struct wg_output *out);
+/* Learns from the peer's activity, promotes a confirmed key, and runs the timers. */
+void wg_peer_advance(struct wg_peer *peer, struct wg_now now, struct wg_output *out);
+/* Starts a handshake unasked, within the limit of one initiation in 5 s. */
+void wg_peer_call(struct wg_peer *peer, struct wg_now now, struct wg_output *out);

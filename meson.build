@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: BSD-3-Clause
+project('moonlane', 'c',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>= 0.61',
+  default_options: [
+    'c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized', 'b_pie=true',
+  ],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DMOONLANE_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wshadow', '-Wformat=2', '-Wundef', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes',
+    '-Wwrite-strings', '-fno-strict-aliasing',
+    '-fstack-protector-strong', '-fstack-clash-protection', '-fcf-protection',
+  ),
+  language: 'c',
+)
+if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+if get_option('b_sanitize') == 'thread'
+  add_project_arguments('-DRTE_USE_C11_MEM_MODEL', language: 'c')
+endif
+add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack', language: 'c')
+
+includes = include_directories('include')
+libraries = [
+  dependency('libdpdk', version: '>= 22.11', include_type: 'system'),
+  dependency('libsodium'),
+  dependency('libmnl'),
+  dependency('inih'),
+  dependency('libb2'),
+  dependency('jansson'),
+  dependency('threads'),
+  cc.find_library('m'),
+]
+
+# Each folder adds to `sources`, lowest layer first.
+sources = []
+foreach folder : ['util', 'crypto', 'wg', 'config', 'dpdk', 'state', 'datapath', 'control', 'bench']
+  subdir('src' / folder)
+endforeach
+core = declare_dependency(
+  link_with: static_library('core', sources, include_directories: includes, dependencies: libraries),
+  include_directories: includes,
+  dependencies: libraries,
+)
+
+subdir('src/cli')
+moonlane = executable('moonlane', cli_sources, dependencies: core, install: true)
+
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('tests/unit')
+endif

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Log lines on stderr. Any thread, but never the packet path. */
+#include "moonlane/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "moonlane/clock.h"
+
+#define LIMIT_LINES 20
+#define LIMIT_WINDOW (10 * SECOND)
+
+/* systemd names the journal's stream by device and inode; see systemd.exec(5). */
+static bool stderr_is_journal(void)
+{
+	const char *stream = getenv("JOURNAL_STREAM");
+	struct stat status;
+	char *end;
+
+	return stream && fstat(STDERR_FILENO, &status) == 0 &&
+	       strtoull(stream, &end, 10) == status.st_dev && *end == ':' &&
+	       strtoull(end + 1, NULL, 10) == status.st_ino;
+}
+
+void log_line(int priority, const char *format, ...)
+{
+	char text[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	for (char *c = text; *c; c++)
+		if ((unsigned char)*c < ' ' || *c == 0x7f)
+			*c = '?';
+
+	if (stderr_is_journal())
+		fprintf(stderr, "<%d>%s\n", priority, text);
+	else if (priority <= LOG_WARNING)
+		fprintf(stderr, "%s: %s\n", priority == LOG_WARNING ? "warning" : "error", text);
+	else
+		fprintf(stderr, "%s\n", text);
+}
+
+bool log_admit(struct log_limit *limit)
+{
+	uint64_t now = clock_boot();
+
+	if (now >= limit->window_end)
+		*limit = (struct log_limit){ .window_end = now + LIMIT_WINDOW };
+	if (limit->lines > LIMIT_LINES)
+		return false;
+	if (limit->lines++ < LIMIT_LINES)
+		return true;
+	log_info("more lines like the last are left out for up to %d s",
+		 (int)(LIMIT_WINDOW / SECOND));
+	return false;
+}
