@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The engines, and the checks that select.c puts them through. Any thread. */
+#pragma once
+
+#include <endian.h>
+#include <string.h>
+
+#include "moonlane/aead.h"
+
+#define AEAD_NONCE_LEN 12
+
+extern const struct aead_engine aead_libsodium;
+
+/* Whether the engine seals, opens and refuses a few bursts exactly as libsodium does. */
+bool aead_self_test(const struct aead_engine *engine);
+
+/* Leaves in `times` the nanoseconds that each engine takes for one burst of mixed lengths. */
+void aead_race(const struct aead_engine *const *engines, unsigned int count, uint64_t *times);
+
+static inline void aead_nonce(uint8_t nonce[AEAD_NONCE_LEN], uint64_t counter)
+{
+	uint64_t little = htole64(counter);
+
+	memset(nonce, 0, AEAD_NONCE_LEN - sizeof(little));
+	memcpy(nonce + AEAD_NONCE_LEN - sizeof(little), &little, sizeof(little));
+}

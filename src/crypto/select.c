@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The list of engines, and the choice of one. The starting thread. */
+#include <stdio.h>
+
+#include "engines.h"
+#include "moonlane/log.h"
+
+const struct aead_engine *const aead_engines[] = {
+	&aead_libsodium,
+	NULL,
+};
+
+#define ENGINE_COUNT (ARRAY_SIZE(aead_engines) - 1)
+
+static const struct aead_engine *select_fastest(void)
+{
+	const struct aead_engine *fit[ENGINE_COUNT];
+	uint64_t times[ENGINE_COUNT];
+	unsigned int count = 0, best = 0;
+
+	for (const struct aead_engine *const *engine = aead_engines; *engine; engine++) {
+		if (!(*engine)->usable())
+			log_info("cipher engine %s cannot run on this CPU", (*engine)->name);
+		else if (!aead_self_test(*engine))
+			log_warning("cipher engine %s failed its self-test and is left out; "
+				    "please report this",
+				    (*engine)->name);
+		else
+			fit[count++] = *engine;
+	}
+	if (count == 0) {
+		log_error("no cipher engine passed its self-test; reinstall libsodium");
+		return NULL;
+	}
+	aead_race(fit, count, times);
+	for (unsigned int i = 1; i < count; i++)
+		if (times[i] < times[best])
+			best = i;
+	log_info("cipher engine %s: the fastest of the %u that passed the self-test",
+		 fit[best]->name, count);
+	return fit[best];
+}
+
+static void report_unknown(const char *name)
+{
+	char names[128] = "auto";
+
+	for (const struct aead_engine *const *engine = aead_engines; *engine; engine++) {
+		size_t used = strlen(names);
+
+		(void)snprintf(names + used, sizeof(names) - used, ", %s", (*engine)->name);
+	}
+	log_error("this build has no cipher engine \"%s\"; set Crypto to one of: %s", name, names);
+}
+
+static const struct aead_engine *select_named(const char *name)
+{
+	const struct aead_engine *const *engine = aead_engines;
+
+	while (*engine && strcmp((*engine)->name, name) != 0)
+		engine++;
+	if (!*engine) {
+		report_unknown(name);
+		return NULL;
+	}
+	if (!(*engine)->usable()) {
+		log_error("cipher engine %s cannot run on this CPU; set Crypto = auto", name);
+		return NULL;
+	}
+	if (!aead_self_test(*engine)) {
+		log_error("cipher engine %s failed its self-test; set Crypto = auto, and please "
+			  "report this",
+			  name);
+		return NULL;
+	}
+	log_info("cipher engine %s: as configured, and it passed the self-test", name);
+	return *engine;
+}
+
+const struct aead_engine *aead_select(const char *name)
+{
+	if (!aead_libsodium.usable()) {
+		log_error("libsodium failed to start; check that getrandom(2) is allowed");
+		return NULL;
+	}
+	return strcmp(name, "auto") == 0 ? select_fastest() : select_named(name);
+}
