@@ -14,8 +14,8 @@ extern const struct aead_engine aead_libsodium;
 /* Whether the engine seals, opens and refuses a few bursts exactly as libsodium does. */
 bool aead_self_test(const struct aead_engine *engine);
 
-/* Leaves in `times` the nanoseconds that each engine takes for one burst of mixed lengths. */
-void aead_race(const struct aead_engine *const *engines, unsigned int count, uint64_t *times);
+/* Whether `engine` seals a burst of mixed lengths sooner than `rival`. Takes milliseconds. */
+bool aead_outruns(const struct aead_engine *engine, const struct aead_engine *rival);
 
 static inline void aead_nonce(uint8_t nonce[AEAD_NONCE_LEN], uint64_t counter)
 {

@@ -10,13 +10,9 @@ const struct aead_engine *const aead_engines[] = {
 	NULL,
 };
 
-#define ENGINE_COUNT (ARRAY_SIZE(aead_engines) - 1)
-
 static const struct aead_engine *select_fastest(void)
 {
-	const struct aead_engine *fit[ENGINE_COUNT];
-	uint64_t times[ENGINE_COUNT];
-	unsigned int count = 0, best = 0;
+	const struct aead_engine *best = NULL;
 
 	for (const struct aead_engine *const *engine = aead_engines; *engine; engine++) {
 		if (!(*engine)->usable())
@@ -25,20 +21,14 @@ static const struct aead_engine *select_fastest(void)
 			log_warning("cipher engine %s failed its self-test and is left out; "
 				    "please report this",
 				    (*engine)->name);
-		else
-			fit[count++] = *engine;
+		else if (!best || aead_outruns(*engine, best))
+			best = *engine;
 	}
-	if (count == 0) {
+	if (best)
+		log_info("cipher engine %s: the fastest that passed the self-test", best->name);
+	else
 		log_error("no cipher engine passed its self-test; reinstall libsodium");
-		return NULL;
-	}
-	aead_race(fit, count, times);
-	for (unsigned int i = 1; i < count; i++)
-		if (times[i] < times[best])
-			best = i;
-	log_info("cipher engine %s: the fastest of the %u that passed the self-test",
-		 fit[best]->name, count);
-	return fit[best];
+	return best;
 }
 
 static void report_unknown(const char *name)

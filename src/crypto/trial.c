@@ -7,7 +7,8 @@
 
 #define TRIAL_JOBS 32
 #define TRIAL_LEN_MAX 1536
-#define RACE_ROUNDS 40
+#define RACE_HEATS 4
+#define RACE_BURSTS 10
 
 struct trial {
 	struct aead_job jobs[TRIAL_JOBS];
@@ -78,24 +79,31 @@ bool aead_self_test(const struct aead_engine *engine)
 	return true;
 }
 
-/* The best of many short turns: preemption and a vector unit's warm-up only ever add time. */
-void aead_race(const struct aead_engine *const *engines, unsigned int count, uint64_t *times)
+/* The best of several bursts: preemption and a vector unit's warm-up only ever add time. */
+static uint64_t heat_run(const struct aead_engine *engine, struct trial *trial, uint64_t best)
+{
+	for (unsigned int i = 0; i < RACE_BURSTS; i++) {
+		uint64_t start = clock_boot(), time;
+
+		engine->seal(trial->jobs, TRIAL_JOBS);
+		time = clock_boot() - start;
+		best = MIN(best, time);
+	}
+	return best;
+}
+
+bool aead_outruns(const struct aead_engine *engine, const struct aead_engine *rival)
 {
 	static const uint32_t lengths[] = { 48, 48, 496, 1420 };
+	uint64_t ours = UINT64_MAX, theirs = UINT64_MAX;
 	struct trial trial;
 
 	trial_fill(&trial, &(struct shape){ .count = TRIAL_JOBS, .keys = 1 });
 	for (unsigned int i = 0; i < TRIAL_JOBS; i++)
 		trial.jobs[i].len = lengths[i % ARRAY_SIZE(lengths)];
-	for (unsigned int i = 0; i < count; i++)
-		times[i] = UINT64_MAX;
-
-	for (unsigned int turn = 0; turn < RACE_ROUNDS * count; turn++) {
-		unsigned int i = turn / (RACE_ROUNDS / 4) % count;
-		uint64_t start = clock_boot(), time;
-
-		engines[i]->seal(trial.jobs, TRIAL_JOBS);
-		time = clock_boot() - start;
-		times[i] = MIN(times[i], time);
+	for (unsigned int heat = 0; heat < RACE_HEATS; heat++) {
+		ours = heat_run(engine, &trial, ours);
+		theirs = heat_run(rival, &trial, theirs);
 	}
+	return ours < theirs;
 }
