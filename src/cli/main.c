@@ -1,9 +1,38 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The program's entry. Main thread. */
+/* The program's entry, and its table of commands. Main thread. */
+#include <sodium.h>
 #include <stdio.h>
+#include <string.h>
 
-int main(void)
+#include "cli.h"
+#include "moonlane/log.h"
+
+static const struct cli_command commands[] = {
+	{ "genkey", "Print a new private key", command_genkey },
+	{ "pubkey", "Read a private key from standard input, print its public key",
+	  command_pubkey },
+	{ "genpsk", "Print a new preshared key", command_genpsk },
+	{ 0 },
+};
+
+int main(int argc, char **argv)
 {
-	fputs("moonlane " MOONLANE_VERSION " has no commands yet\n", stderr);
-	return 2;
+	const struct cli_call call = {
+		.name = "moonlane",
+		.summary = "A WireGuard site-to-site gateway on DPDK; --version prints its version",
+		.words = argv + 1,
+		.word_count = argc - 1,
+	};
+
+	if (argc < 1)
+		return EXIT_USAGE;
+	if (argc > 1 && strcmp(argv[1], "--version") == 0) {
+		puts("moonlane " MOONLANE_VERSION);
+		cli_exit(EXIT_SUCCESS);
+	}
+	if (sodium_init() < 0) {
+		log_error("libsodium cannot start; it needs getrandom(2) or /dev/urandom");
+		return EXIT_FAILURE;
+	}
+	cli_exit(cli_dispatch(&call, commands));
 }

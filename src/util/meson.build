@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'addr.c',
+  'key.c',
   'log.c',
+  'word.c',
 )
