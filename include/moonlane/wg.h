@@ -42,11 +42,73 @@ struct wg_owner {
 	void (*session_retire)(struct wg_session *session);
 };
 
+/* From here to wg_device: state that only the core touches. Times are boot time; 0 is "off". */
+
+#define WG_MAC_LEN 16
+#define WG_TIMESTAMP_LEN 12
+
+/* What the two ends of a Noise handshake agree on so far. */
+struct wg_transcript {
+	uint8_t chaining_key[WG_KEY_LEN];
+	uint8_t hash[WG_KEY_LEN];
+};
+
+struct wg_handshake {
+	uint8_t static_static[WG_KEY_LEN]; /* zero for a peer that must not get a session */
+	/* Our initiation, while it awaits a response. The session holds its index. */
+	struct wg_session *pending;
+	struct wg_transcript transcript;
+	uint8_t ephemeral_private[WG_KEY_LEN];
+	/* What the peer's last accepted initiation demands of its next. */
+	uint64_t accept_from;
+	uint8_t newest_timestamp[WG_TIMESTAMP_LEN];
+};
+
+/* The cookie that a peer under load gave us. */
+struct wg_cookie {
+	uint64_t expires;
+	uint8_t value[WG_MAC_LEN];
+	uint8_t last_mac1[WG_MAC_LEN];
+	bool awaited; /* no cookie reply has answered last_mac1 yet */
+};
+
+struct wg_cookie_checker {
+	uint8_t mac1_key[WG_KEY_LEN];
+	uint8_t reply_key[WG_KEY_LEN];
+	uint8_t secret[WG_KEY_LEN];
+	uint64_t secret_expires;
+};
+
+struct wg_rate_bucket {
+	uint64_t source;  /* a keyed hash */
+	uint64_t full_at; /* from then on the bucket says nothing, and is free */
+};
+
+struct wg_rate_limiter {
+	uint8_t key[16];
+	struct wg_rate_bucket sets[64][8];
+};
+
+struct wg_timers {
+	struct wg_activity seen; /* the stamps that are accounted for */
+	uint64_t last_traversal; /* of any authentic packet, either way */
+	uint64_t quiet_until;	 /* no initiation before */
+	uint64_t retry_at, unanswered_at, keepalive_at, erase_at;
+	uint32_t jitter; /* drawn anew for each handshake message that we send */
+	uint8_t retries;
+	bool initiation_owed;
+	bool last_minute_rekeyed;
+	bool persistent_on;
+};
+
 /* Our end of a tunnel. */
 struct wg_device {
 	const struct wg_owner *owner;
 	uint8_t private_key[WG_KEY_LEN];
 	uint8_t public_key[WG_KEY_LEN];
+
+	struct wg_cookie_checker cookie_checker;
+	struct wg_rate_limiter rate_limiter;
 };
 
 struct wg_peer {
@@ -58,6 +120,12 @@ struct wg_peer {
 
 	struct wg_session *previous, *current, *next; /* only `current` seals */
 	uint64_t last_handshake;		      /* wall time; 0 for never */
+	/* Wall time in our last initiation. The owner may restore it after a restart. */
+	uint64_t last_timestamp;
+
+	struct wg_timers timers;
+	struct wg_handshake handshake;
+	struct wg_cookie cookie;
 };
 
 enum wg_verdict {
@@ -87,12 +155,15 @@ struct wg_output {
 	bool gave_up;	/* drop the held packets */
 };
 
-/* Returns 0 or a negative errno. */
+/* Draws on owner->random. Returns 0 or a negative errno: -EINVAL for an all-zero key. */
 int wg_device_init(struct wg_device *device, const struct wg_owner *owner,
 		   const uint8_t private_key[WG_KEY_LEN]);
 void wg_device_wipe(struct wg_device *device);
 
-/* Returns -EINVAL for the device's own key or a weak one: such a peer never gets a session. */
+/*
+ * Overwrites all of *peer. Returns -EINVAL for the device's own key or a weak one: such a peer
+ * never gets a session.
+ */
 int wg_peer_init(struct wg_peer *peer, struct wg_device *device,
 		 const uint8_t public_key[WG_KEY_LEN]);
 /* Retires all sessions and stops all timers. The peer can start again. */
@@ -105,5 +176,5 @@ enum wg_verdict wg_receive(struct wg_device *device, const uint8_t *message, siz
 			   struct wg_output *out);
 /* Learns from the peer's activity, promotes a confirmed key, and runs the timers. */
 void wg_peer_advance(struct wg_peer *peer, struct wg_now now, struct wg_output *out);
-/* Starts a handshake unasked, within the limit of one initiation in 5 s. */
+/* Starts a handshake unasked: now, or once the limit of one initiation in 5 s allows. */
 void wg_peer_call(struct wg_peer *peer, struct wg_now now, struct wg_output *out);

@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The Noise IKpsk2 handshake (section 5.4 of the WireGuard paper). Control thread.
+ *
+ *   -> e, es, s, ss, {timestamp}
+ *   <- e, ee, se, psk, {}
+ */
+#include "noise.h"
+
+#include <endian.h>
+#include <sodium.h>
+
+#include "hash.h"
+
+#define CONSTRUCTION "Noise_IKpsk2_25519_ChaChaPoly_BLAKE2s"
+#define IDENTIFIER "WireGuard v1 zx2c4 Jason@zx2c4.com"
+
+#define TAI64_EPOCH UINT64_C(0x400000000000000a)
+#define TIMESTAMP_STEP (UINT64_C(1) << 24) /* finer times would tell too much about our clock */
+
+/* Each key of the handshake seals one field only. */
+static const uint8_t zero_nonce[crypto_aead_chacha20poly1305_ietf_NPUBBYTES];
+
+static void mix_hash(struct noise *noise, const void *data, size_t len)
+{
+	hash_pair(noise->transcript.hash, noise->transcript.hash, HASH_LEN, data, len);
+}
+
+static void mix_key(struct noise *noise, const uint8_t input[WG_KEY_LEN])
+{
+	uint8_t *chaining_key = noise->transcript.chaining_key;
+
+	hash_derive(chaining_key, input, WG_KEY_LEN, chaining_key, noise->key, NULL);
+}
+
+static void mix_ephemeral(struct noise *noise, const uint8_t public_key[WG_KEY_LEN])
+{
+	mix_hash(noise, public_key, WG_KEY_LEN);
+	mix_key(noise, public_key);
+}
+
+/* libsodium refuses an all-zero result. */
+static bool mix_dh(struct noise *noise, const uint8_t private_key[WG_KEY_LEN],
+		   const uint8_t public_key[WG_KEY_LEN])
+{
+	uint8_t shared[WG_KEY_LEN];
+	bool strong = crypto_scalarmult(shared, private_key, public_key) == 0;
+
+	if (strong)
+		mix_key(noise, shared);
+	sodium_memzero(shared, sizeof(shared));
+	return strong;
+}
+
+static bool mix_static_static(struct noise *noise, const struct wg_peer *peer)
+{
+	mix_key(noise, peer->handshake.static_static);
+	return !sodium_is_zero(peer->handshake.static_static, WG_KEY_LEN);
+}
+
+static void mix_psk(struct noise *noise, const struct wg_peer *peer)
+{
+	uint8_t *chaining_key = noise->transcript.chaining_key;
+	uint8_t tau[HASH_LEN];
+
+	hash_derive(chaining_key, peer->preshared_key, WG_KEY_LEN, chaining_key, tau, noise->key);
+	mix_hash(noise, tau, sizeof(tau));
+	sodium_memzero(tau, sizeof(tau));
+}
+
+static void field_seal(struct noise *noise, uint8_t *sealed, const uint8_t *plain, size_t len)
+{
+	crypto_aead_chacha20poly1305_ietf_encrypt(sealed, NULL, plain, len, noise->transcript.hash,
+						  HASH_LEN, NULL, zero_nonce, noise->key);
+	mix_hash(noise, sealed, len + TAG_LEN);
+}
+
+static bool field_open(struct noise *noise, uint8_t *plain, const uint8_t *sealed, size_t len)
+{
+	if (crypto_aead_chacha20poly1305_ietf_decrypt(plain, NULL, NULL, sealed, len + TAG_LEN,
+						      noise->transcript.hash, HASH_LEN, zero_nonce,
+						      noise->key))
+		return false;
+	mix_hash(noise, sealed, len + TAG_LEN);
+	return true;
+}
+
+static void transcript_start(struct noise *noise, const uint8_t responder[WG_KEY_LEN])
+{
+	struct wg_transcript *transcript = &noise->transcript;
+
+	hash_pair(transcript->chaining_key, CONSTRUCTION, strlen(CONSTRUCTION), "", 0);
+	hash_pair(transcript->hash, transcript->chaining_key, HASH_LEN, IDENTIFIER,
+		  strlen(IDENTIFIER));
+	mix_hash(noise, responder, WG_KEY_LEN);
+}
+
+static void ephemeral_create(struct noise *noise, struct wg_device *device,
+			     uint8_t public_key[WG_KEY_LEN])
+{
+	device->owner->random(device, noise->ephemeral_private, WG_KEY_LEN);
+	crypto_scalarmult_base(public_key, noise->ephemeral_private);
+	mix_ephemeral(noise, public_key);
+}
+
+static uint64_t timestamp_round(uint64_t wall)
+{
+	return wall - wall % SECOND % TIMESTAMP_STEP;
+}
+
+/* TAI64N. It rises even if the clock does not, as the peer would take us for a replay. */
+static void timestamp_next(struct wg_peer *peer, uint64_t wall, uint8_t out[WG_TIMESTAMP_LEN])
+{
+	uint64_t time = timestamp_round(MAX(wall, peer->last_timestamp + TIMESTAMP_STEP));
+	uint64_t seconds = htobe64(TAI64_EPOCH + time / SECOND);
+	uint32_t nanoseconds = htobe32((uint32_t)(time % SECOND));
+
+	peer->last_timestamp = time;
+	memcpy(out, &seconds, sizeof(seconds));
+	memcpy(out + sizeof(seconds), &nanoseconds, sizeof(nanoseconds));
+}
+
+bool noise_prepare(struct wg_peer *peer)
+{
+	const struct wg_device *device = peer->device;
+	uint8_t *shared = peer->handshake.static_static;
+
+	if (memcmp(peer->public_key, device->public_key, WG_KEY_LEN) != 0 &&
+	    crypto_scalarmult(shared, device->private_key, peer->public_key) == 0)
+		return true;
+	sodium_memzero(shared, WG_KEY_LEN);
+	return false;
+}
+
+bool noise_create_initiation(struct noise *noise, struct wg_peer *peer, uint64_t wall,
+			     struct initiation *message)
+{
+	message->type = htole32(WG_INITIATION);
+	transcript_start(noise, peer->public_key);
+	/* e */
+	ephemeral_create(noise, peer->device, message->ephemeral);
+	/* es */
+	if (!mix_dh(noise, noise->ephemeral_private, peer->public_key))
+		return false;
+	/* s */
+	field_seal(noise, message->sealed_static, peer->device->public_key, WG_KEY_LEN);
+	/* ss */
+	if (!mix_static_static(noise, peer))
+		return false;
+	/* {timestamp} */
+	timestamp_next(peer, wall, noise->timestamp);
+	field_seal(noise, message->sealed_timestamp, noise->timestamp, WG_TIMESTAMP_LEN);
+	return true;
+}
+
+enum wg_verdict noise_consume_initiation(struct noise *noise, struct wg_device *device,
+					 const struct initiation *message, struct wg_output *out)
+{
+	transcript_start(noise, device->public_key);
+	/* e */
+	mix_ephemeral(noise, message->ephemeral);
+	/* es */
+	if (!mix_dh(noise, device->private_key, message->ephemeral))
+		return WG_BAD_HANDSHAKE;
+	/* s */
+	if (!field_open(noise, out->caller, message->sealed_static, WG_KEY_LEN))
+		return WG_BAD_HANDSHAKE;
+	out->peer = device->owner->peer_by_key(device, out->caller);
+	if (!out->peer)
+		return WG_UNKNOWN_KEY;
+	/* ss */
+	if (!mix_static_static(noise, out->peer))
+		return WG_BAD_HANDSHAKE;
+	/* {timestamp} */
+	if (!field_open(noise, noise->timestamp, message->sealed_timestamp, WG_TIMESTAMP_LEN))
+		return WG_BAD_HANDSHAKE;
+	return WG_ACCEPTED;
+}
+
+bool noise_create_response(struct noise *noise, const struct wg_peer *peer,
+			   const struct initiation *initiation, struct response *message)
+{
+	message->type = htole32(WG_RESPONSE);
+	/* e */
+	ephemeral_create(noise, peer->device, message->ephemeral);
+	/* ee, se */
+	if (!mix_dh(noise, noise->ephemeral_private, initiation->ephemeral) ||
+	    !mix_dh(noise, noise->ephemeral_private, peer->public_key))
+		return false;
+	/* psk */
+	mix_psk(noise, peer);
+	/* {} */
+	field_seal(noise, message->sealed_nothing, (const uint8_t *)"", 0);
+	return true;
+}
+
+enum wg_verdict noise_consume_response(struct noise *noise, const struct wg_peer *peer,
+				       const struct response *message)
+{
+	uint8_t nothing[1];
+
+	noise->transcript = peer->handshake.transcript;
+	/* e */
+	mix_ephemeral(noise, message->ephemeral);
+	/* ee, se */
+	if (!mix_dh(noise, peer->handshake.ephemeral_private, message->ephemeral) ||
+	    !mix_dh(noise, peer->device->private_key, message->ephemeral))
+		return WG_BAD_HANDSHAKE;
+	/* psk */
+	mix_psk(noise, peer);
+	/* {} */
+	if (!field_open(noise, nothing, message->sealed_nothing, 0))
+		return WG_BAD_RESPONSE;
+	return WG_ACCEPTED;
+}
+
+void noise_split(const struct noise *noise, struct wg_session *session)
+{
+	struct wg_key *first = session->initiator ? &session->seal : &session->open;
+	struct wg_key *second = session->initiator ? &session->open : &session->seal;
+
+	hash_derive(noise->transcript.chaining_key, "", 0, first->key, second->key, NULL);
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The Noise IKpsk2 handshake, as four steps. The MACs are cookie.c's. Control thread. */
+#pragma once
+
+#include "message.h"
+
+/* A handshake while one message is dealt with, apart from the peer. The caller wipes it. */
+struct noise {
+	struct wg_transcript transcript;
+	uint8_t key[WG_KEY_LEN];
+	uint8_t ephemeral_private[WG_KEY_LEN];
+	uint8_t timestamp[WG_TIMESTAMP_LEN]; /* of a consumed initiation */
+};
+
+/* Precomputes the DH of the two static keys. False for the device's own key or a weak one. */
+bool noise_prepare(struct wg_peer *peer);
+
+/* These fill in all of a message but its indices and MACs. False for a weak key. */
+bool noise_create_initiation(struct noise *noise, struct wg_peer *peer, uint64_t wall,
+			     struct initiation *message);
+bool noise_create_response(struct noise *noise, const struct wg_peer *peer,
+			   const struct initiation *initiation, struct response *message);
+
+/* These change no peer. The first sets out->peer and out->caller as far as it learns them. */
+enum wg_verdict noise_consume_initiation(struct noise *noise, struct wg_device *device,
+					 const struct initiation *message, struct wg_output *out);
+enum wg_verdict noise_consume_response(struct noise *noise, const struct wg_peer *peer,
+				       const struct response *message);
+
+/* Derives the session's two keys from a finished handshake, by the session's role. */
+void noise_split(const struct noise *noise, struct wg_session *session);
