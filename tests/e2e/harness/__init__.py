@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The end-to-end test harness. docs/testing.md shows how to write a test with it."""
+
+import pytest
+
+pytest.register_assert_rewrite("harness.gateway", "harness.peer", "harness.traffic")

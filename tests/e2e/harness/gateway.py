@@ -1,0 +1,151 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The daemon under test: $MOONLANE, or build/moonlane."""
+
+import contextlib
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from .config import section
+from .wait import PATIENCE, wait_for
+
+ROOT = Path(__file__).resolve().parents[3]
+BINARY = Path(os.environ.get("MOONLANE", ROOT / "build/moonlane")).resolve()
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
+
+
+def placement(mode):
+    """The [Gateway] keys for a mode. A random choice of CPUs spreads parallel tests."""
+    cpus = sorted(os.sched_getaffinity(0))
+    if mode == "single":
+        return {"Mode": mode, "Cores": random.choice(cpus)}
+    if len(cpus) < 2:
+        pytest.skip("the pipeline needs two CPUs")
+    return {"Mode": mode, "Cores": [str(cpu) for cpu in random.sample(cpus, 2)], "Workers": 1}
+
+
+class Gateway:
+    """
+    `settings`, `ports` and `tunnels` (by name) are its files; change them, then start() or
+    write(). If it still runs when the test ends, it must stop cleanly.
+    """
+
+    def __init__(self, host, ports, tunnels, mode="single", **settings):
+        self.host = host
+        self.directory = host.directory / f"gateway{len(host.lab.gateways)}"
+        self.config_path = self.directory / "moonlane.conf"
+        self.runtime_dir = self.directory / "run"
+        self.state_dir = self.directory / "state"
+        self.settings = {**placement(mode), "RuntimeDir": self.runtime_dir,
+                         "StateDir": self.state_dir, **settings}
+        self.ports = ports
+        self.tunnels = tunnels
+        self.process = None
+        self._drops_seen = {}
+        host.lab.gateways.append(self)
+
+    def write(self):
+        tunnels = self.directory / "tunnels"
+        tunnels.mkdir(parents=True, exist_ok=True)
+        ports = "".join(section("Port", port) for port in self.ports)
+        self.config_path.write_text(section("Gateway", self.settings) + ports)
+        for path in tunnels.glob("*.conf"):
+            path.unlink()
+        for name, tunnel in self.tunnels.items():
+            path = tunnels / f"{name}.conf"
+            path.touch(0o600)
+            path.write_text(tunnel.text())
+
+    def argv(self, name, *arguments):
+        return [BINARY, name, "-c", self.config_path, *arguments]
+
+    def command(self, name, *arguments, **options):
+        """Runs `moonlane NAME -c FILE ...` to its end. The options are those of Host.run."""
+        done = self.host.run(self.argv(name, *arguments), **options)
+        assert not SANITIZER_REPORT.search(done.stderr), done.stderr
+        return done
+
+    def start(self, timeout=2 * PATIENCE):
+        self.write()
+        process = self.host.start(self.argv("run"))
+        process.wait_for_log(r"\bready\b", timeout)
+        self.process = process
+        self._drops_seen = {}
+        self.host.lab.callback(lambda: self.process is process and self.stop())
+        return self
+
+    def start_fails(self):
+        """Starts it, demands that it refuses, and returns what it said."""
+        self.write()
+        done = self.command("run", check=False)
+        assert done.returncode == 1, done.stderr
+        assert not re.search(r"\bready\b", done.stderr)
+        return done.stderr
+
+    def running(self):
+        return self.process is not None and self.process.running()
+
+    def wait(self):
+        """For a daemon that is meant to end: returns its exit status."""
+        process, self.process = self.process, None
+        status = process.wait()
+        assert not SANITIZER_REPORT.search(process.log()), process.log()
+        return status
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        status = self.wait()
+        assert status == 0
+
+    def kill(self):
+        self.process.send_signal(signal.SIGKILL)
+        status = self.wait()
+        assert status == -signal.SIGKILL
+
+    def log(self):
+        return self.process.log()
+
+    def show(self):
+        return json.loads(self.command("show", "--json").stdout)
+
+    def describe(self):
+        try:
+            done = self.host.run(self.argv("show"), check=False, timeout=5)
+        except subprocess.TimeoutExpired:
+            return "no answer"
+        return done.stdout + done.stderr
+
+    def port(self, name):
+        return next(port for port in self.show()["ports"] if port["name"] == name)
+
+    def peer(self, name=None):
+        """What `show` says of the named peer, or of the only one."""
+        [peer] = [peer for tunnel in self.show()["tunnels"] for peer in tunnel["peers"]
+                  if name in (None, peer["name"])]
+        return peer
+
+    def new_drops(self):
+        """The drops since the start, or since the last expect_drops() or forget_drops()."""
+        return {reason: count - self._drops_seen.get(reason, 0)
+                for reason, count in self.show()["drops"].items()
+                if count != self._drops_seen.get(reason, 0)}
+
+    def forget_drops(self):
+        self._drops_seen = self.show()["drops"]
+
+    def expect_drops(self, **expected):
+        """Waits for exactly these new drops, and demands that there are no others."""
+        def arrived():
+            drops = self.new_drops()
+            return all(drops.get(reason, 0) >= count for reason, count in expected.items())
+        with contextlib.suppress(TimeoutError):
+            wait_for(arrived)
+        assert self.new_drops() == {reason: count for reason, count in expected.items() if count}
+        for reason, count in expected.items():
+            self._drops_seen[reason] = self._drops_seen.get(reason, 0) + count
