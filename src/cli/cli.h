@@ -54,6 +54,7 @@ _Noreturn void cli_usage_error(const struct cli_call *call, const char *format, 
 /* Exits with this status, or with 1 if something written to stdout was lost. */
 _Noreturn void cli_exit(int status);
 
+int command_bench(struct cli_call *call);
 int command_genkey(struct cli_call *call);
 int command_genpsk(struct cli_call *call);
 int command_pubkey(struct cli_call *call);

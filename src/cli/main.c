@@ -12,6 +12,7 @@ static const struct cli_command commands[] = {
 	{ "pubkey", "Read a private key from standard input, print its public key",
 	  command_pubkey },
 	{ "genpsk", "Print a new preshared key", command_genpsk },
+	{ "bench", "Measure the speed of this machine", command_bench },
 	{ 0 },
 };
 

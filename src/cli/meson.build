@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 cli_sources = files(
+  'bench.c',
   'cli.c',
   'keys.c',
   'main.c',

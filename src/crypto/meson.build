@@ -4,3 +4,27 @@ sources += files(
   'select.c',
   'trial.c',
 )
+
+# Only vector/ is built for more than the oldest x86-64, once for each instruction set.
+vector_flags = {}
+if host_machine.cpu_family() == 'x86_64'
+  sources += files('x86.c')
+  vector_flags = {
+    'avx2': ['-mavx2', '-mbmi2'],
+    'avx512': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mbmi2'],
+  }
+endif
+foreach name, flags : vector_flags
+  libraries += declare_dependency(
+    link_with: static_library(name, 'vector/burst.c', c_args: flags, include_directories: includes),
+  )
+endforeach
+
+ipsec_mb = cc.find_library('IPSec_MB',
+  has_headers: 'intel-ipsec-mb.h',
+  required: get_option('ipsec_mb'),
+)
+if ipsec_mb.found()
+  sources += files('ipsec_mb.c')
+  libraries += declare_dependency(dependencies: ipsec_mb, compile_args: '-DHAVE_IPSEC_MB')
+endif

@@ -7,6 +7,14 @@
 
 const struct aead_engine *const aead_engines[] = {
 	&aead_libsodium,
+#ifdef HAVE_IPSEC_MB
+	&aead_ipsec_mb_avx2,
+	&aead_ipsec_mb,
+#endif
+#ifdef __x86_64__
+	&aead_avx2,
+	&aead_avx512,
+#endif
 	NULL,
 };
 
@@ -40,7 +48,7 @@ static void report_unknown(const char *name)
 
 		(void)snprintf(names + used, sizeof(names) - used, ", %s", (*engine)->name);
 	}
-	log_error("this build has no cipher engine \"%s\"; set Crypto to one of: %s", name, names);
+	log_error("this build has no cipher engine \"%s\"; choose one of: %s", name, names);
 }
 
 static const struct aead_engine *select_named(const char *name)
@@ -54,16 +62,16 @@ static const struct aead_engine *select_named(const char *name)
 		return NULL;
 	}
 	if (!(*engine)->usable()) {
-		log_error("cipher engine %s cannot run on this CPU; set Crypto = auto", name);
+		log_error("cipher engine %s cannot run on this CPU; choose \"auto\"", name);
 		return NULL;
 	}
 	if (!aead_self_test(*engine)) {
-		log_error("cipher engine %s failed its self-test; set Crypto = auto, and please "
+		log_error("cipher engine %s failed its self-test; choose \"auto\", and please "
 			  "report this",
 			  name);
 		return NULL;
 	}
-	log_info("cipher engine %s: as configured, and it passed the self-test", name);
+	log_info("cipher engine %s: as asked, and it passed the self-test", name);
 	return *engine;
 }
 

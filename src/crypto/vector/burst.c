@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Our engines: cuts a burst into groups of like lengths. docs/cipher.md explains. Any thread. */
+#include "burst.h"
+
+#include "group.h"
+
+/* Up to this many packets are done sooner one by one than in a group with idle lanes. */
+#define SINGLES_MAX (LANES == 16 ? 3 : 2)
+
+#define SINGLE_STACK 1024
+#define GROUP_STACK 8192
+
+/* A burst's jobs, longest first, and where each was before. */
+struct sorted {
+	struct aead_job jobs[AEAD_BURST_MAX];
+	uint8_t origins[AEAD_BURST_MAX];
+};
+
+INLINE bool jobs_are_sorted(const struct aead_job *jobs, unsigned int count)
+{
+	uint32_t rises = 0;
+
+	for (unsigned int i = 1; i < count; i++)
+		rises |= jobs[i - 1].len - jobs[i].len;
+	return rises >> 31 == 0;
+}
+
+/* A job's place is the number of those that outrank it: no branch for mixed lengths to upset. */
+KERNEL void jobs_sort(struct sorted *sorted, const struct aead_job *jobs, unsigned int count)
+{
+	typedef int32_t ranks __attribute__((vector_size(sizeof(words))));
+	ranks weights[AEAD_BURST_MAX / LANES] = { 0 };
+
+	for (unsigned int i = 0; i < count; i++)
+		weights[i / LANES][i % LANES] = (jobs[i].len + 1) * AEAD_BURST_MAX - i;
+	for (unsigned int first = 0; first < count; first += LANES) {
+		ranks places = { 0 };
+
+		for (unsigned int i = 0; i < count; i++)
+			places -= weights[first / LANES] < ((const int32_t *)weights)[i];
+		for (unsigned int i = first; i < MIN(first + LANES, count); i++) {
+			sorted->jobs[places[i - first]] = jobs[i];
+			sorted->origins[places[i - first]] = i;
+		}
+	}
+}
+
+INLINE uint64_t group_run(const struct aead_job jobs[LANES], bool open)
+{
+	if (open)
+		return group_open(jobs);
+	group_seal(jobs);
+	return 0;
+}
+
+INLINE uint64_t singles_run(const struct aead_job *jobs, unsigned int count, bool open)
+{
+	uint64_t authentic = 0;
+
+	for (unsigned int i = 0; i < count; i++) {
+		if (open)
+			authentic |= single_open(&jobs[i]) << i;
+		else
+			single_seal(&jobs[i]);
+	}
+	return authentic;
+}
+
+/* Fewer jobs than lanes: empty packets stand in for the missing ones. */
+INLINE uint64_t rest_run(const struct aead_job *jobs, unsigned int count, bool open)
+{
+	static const uint8_t no_key[AEAD_KEY_LEN];
+	uint8_t nowhere[AEAD_TAG_LEN] = { 0 };
+	struct aead_job filled[LANES];
+
+	if (count <= SINGLES_MAX)
+		return singles_run(jobs, count, open);
+	for (unsigned int i = 0; i < LANES; i++)
+		filled[i] =
+			i < count ? jobs[i] : (struct aead_job){ .data = nowhere, .key = no_key };
+	return group_run(filled, open) & ((1U << count) - 1);
+}
+
+INLINE uint64_t groups_run(const struct aead_job *jobs, unsigned int count, bool open)
+{
+	uint64_t authentic = 0;
+	unsigned int first = 0;
+
+	for (; first + LANES <= count; first += LANES)
+		authentic |= group_run(jobs + first, open) << first;
+	if (first < count)
+		authentic |= rest_run(jobs + first, count - first, open) << first;
+	return authentic;
+}
+
+/* Called from where the kernels were, this covers the stack that they used, spills and all. */
+KERNEL void stack_wipe(size_t size)
+{
+	words *stack = __builtin_alloca_with_align(size, 8 * sizeof(words));
+
+	_Pragma("GCC unroll 4") for (size_t i = 0; i < size / sizeof(words);
+				     i++)((volatile words *)stack)[i] = (words){ 0 };
+	registers_wipe();
+}
+
+INLINE uint64_t burst_run(const struct aead_job *jobs, unsigned int count, bool open)
+{
+	uint64_t authentic = 0;
+
+	if (count <= SINGLES_MAX) {
+		authentic = singles_run(jobs, count, open);
+	} else if (jobs_are_sorted(jobs, count)) {
+		authentic = groups_run(jobs, count, open);
+	} else {
+		struct sorted sorted;
+		uint64_t in_order;
+
+		jobs_sort(&sorted, jobs, count);
+		in_order = groups_run(sorted.jobs, count, open);
+		for (unsigned int i = 0; open && i < count; i++)
+			authentic |= (in_order >> i & 1) << sorted.origins[i];
+	}
+	stack_wipe(count <= SINGLES_MAX ? SINGLE_STACK : GROUP_STACK);
+	return authentic;
+}
+
+void FOR_WIDTH(burst_seal)(const struct aead_job *jobs, unsigned int count)
+{
+	burst_run(jobs, count, false);
+}
+
+uint64_t FOR_WIDTH(burst_open)(const struct aead_job *jobs, unsigned int count)
+{
+	return burst_run(jobs, count, true);
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Seals or opens LANES packets, longest first, one in each lane. Any thread. */
+#pragma once
+
+#include "chacha_lanes.h"
+#include "poly_lanes.h"
+#include "single.h"
+#include "tag.h"
+
+struct group {
+	struct chacha chacha;
+	words lens;
+	words poly_key[8];
+	struct poly_tags tags;
+	uint8_t *texts[LANES];
+};
+
+#define JOB_WORD(member) (offsetof(struct aead_job, member) / 4)
+_Static_assert(sizeof(struct aead_job) == 32, "words_gather reads a job whole");
+
+INLINE void group_start(struct group *group, const struct aead_job jobs[LANES])
+{
+	const uint8_t *places[LANES];
+	words fields[8];
+
+	UNROLLED
+	for (int lane = 0; lane < LANES; lane++)
+		places[lane] = (const uint8_t *)&jobs[lane];
+	words_gather(fields, places);
+	group->lens = fields[JOB_WORD(len)];
+	group->chacha.input[CHACHA_NONCE + 1] = fields[JOB_WORD(counter)];
+	group->chacha.input[CHACHA_NONCE + 2] = fields[JOB_WORD(counter) + 1];
+
+	UNROLLED
+	for (int lane = 0; lane < LANES; lane++) {
+		places[lane] = jobs[lane].key;
+		group->texts[lane] = jobs[lane].data;
+		__builtin_prefetch(jobs[lane].data);
+	}
+	words_gather(&group->chacha.input[CHACHA_KEY], places);
+	chacha_prepare(&group->chacha);
+	chacha_derive(&group->chacha, group->poly_key);
+}
+
+/* The first `used` lanes each do one block: that after `done` others, of the packet `owner`. */
+INLINE void spread_run(const struct group *group, words owner, words done, unsigned int used)
+{
+	uint8_t *places[LANES], nowhere[CHACHA_BLOCK] = { 0 };
+	struct chacha chacha;
+
+	UNROLLED
+	for (int i = CHACHA_KEY; i < 16; i++)
+		chacha.input[i] = words_pick(group->chacha.input[i], owner);
+	chacha_prepare(&chacha);
+	chacha.input[CHACHA_COUNTER] = done;
+	UNROLLED
+	for (unsigned int lane = 0; lane < LANES; lane++) {
+		uint8_t *text = group->texts[owner[lane]];
+
+		places[lane] = lane < used ? text + (size_t)done[lane] * CHACHA_BLOCK : nowhere;
+	}
+	chacha_xor(&chacha, places, 1);
+}
+
+/* Deals what the longer packets have beyond `common` blocks over all lanes, so that none idles. */
+KERNEL void group_spread(const struct group *group, uint32_t common)
+{
+	words owner = { 0 }, done = { 0 };
+	unsigned int used = 0;
+
+	for (unsigned int job = 0; chacha_blocks(group->lens[job]) > common; job++) {
+		uint32_t blocks = chacha_blocks(group->lens[job]);
+
+		for (uint32_t next = common; next < blocks;) {
+			words vacant = (words)(LANE_NUMBERS >= used);
+			uint32_t taken = MIN(blocks - next, LANES - used);
+
+			owner = (owner & ~vacant) | (job & vacant);
+			done = (done & ~vacant) | ((LANE_NUMBERS + (next - used)) & vacant);
+			next += taken;
+			used += taken;
+			if (used == LANES) {
+				spread_run(group, owner, done, used);
+				used = 0;
+			}
+		}
+	}
+	if (used > 0)
+		spread_run(group, owner, done, used);
+}
+
+/* Whole blocks, so up to 63 bytes of the tailroom as well. */
+INLINE void group_xor(struct group *group)
+{
+	uint32_t common = chacha_blocks(group->lens[LANES - 1]);
+
+	chacha_xor(&group->chacha, group->texts, common);
+	if (chacha_blocks(group->lens[0]) > common)
+		group_spread(group, common);
+}
+
+KERNEL void group_seal(const struct aead_job jobs[LANES])
+{
+	struct group group;
+
+	group_start(&group, jobs);
+	group_xor(&group);
+	UNROLLED
+	for (int lane = 0; lane < LANES; lane++)
+		tag_clear(&jobs[lane]);
+	poly_lanes(jobs, &group.lens, group.poly_key, &group.tags);
+	UNROLLED
+	for (int lane = 0; lane < LANES; lane++)
+		tag_put(&jobs[lane], group.tags.low[lane / HALF][lane % HALF],
+			group.tags.high[lane / HALF][lane % HALF]);
+}
+
+KERNEL uint64_t group_open(const struct aead_job jobs[LANES])
+{
+	uint64_t received[LANES][2], authentic = 0;
+	struct group group;
+
+	UNROLLED
+	for (int lane = 0; lane < LANES; lane++)
+		tag_take(&jobs[lane], received[lane]);
+	group_start(&group, jobs);
+	poly_lanes(jobs, &group.lens, group.poly_key, &group.tags);
+	group_xor(&group);
+	UNROLLED
+	for (int lane = 0; lane < LANES; lane++)
+		authentic |= tag_matches(received[lane], group.tags.low[lane / HALF][lane % HALF],
+					 group.tags.high[lane / HALF][lane % HALF])
+			     << lane;
+	return authentic;
+}
