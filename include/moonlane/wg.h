@@ -54,7 +54,7 @@ struct wg_transcript {
 };
 
 struct wg_handshake {
-	uint8_t static_static[WG_KEY_LEN]; /* zero for a peer that must not get a session */
+	uint8_t static_static[WG_KEY_LEN]; /* a cache; zero until first needed */
 	/* Our initiation, while it awaits a response. The session holds its index. */
 	struct wg_session *pending;
 	struct wg_transcript transcript;

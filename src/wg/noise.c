@@ -52,10 +52,17 @@ static bool mix_dh(struct noise *noise, const uint8_t private_key[WG_KEY_LEN],
 	return strong;
 }
 
-static bool mix_static_static(struct noise *noise, const struct wg_peer *peer)
+/* Computed at first use, since 10,000 of them would delay the start by up to a second. */
+static bool mix_static_static(struct noise *noise, struct wg_peer *peer)
 {
-	mix_key(noise, peer->handshake.static_static);
-	return !sodium_is_zero(peer->handshake.static_static, WG_KEY_LEN);
+	uint8_t *shared = peer->handshake.static_static;
+
+	if (sodium_is_zero(shared, WG_KEY_LEN) &&
+	    (!noise_peer_valid(peer) ||
+	     crypto_scalarmult(shared, peer->device->private_key, peer->public_key)))
+		return false;
+	mix_key(noise, shared);
+	return true;
 }
 
 static void mix_psk(struct noise *noise, const struct wg_peer *peer)
@@ -120,16 +127,34 @@ static void timestamp_next(struct wg_peer *peer, uint64_t wall, uint8_t out[WG_T
 	memcpy(out + sizeof(seconds), &nanoseconds, sizeof(nanoseconds));
 }
 
-bool noise_prepare(struct wg_peer *peer)
+/* The points of small order, with which every DH gives zero. X25519 ignores the top bit. */
+static bool key_is_weak(const uint8_t key[WG_KEY_LEN])
 {
-	const struct wg_device *device = peer->device;
-	uint8_t *shared = peer->handshake.static_static;
+	static const char *const weak[] = {
+		"0000000000000000000000000000000000000000000000000000000000000000",
+		"0100000000000000000000000000000000000000000000000000000000000000",
+		"e0eb7a7c3b41b8ae1656e3faf19fc46ada098deb9c32b1fd866205165f49b800",
+		"5f9c95bca3508c24b1d0b1559c83ef5b04445cc4581c8e86d8224eddd09f1157",
+		"ecffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f",
+		"edffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f",
+		"eeffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f",
+	};
+	uint8_t point[WG_KEY_LEN];
+	char hex[2 * WG_KEY_LEN + 1];
 
-	if (memcmp(peer->public_key, device->public_key, WG_KEY_LEN) != 0 &&
-	    crypto_scalarmult(shared, device->private_key, peer->public_key) == 0)
-		return true;
-	sodium_memzero(shared, WG_KEY_LEN);
+	memcpy(point, key, WG_KEY_LEN);
+	point[WG_KEY_LEN - 1] &= 0x7f;
+	sodium_bin2hex(hex, sizeof(hex), point, sizeof(point));
+	for (size_t i = 0; i < ARRAY_SIZE(weak); i++)
+		if (strcmp(hex, weak[i]) == 0)
+			return true;
 	return false;
+}
+
+bool noise_peer_valid(const struct wg_peer *peer)
+{
+	return memcmp(peer->public_key, peer->device->public_key, WG_KEY_LEN) != 0 &&
+	       !key_is_weak(peer->public_key);
 }
 
 bool noise_create_initiation(struct noise *noise, struct wg_peer *peer, uint64_t wall,

@@ -12,8 +12,8 @@ struct noise {
 	uint8_t timestamp[WG_TIMESTAMP_LEN]; /* of a consumed initiation */
 };
 
-/* Precomputes the DH of the two static keys. False for the device's own key or a weak one. */
-bool noise_prepare(struct wg_peer *peer);
+/* False for the device's own key or a weak one. */
+bool noise_peer_valid(const struct wg_peer *peer);
 
 /* These fill in all of a message but its indices and MACs. False for a weak key. */
 bool noise_create_initiation(struct noise *noise, struct wg_peer *peer, uint64_t wall,
@@ -21,7 +21,7 @@ bool noise_create_initiation(struct noise *noise, struct wg_peer *peer, uint64_t
 bool noise_create_response(struct noise *noise, const struct wg_peer *peer,
 			   const struct initiation *initiation, struct response *message);
 
-/* These change no peer. The first sets out->peer and out->caller as far as it learns them. */
+/* These only verify. The first sets out->peer and out->caller as far as it learns them. */
 enum wg_verdict noise_consume_initiation(struct noise *noise, struct wg_device *device,
 					 const struct initiation *message, struct wg_output *out);
 enum wg_verdict noise_consume_response(struct noise *noise, const struct wg_peer *peer,

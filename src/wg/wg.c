@@ -38,7 +38,7 @@ int wg_peer_init(struct wg_peer *peer, struct wg_device *device,
 {
 	*peer = (struct wg_peer){ .device = device };
 	memcpy(peer->public_key, public_key, WG_KEY_LEN);
-	return noise_prepare(peer) ? 0 : -EINVAL;
+	return noise_peer_valid(peer) ? 0 : -EINVAL;
 }
 
 /* The timestamps stay, or old initiations could be replayed. */
