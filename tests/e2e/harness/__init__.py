@@ -3,4 +3,5 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness.gateway", "harness.peer", "harness.traffic")
+pytest.register_assert_rewrite("harness.gateway", "harness.interop", "harness.peer",
+                               "harness.traffic")

@@ -78,7 +78,7 @@ class ScriptedPeer:
     def with_macs(self, body):
         return protocol.with_macs(body, self.remote_public, self.cookie)
 
-    def _adopt(self, session):
+    def adopt(self, session):
         self.session = self.sessions[session.index] = session
         self._last_handshake = time.monotonic()
         return session
@@ -92,7 +92,7 @@ class ScriptedPeer:
 
     def finish(self, handshake):
         """Takes the response. The other end may not use the new session until we have."""
-        return self._adopt(handshake.finish(self.receive(RESPONSE)))
+        return self.adopt(handshake.finish(self.receive(RESPONSE)))
 
     def connect(self):
         """A whole handshake as the initiator, with the keepalive that confirms it."""
@@ -103,7 +103,7 @@ class ScriptedPeer:
     def respond(self, initiation):
         response, session = self.handshake().respond(initiation)
         self.send(self.with_macs(response))
-        return self._adopt(session)
+        return self.adopt(session)
 
     def accept(self):
         """A whole handshake as the responder, up to the keepalive that confirms it."""

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""moonlane in a guest at site a, with hugepages and emulated NICs on vfio-pci."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from harness.frames import Wire
+from harness.guest import GUEST_PATIENCE, Guest
+from harness.interop import check_tunnel
+from harness.wait import wait_for
+
+DEVICES = ["0000:00:10.0", "0000:00:11.0"]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("nic", ["e1000", "virtio-net-pci,disable-legacy=on,iommu_platform=on"])
+def test_pci_ports(net, nic):
+    guest = Guest(net.a.router, nic, "-device intel-iommu,intremap=on,caching-mode=on",
+                  "intel_iommu=on iommu=pt hugepages=256")
+    guest.run("modprobe vfio-pci", "mkdir /dev/hugepages", "mount -t hugetlbfs none /dev/hugepages")
+    for device in DEVICES:
+        guest.run(f"echo vfio-pci >/sys/bus/pci/devices/{device}/driver_override",
+                  f"echo {device} >/sys/bus/pci/drivers_probe")
+
+    net.b.wireguard_go(net.b.tunnel())
+    gateway = net.a.gateway(tunnel=net.a.tunnel(calls=False), Cores=0, RuntimeDir="/run/moonlane")
+    for port, device in zip(gateway.ports, DEVICES):
+        port["Device"] = device
+    gateway.write()
+
+    def command(*arguments):
+        return shlex.join(map(str, gateway.argv(*arguments)))
+
+    def show():
+        return json.loads(guest.run(command("show", "--json")))
+
+    def ready():
+        assert not status.exists(), log.read_text()
+        return log.exists() and re.search(r"\bready\b", log.read_text())
+
+    log, status = gateway.directory / "log", gateway.directory / "status"
+    guest.run(f"({command('run')} & echo $! >/run/pid; wait $!; echo $? >{status}) >{log} 2>&1 &")
+    wait_for(ready, "the daemon to be ready", GUEST_PATIENCE)
+    wait_for(lambda: all(port["link"] for port in show()["ports"]), "the links", GUEST_PATIENCE)
+    assert net.a.host.ping(net.a.lan_ip[4])
+    assert net.b.router.ping(net.a.wan_ip[4])
+
+    check_tunnel(net, Wire(net.b.router, "eth1", outgoing=True), net.b, size=1 << 18)
+    assert [port["device"] for port in show()["ports"]] == DEVICES
+
+    guest.run("kill $(cat /run/pid)")
+    exit_status = wait_for(lambda: status.exists() and status.read_text(), "the daemon to exit")
+    assert exit_status == "0\n", log.read_text()
