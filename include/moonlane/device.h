@@ -2,6 +2,7 @@
 /* A source and sink of frames: a PCI NIC, a kernel interface or a DPDK vdev. */
 #pragma once
 
+#include <net/if.h>
 #include <rte_mbuf.h>
 
 #include "moonlane/config.h"
@@ -33,6 +34,12 @@ void device_close(struct device *device);
 const uint8_t *device_mac(const struct device *device);
 /* The NUMA node, or -1 if it has none. Works before the EAL starts. */
 int device_node(const struct device_spec *spec);
+/*
+ * The kernel interface that also sees the device's frames, and so needs the ingress guard: its own,
+ * or the `iface` of an af_packet or af_xdp vdev. False if there is none. Works before the EAL
+ * starts.
+ */
+bool device_interface(const struct device_spec *spec, char name[IFNAMSIZ]);
 
 /* Control thread. Never waits for the link. */
 struct device_status device_status(struct device *device);

@@ -1,0 +1,208 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Starts and stops DPDK's environment, and explains why it cannot start. Main thread. */
+#include "moonlane/eal.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <limits.h>
+#include <rte_eal.h>
+#include <rte_hypervisor.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "chatter.h"
+#include "moonlane/log.h"
+#include "sysfs.h"
+
+#define MEGABYTE ((size_t)1 << 20)
+#define DRIVER_BYTES (32 * MEGABYTE) /* for descriptor rings and the drivers' own state */
+
+struct arguments {
+	char *words[128];
+	int count;
+	char text[8192];
+	size_t used;
+	bool overflow;
+};
+
+static bool started;
+
+static __attribute__((format(printf, 2, 3))) void argument_add(struct arguments *arguments,
+							       const char *format, ...)
+{
+	char *word = arguments->text + arguments->used;
+	size_t room = sizeof(arguments->text) - arguments->used;
+	va_list values;
+
+	va_start(values, format);
+	size_t length = (size_t)vsnprintf(word, room, format, values);
+	va_end(values);
+	if (length >= room || arguments->count + 1 == ARRAY_SIZE(arguments->words)) {
+		arguments->overflow = true;
+		return;
+	}
+	arguments->words[arguments->count++] = word;
+	arguments->used += length + 1;
+}
+
+/*
+ * One lcore, the caller, on all the CPUs that it has now. The EAL then starts no workers, leaves
+ * the caller's affinity as it is, and gives its own threads the same.
+ */
+static void arguments_add_lcore(struct arguments *arguments)
+{
+	char list[CPU_SETSIZE * sizeof("1023,")] = "";
+	size_t used = 0;
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	sched_getaffinity(0, sizeof(cpus), &cpus);
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &cpus))
+			used += (size_t)snprintf(list + used, sizeof(list) - used, "%s%d",
+						 used ? "," : "", cpu);
+	argument_add(arguments, "--lcores=0@(%s)", list);
+}
+
+/* On Hyper-V this driver takes over every interface without a route, unless it is told not to. */
+static void arguments_curb_netvsc(struct arguments *arguments)
+{
+	glob_t found;
+
+	if (rte_hypervisor_get() != RTE_HYPERVISOR_HYPERV)
+		return;
+	if (glob(RTE_EAL_PMD_PATH "/librte_net_vdev_netvsc.so*", 0, NULL, &found) == 0)
+		argument_add(arguments, "--vdev=net_vdev_netvsc,ignore=1");
+	globfree(&found);
+}
+
+/* Only the pages in use become resident, so it costs little to be generous. */
+static void arguments_add_small_pages(struct arguments *arguments, size_t bytes)
+{
+	argument_add(arguments, "--no-huge");
+	argument_add(arguments, "--no-pci");
+	argument_add(arguments, "--no-shconf");
+	argument_add(arguments, "--iova-mode=va");
+	/* A pool's objects do not straddle pages, which wastes up to half of each. */
+	argument_add(arguments, "-m%zu", (2 * bytes + DRIVER_BYTES) / MEGABYTE);
+}
+
+static int pci_check(const char *address)
+{
+	/* NVIDIA's and Microsoft's NICs are driven through their kernel driver. */
+	static const char *const usable[] = { "vfio-pci",  "igb_uio",	"uio_pci_generic",
+					      "mlx4_core", "mlx5_core", "mana" };
+	char path[PATH_MAX], target[PATH_MAX] = "";
+
+	if (sysfs_number(-1, SYSFS_PCI "/%s/vendor", address) < 0) {
+		log_error("device %s: there is no such PCI device; `moonlane nic list` shows the "
+			  "NICs",
+			  address);
+		return -ENODEV;
+	}
+	snprintf(path, sizeof(path), SYSFS_PCI "/%s/driver", address);
+	const char *driver =
+		readlink(path, target, sizeof(target) - 1) > 0 ? basename(target) : "no driver";
+	for (size_t i = 0; i < ARRAY_SIZE(usable); i++)
+		if (strcmp(driver, usable[i]) == 0)
+			return 0;
+	log_error("device %s: it is bound to %s, not to vfio-pci; run `moonlane nic bind %s`",
+		  address, driver, address);
+	return -EBUSY;
+}
+
+static int hugepages_check(size_t bytes, int node)
+{
+	static const size_t sizes_kb[] = { 2048, 32768, 524288, 1048576 };
+	char folder[64] = "/sys/kernel/mm/hugepages";
+	size_t available = 0;
+
+	if (node >= 0)
+		snprintf(folder, sizeof(folder), "/sys/devices/system/node/node%d/hugepages", node);
+	for (size_t i = 0; i < ARRAY_SIZE(sizes_kb); i++)
+		available += sizes_kb[i] * 1024 *
+			     (size_t)sysfs_number(0, "%s/hugepages-%zukB/free_hugepages", folder,
+						  sizes_kb[i]);
+	if (available >= bytes)
+		return 0;
+
+	size_t pages = (size_t)sysfs_number(0, "%s/hugepages-2048kB/nr_hugepages", folder) +
+		       howmany(bytes - available, 2 * MEGABYTE);
+	log_error("PCI ports need %zu MB of hugepages, and %zu MB are free; run "
+		  "`echo %zu > %s/hugepages-2048kB/nr_hugepages`",
+		  howmany(bytes, MEGABYTE), available / MEGABYTE, pages, folder);
+	return -ENOMEM;
+}
+
+/* Returns how many devices are PCI, or an error once all that is wrong has been logged. */
+static int arguments_add_pci(struct arguments *arguments, const struct device_spec *devices,
+			     size_t count)
+{
+	int found = 0, error = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (devices[i].kind != DEVICE_PCI)
+			continue;
+		int result = pci_check(devices[i].name);
+		error = error ? error : result;
+		argument_add(arguments, "-a%s", devices[i].name);
+		found++;
+	}
+	return error ? error : found;
+}
+
+static int eal_init(struct arguments *arguments, bool hugepages)
+{
+	if (arguments->overflow) {
+		log_error("too many PCI devices for DPDK: configure fewer");
+		return -E2BIG;
+	}
+	if (chatter_capture() < 0) {
+		log_error("no memory to start DPDK");
+		return -ENOMEM;
+	}
+	started = rte_eal_init(arguments->count, arguments->words) >= 0;
+	/* The EAL makes this directory even when it has nothing to put there. */
+	rmdir(rte_eal_get_runtime_dir());
+	if (started)
+		return 0;
+
+	log_error("DPDK cannot start; %s",
+		  hugepages ? "PCI ports need root, an IOMMU (intel_iommu=on) and NICs that no "
+			      "other process uses"
+			    : "check the limits on this process's memory and open files");
+	chatter_show();
+	return -EIO;
+}
+
+int eal_start(const struct device_spec *devices, size_t count, size_t bytes, int node)
+{
+	static struct arguments arguments; /* the EAL may keep pointers to them */
+
+	memset(&arguments, 0, sizeof(arguments));
+	argument_add(&arguments, "moonlane");
+	argument_add(&arguments, "--no-telemetry");
+	argument_add(&arguments, "--file-prefix=moonlane-%d", getpid());
+	arguments_add_lcore(&arguments);
+	arguments_curb_netvsc(&arguments);
+
+	int pci = arguments_add_pci(&arguments, devices, count);
+	if (pci == 0) {
+		arguments_add_small_pages(&arguments, bytes);
+		return eal_init(&arguments, false);
+	}
+	int error = hugepages_check(bytes + DRIVER_BYTES, node);
+	if (pci < 0 || error)
+		return pci < 0 ? pci : error;
+	argument_add(&arguments, "--in-memory");
+	return eal_init(&arguments, true);
+}
+
+void eal_stop(void)
+{
+	if (started)
+		rte_eal_cleanup();
+	started = false;
+}

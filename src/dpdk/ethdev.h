@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A port of DPDK's ethdev API, as ethdev.c, ethdev_setup.c and memif.c share it. */
+#pragma once
+
+#include <rte_ethdev.h>
+#include <sys/queue.h>
+
+#include "driver.h"
+
+struct ethdev {
+	struct device device;
+	uint16_t port;
+	uint16_t rx_slots;
+	int wake_fd; /* an epoll set that holds the rx interrupt, or -1 */
+	bool pci;
+	bool always_armed; /* the interrupt needs no enabling */
+	bool memif, memif_client;
+	bool halted;	  /* interrupt thread: the port is out of service and must not be polled */
+	bool halt_logged; /* control thread */
+	LIST_ENTRY(ethdev) memifs; /* under memif.c's lock */
+
+	OWN_LINE bool receiving; /* rx: inside the memif driver */
+	uint64_t too_long;	 /* rx */
+	OWN_LINE bool sending;	 /* tx: inside the memif driver */
+};
+
+/* Main thread. Probes, configures and starts the port, and logs why if it cannot. */
+int ethdev_setup(struct ethdev *ethdev, const struct device_spec *spec, struct rte_mempool *pool);
+void ethdev_teardown(struct ethdev *ethdev);

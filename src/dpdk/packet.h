@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A kernel interface behind two AF_PACKET sockets, as packet*.c share it. */
+#pragma once
+
+#include <linux/if_packet.h>
+
+#include "interface.h"
+#include "segment.h"
+
+#define RING_SLOTS 4096
+#define SLOT_SIZE 2048
+#define LONGEST_FRAME (UINT16_MAX + 64) /* the longest IP packet, and all that may precede it */
+
+/* Written by the rx stage. */
+struct packet_rx {
+	int fd;
+	uint8_t *ring;
+	unsigned int next; /* slot */
+	struct rte_mempool *pool;
+	unsigned int room; /* in an mbuf */
+	bool cutting;	   /* the next slot's frame is partly delivered */
+	struct segmenter segmenter;
+	uint64_t missed, errors;
+	/* A frame too long for its slot, as the socket's queue gives it. */
+	struct {
+		struct virtio_net_hdr offload;
+		uint8_t frame[LONGEST_FRAME];
+	} whole;
+};
+
+/* Written by the tx stage. */
+struct packet_tx {
+	int fd;
+	bool merge_udp; /* until the kernel refuses it: it came with Linux 6.2 */
+	uint64_t errors;
+};
+
+struct packet {
+	struct device device;
+	OWN_LINE struct interface interface; /* control thread */
+	uint64_t kernel_drops;		     /* control thread */
+	bool attached;			     /* control thread */
+	OWN_LINE struct packet_tx tx;
+	OWN_LINE struct packet_rx rx;
+};
+
+unsigned int packet_receive(struct device *device, struct rte_mbuf **frames);
+int packet_arm(struct device *device);
+void packet_disarm(struct device *device);
+unsigned int packet_send(struct device *device, struct rte_mbuf **frames, unsigned int count);

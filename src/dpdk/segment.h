@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Does what a frame's sender left to the NIC: checksums and segmentation. Any thread. */
+#pragma once
+
+#include "frame.h"
+
+struct segmenter {
+	const uint8_t *frame; /* the caller's, until the last segment is out */
+	size_t length;
+	size_t offset; /* of the first byte not yet written out */
+	size_t index;  /* of the next segment */
+	struct virtio_net_hdr offload;
+	struct frame_layout layout; /* only of a frame that is cut */
+	bool vouched;		    /* the transport checksums need no checking */
+};
+
+/* False if the frame is malformed, or would yield one of more than `room` bytes. */
+bool segmenter_start(struct segmenter *segmenter, const struct virtio_net_hdr *offload,
+		     const uint8_t *frame, size_t length, size_t room);
+/* Writes the next frame of the wire, and returns its length. */
+size_t segmenter_next(struct segmenter *segmenter, uint8_t *out);
+
+static inline bool segmenter_done(const struct segmenter *segmenter)
+{
+	return segmenter->offset == segmenter->length;
+}
