@@ -7,8 +7,8 @@
 #include "moonlane/addr.h"
 
 #define PREFIX_ROOT_BITS 16
-#define PREFIX_NODE UINT32_C(0x80000000) /* marks a slot that holds a node's offset, not a value \
-					  */
+/* Marks a slot that holds a node's offset, not a value. */
+#define PREFIX_NODE UINT32_C(0x80000000)
 
 struct prefix_entry {
 	struct prefix prefix; /* masked */

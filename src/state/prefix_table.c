@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Builds the trie that prefix_lookup walks. Control thread. */
+#include "moonlane/prefix_table.h"
+
+#include <stdlib.h>
+
+#define ROOT_SLOTS ((size_t)1 << PREFIX_ROOT_BITS)
+#define HEADER_SLOTS (sizeof(struct prefix_node) / sizeof(uint32_t))
+#define NODE_BITS_MAX 16 /* the width of slot_mask */
+
+/*
+ * A sparse node is worth its memory if it ends the walk. All such nodes of a family share about
+ * 2^SPARE_BITS slots, and none takes more than 2^SPARSE_BITS_MAX of them.
+ */
+#define SPARE_BITS 19
+#define SPARSE_BITS_MAX 12
+
+struct trie {
+	uint32_t *slots;
+	size_t used, capacity;
+	unsigned int sparse_bits;
+	bool failed;
+};
+
+/* Sorted entries whose prefixes lie under one slot. */
+struct span {
+	const struct prefix_entry *first, *end;
+};
+
+/* Where a node, or the root, branches. */
+struct branch {
+	size_t slots;	    /* the offset of its first slot */
+	unsigned int start; /* the first bit of the key that picks a slot */
+	unsigned int bits;
+};
+
+/* Stands for every family without prefixes. Never written, so it takes no memory. */
+static uint32_t empty_root[ROOT_SLOTS];
+
+static unsigned int log2_ceiling(size_t count)
+{
+	return count > 1 ? 64 - (unsigned int)__builtin_clzll(count - 1) : 0;
+}
+
+static uint64_t entry_half(const struct prefix_entry *entry, unsigned int half)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, entry->prefix.addr.bytes, sizeof(halves));
+	return be64toh(halves[half]);
+}
+
+static size_t entry_slot(const struct prefix_entry *entry, const struct branch *branch)
+{
+	if (!branch->bits)
+		return 0;
+	return entry_half(entry, branch->start / 64) << branch->start % 64 >> (64 - branch->bits);
+}
+
+/* Returns the offset of `count` new slots, which is even so that a node is aligned. */
+static size_t trie_take(struct trie *trie, size_t count)
+{
+	size_t offset = trie->used;
+
+	trie->used += roundup(count, 2);
+	if (trie->used > trie->capacity) {
+		uint32_t *slots = NULL;
+
+		trie->capacity = trie->used + trie->used / 2;
+		if (trie->used < PREFIX_NODE)
+			slots = reallocarray(trie->slots, trie->capacity, sizeof(*slots));
+		if (slots)
+			trie->slots = slots;
+		else
+			trie->failed = true;
+	}
+	return offset;
+}
+
+/* Skips what the span shares in this half of the key, and decides how wide to branch then. */
+static struct branch branch_choose(const struct trie *trie, struct span span, unsigned int half)
+{
+	uint64_t differing = entry_half(span.first, half) ^ entry_half(span.end - 1, half);
+	unsigned int start = half * 64 + (differing ? (unsigned)__builtin_clzll(differing) : 64);
+	unsigned int dense_bits = log2_ceiling((size_t)(span.end - span.first)) + 1;
+	unsigned int longest = 0, bits;
+
+	for (const struct prefix_entry *entry = span.first; entry < span.end; entry++) {
+		start = MIN(start, entry->prefix.len);
+		longest = MAX(longest, entry->prefix.len);
+	}
+	bits = MIN(longest, half * 64 + 64) - start;
+	if (bits > MAX(dense_bits + 1, trie->sparse_bits))
+		bits = dense_bits;
+	return (struct branch){ .start = start, .bits = MIN(bits, NODE_BITS_MAX) };
+}
+
+static void slots_set(uint32_t *slots, size_t count, uint32_t value)
+{
+	for (size_t i = 0; i < count; i++)
+		slots[i] = value;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): each level uses up bits of a key that has only 128. */
+static uint32_t node_build(struct trie *trie, struct span span, unsigned int depth, uint32_t miss);
+
+/* A prefix sorts before those inside it, so they overwrite it or inherit from it. */
+static void branch_fill(struct trie *trie, const struct branch *branch, struct span span,
+			uint32_t miss)
+{
+	unsigned int depth = branch->start + branch->bits;
+
+	slots_set(trie->slots + branch->slots, (size_t)1 << branch->bits, miss);
+	while (span.first < span.end && !trie->failed) {
+		struct span below = { span.first, span.first + 1 };
+		size_t slot = entry_slot(span.first, branch), offset = branch->slots + slot;
+
+		if (span.first->prefix.len <= depth) {
+			slots_set(trie->slots + offset,
+				  (size_t)1 << (depth - span.first->prefix.len), span.first->value);
+		} else {
+			uint32_t node;
+
+			while (below.end < span.end && entry_slot(below.end, branch) == slot)
+				below.end++;
+			node = node_build(trie, below, depth, trie->slots[offset]);
+			trie->slots[offset] = node; /* only now, as the slots may have moved */
+		}
+		span.first = below.end;
+	}
+}
+
+/* The span's prefixes are longer than `depth`, and equal up to there. */
+static uint32_t node_build(struct trie *trie, struct span span, unsigned int depth, uint32_t miss)
+{
+	unsigned int half = depth / 64;
+	struct branch branch = branch_choose(trie, span, half);
+	unsigned int shared_bits = branch.start - half * 64;
+	uint64_t mask = shared_bits ? UINT64_MAX << (64 - shared_bits) : 0;
+	size_t offset = trie_take(trie, HEADER_SLOTS + ((size_t)1 << branch.bits));
+
+	if (trie->failed)
+		return miss;
+	*(struct prefix_node *)(trie->slots + offset) = (struct prefix_node){
+		.shared = entry_half(span.first, half) & mask,
+		.mask = mask,
+		.miss = miss,
+		.slot_mask = (uint16_t)((1U << branch.bits) - 1),
+		.half = (uint8_t)half,
+		.shift = (uint8_t)(64 - shared_bits - branch.bits),
+	};
+	branch.slots = offset + HEADER_SLOTS;
+	branch_fill(trie, &branch, span, miss);
+	return PREFIX_NODE | (uint32_t)offset;
+}
+/* NOLINTEND(misc-no-recursion) */
+
+static const uint32_t *family_build(const struct prefix_entry *entries, size_t count)
+{
+	struct trie trie = {
+		.sparse_bits =
+			MIN(SPARE_BITS - MIN(log2_ceiling(count), SPARE_BITS), SPARSE_BITS_MAX),
+		.slots = malloc(ROOT_SLOTS * sizeof(uint32_t)),
+		.used = ROOT_SLOTS,
+		.capacity = ROOT_SLOTS,
+	};
+	const struct branch root = { .bits = PREFIX_ROOT_BITS };
+	uint32_t *trimmed;
+
+	if (!trie.slots)
+		return NULL;
+	branch_fill(&trie, &root, (struct span){ entries, entries + count }, 0);
+	trimmed = trie.failed ? NULL : reallocarray(trie.slots, trie.used, sizeof(uint32_t));
+	if (!trimmed)
+		free(trie.slots);
+	return trimmed;
+}
+
+static int entry_compare(const void *a, const void *b)
+{
+	const struct prefix_entry *left = a, *right = b;
+
+	return prefix_compare(&left->prefix, &right->prefix);
+}
+
+static bool entries_sorted(const struct prefix_entry *entries, size_t count)
+{
+	for (size_t i = 1; i < count; i++)
+		if (entry_compare(&entries[i - 1], &entries[i]) > 0)
+			return false;
+	return true;
+}
+
+struct prefix_table *prefix_table_build(struct prefix_entry *entries, size_t count)
+{
+	struct prefix_table *table = malloc(sizeof(*table));
+	size_t v4_count = 0;
+
+	if (!table)
+		return NULL;
+	if (!entries_sorted(entries, count))
+		qsort(entries, count, sizeof(*entries), entry_compare);
+	while (v4_count < count && entries[v4_count].prefix.addr.family == AF_INET)
+		v4_count++;
+
+	table->v4 = v4_count ? family_build(entries, v4_count) : empty_root;
+	table->v6 =
+		v4_count < count ? family_build(entries + v4_count, count - v4_count) : empty_root;
+	if (table->v4 && table->v6)
+		return table;
+	prefix_table_free(table);
+	return NULL;
+}
+
+void prefix_table_free(struct prefix_table *table)
+{
+	if (!table)
+		return;
+	if (table->v4 != empty_root)
+		free((void *)table->v4);
+	if (table->v6 != empty_root)
+		free((void *)table->v6);
+	free(table);
+}
