@@ -35,7 +35,7 @@ int guards_set(const struct config *config);
 int guards_remove(const struct config *config);
 
 int kernel_open(struct loop *loop, const struct kernel_listener *listener, struct kernel **out);
-/* Closes every TAP and TUN that is left. The guards stay. */
+/* Closes every TAP and TUN that is left, and retires all neighbours. The guards stay. */
 void kernel_close(struct kernel *kernel);
 
 /* Makes port `id`'s TAP, with its addresses and gateways. Returns its non-blocking descriptor. */

@@ -1,0 +1,264 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Follows the kernel's routes and addresses, and says when to build a table. Control thread. */
+#include <linux/nexthop.h>
+
+#include "internal.h"
+#include "moonlane/clock.h"
+
+#define REST_FACTOR 2 /* times as long as the work took, which leaves it a third of the thread */
+#define RETRY_AFTER (200 * MILLISECOND)
+#define DUMP_TRIES 8
+#define SYNC_DUMPS 3
+
+/*
+ * An IPv4 dump resumes at an address, and by position among that address's routes. An IPv6 dump
+ * resumes by position in the whole table, so any deletion can make it skip a route.
+ */
+static void race_note(struct dump_race *race, const struct nlmsghdr *message)
+{
+	const struct nlattr *table[RTA_DST + 1];
+	const struct rtmsg *header =
+		message_parse(message, sizeof(*header), table, ARRAY_SIZE(table));
+
+	if (header && header->rtm_family == AF_INET) {
+		struct prefix address = { .addr = attribute_addr(table[RTA_DST], AF_INET) };
+
+		address.addr.family = AF_INET;
+		prefix_set_add(&race->ipv4_changed, &address);
+	} else if (message->nlmsg_type == RTM_DELROUTE || message->nlmsg_flags & NLM_F_REPLACE) {
+		race->ipv6_deleted = true;
+	}
+}
+
+static void mirror_event(const struct nlmsghdr *message, void *context)
+{
+	struct mirror *mirror = context;
+	struct route_message route;
+	bool certain;
+
+	/* Links, addresses and nexthop objects take routes with them, and say nothing of those. */
+	if (message->nlmsg_type != RTM_NEWROUTE && message->nlmsg_type != RTM_DELROUTE) {
+		mirror->dump_due = true;
+		if (mirror->race)
+			mirror->race->anything = true;
+		return;
+	}
+	if (mirror->race)
+		race_note(mirror->race, message);
+	if (!route_parse(message, &mirror->nexthops, &route))
+		return;
+	certain = message->nlmsg_type == RTM_NEWROUTE
+			  ? rib_apply_new(&mirror->rib, &route, message->nlmsg_flags)
+			  : rib_apply_delete(&mirror->rib, &route);
+	mirror->dump_due |= !certain;
+	mirror->build_due = true;
+}
+
+/* Says whether it has now seen every event there was. */
+static bool mirror_read(struct mirror *mirror, unsigned int limit)
+{
+	bool drained = subscription_read(&mirror->events, limit, mirror_event, mirror);
+	bool overrun = mirror->events.overrun;
+
+	/* The kernel reports no further loss until the queue has been empty. */
+	mirror->dump_due |= overrun;
+	mirror->events.overrun = overrun && !drained;
+	return drained && !overrun;
+}
+
+static void mirror_ready(struct watch *watch, UNUSED uint32_t events)
+{
+	mirror_read(CONTAINER_OF(watch, struct mirror, events.watch), EVENTS_PER_TURN);
+}
+
+static void link_note(const struct nlmsghdr *message, void *context)
+{
+	const struct nlattr *table[IFLA_MTU + 1];
+	const struct ifinfomsg *header =
+		message_parse(message, sizeof(*header), table, ARRAY_SIZE(table));
+	struct link *link = header ? link_find(context, (unsigned int)header->ifi_index) : NULL;
+
+	if (link)
+		link->kernel_mtu = attribute_u32(table[IFLA_MTU], link->mtu);
+}
+
+static void address_note(const struct nlmsghdr *message, void *context)
+{
+	const struct nlattr *table[IFA_LOCAL + 1];
+	const struct ifaddrmsg *header =
+		message_parse(message, sizeof(*header), table, ARRAY_SIZE(table));
+	struct link *link = header ? link_find(context, header->ifa_index) : NULL;
+	enum address_rank rank = RANK_PRIMARY;
+	struct prefix address;
+
+	if (!link || header->ifa_flags & (IFA_F_TENTATIVE | IFA_F_DADFAILED))
+		return;
+	/* Where there is an IFA_LOCAL, IFA_ADDRESS is the other end of the link. */
+	address.addr = attribute_addr(table[IFA_LOCAL] ? table[IFA_LOCAL] : table[IFA_ADDRESS],
+				      header->ifa_family);
+	address.len = header->ifa_prefixlen;
+	if (header->ifa_scope >= RT_SCOPE_LINK)
+		rank = RANK_LINK_LOCAL;
+	else if (header->ifa_flags & (IFA_F_SECONDARY | IFA_F_DEPRECATED))
+		rank = RANK_SECONDARY;
+	if (address.addr.family)
+		prefix_set_add(&link->usable[rank], &address);
+}
+
+static void route_note(const struct nlmsghdr *message, void *context)
+{
+	struct mirror *mirror = context;
+	struct route_message route;
+
+	if (route_parse(message, &mirror->nexthops, &route) &&
+	    !rib_apply_dumped(&mirror->rib, &route))
+		mirror->dump_due = true;
+}
+
+static int addresses_dump(struct kernel *kernel)
+{
+	for (size_t i = 0; i < LINKS_MAX; i++)
+		for (size_t rank = 0; rank < ARRAY_SIZE(kernel->links[i].usable); rank++)
+			prefix_set_clear(&kernel->links[i].usable[rank]);
+	return netlink_dump(&kernel->netlink, RTM_GETADDR, sizeof(struct ifaddrmsg), AF_UNSPEC,
+			    address_note, kernel);
+}
+
+static int nexthops_dump(struct kernel *kernel)
+{
+	struct nexthops *nexthops = &kernel->mirror.nexthops;
+	int error;
+
+	nexthops_clear(nexthops);
+	error = netlink_dump(&kernel->netlink, RTM_GETNEXTHOP, sizeof(struct nhmsg), AF_UNSPEC,
+			     nexthops_note, nexthops);
+	kernel->mirror.dump_due |= nexthops->failed;
+	return error == -EOPNOTSUPP ? 0 : error; /* they came with Linux 5.3 */
+}
+
+/*
+ * The kernel announces the loss of a link or an address first, and removes its routes then, all
+ * under one lock. The dump of links waits for that lock; the others do not, so it comes first.
+ */
+static int surroundings_dump(struct kernel *kernel)
+{
+	int error = -EINTR;
+
+	for (int try = 0; error == -EINTR && try < DUMP_TRIES; try++) {
+		error = netlink_dump(&kernel->netlink, RTM_GETLINK, sizeof(struct ifinfomsg),
+				     AF_UNSPEC, link_note, kernel);
+		/* If interrupted, the event that follows brings any MTU that this missed. */
+		if (!error || error == -EINTR)
+			error = addresses_dump(kernel);
+		if (!error)
+			error = nexthops_dump(kernel);
+	}
+	return error;
+}
+
+/* A route that the dump lacks is gone only if no change can have made the dump skip it. */
+static void mirror_sweep(struct mirror *mirror)
+{
+	const struct prefix_set none = { 0 };
+	struct dump_race race = { 0 };
+
+	mirror->race = &race;
+	if (!mirror_read(mirror, EVENTS_QUEUED) || race.ipv4_changed.failed)
+		race.anything = true;
+	mirror->race = NULL;
+	prefix_set_sort(&race.ipv4_changed);
+
+	if (race.anything || !rib_sweep(&mirror->rib, AF_INET, &race.ipv4_changed))
+		mirror->dump_due = true;
+	if (race.anything || race.ipv6_deleted || !rib_sweep(&mirror->rib, AF_INET6, &none))
+		mirror->dump_due = true;
+	prefix_set_clear(&race.ipv4_changed);
+}
+
+static int mirror_dump(struct kernel *kernel)
+{
+	struct mirror *mirror = &kernel->mirror;
+	int error;
+
+	/* Events from before an overrun that are still queued will spoil this dump. */
+	mirror->dump_due = mirror->events.overrun;
+	error = surroundings_dump(kernel);
+	if (!error) {
+		mirror->rib.dump++;
+		error = netlink_dump(&kernel->netlink, RTM_GETROUTE, sizeof(struct rtmsg),
+				     AF_UNSPEC, route_note, mirror);
+	}
+	if (error) {
+		log_limited(LOG_WARNING, "cannot read the kernel's routes: %s",
+			    kernel->netlink.reason);
+		mirror->dump_due = true;
+		return error;
+	}
+	mirror_sweep(mirror);
+	return 0;
+}
+
+static int mirror_publish(struct kernel *kernel)
+{
+	struct routes *routes = table_build(kernel);
+
+	kernel->mirror.build_due = !routes;
+	if (!routes) {
+		log_limited(LOG_ERR,
+			    "out of memory for the routing table; the old one stays in use");
+		kernel->mirror.dump_due = true;
+		return -ENOMEM;
+	}
+	kernel->listener.routes_changed(kernel->listener.context, routes);
+	return 0;
+}
+
+static int mirror_update(struct kernel *kernel, unsigned int dumps_max)
+{
+	struct mirror *mirror = &kernel->mirror;
+	uint64_t start = clock_boot(), end;
+	int error = 0;
+
+	mirror_read(mirror, EVENTS_QUEUED);
+	for (unsigned int i = 0; !error && mirror->dump_due && i < dumps_max; i++)
+		error = mirror_dump(kernel);
+	if (!error)
+		error = mirror_publish(kernel);
+	end = clock_boot();
+	mirror->rest_until = end + (error ? RETRY_AFTER : (end - start) * REST_FACTOR);
+	return error;
+}
+
+/* New interfaces are still settling, which can disturb a dump or two. */
+int mirror_sync(struct kernel *kernel)
+{
+	return mirror_update(kernel, SYNC_DUMPS);
+}
+
+uint64_t mirror_advance(struct kernel *kernel, uint64_t now)
+{
+	const struct mirror *mirror = &kernel->mirror;
+
+	if ((mirror->dump_due || mirror->build_due) && now >= mirror->rest_until)
+		mirror_update(kernel, 1);
+	return mirror->dump_due || mirror->build_due ? mirror->rest_until : UINT64_MAX;
+}
+
+int mirror_open(struct kernel *kernel)
+{
+	static const unsigned int groups[] = {
+		RTNLGRP_LINK,	    RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE,
+		RTNLGRP_IPV6_ROUTE, RTNLGRP_NEXTHOP,	 RTNLGRP_NONE,
+	};
+
+	kernel->mirror.dump_due = true;
+	kernel->mirror.events.watch.ready = mirror_ready;
+	return subscription_open(&kernel->mirror.events, kernel->loop, groups);
+}
+
+void mirror_close(struct kernel *kernel)
+{
+	subscription_close(&kernel->mirror.events, kernel->loop);
+	rib_clear(&kernel->mirror.rib);
+	nexthops_clear(&kernel->mirror.nexthops);
+}

@@ -1,0 +1,350 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Mirrors the kernel's neighbours on ports, and has it resolve and refresh those that the fast path
+ * uses, since it sees none of that traffic. Control thread.
+ */
+#include <linux/if_ether.h>
+#include <linux/neighbour.h>
+#include <stdlib.h>
+
+#include "internal.h"
+#include "moonlane/clock.h"
+
+#define SCAN_INTERVAL SECOND
+#define IN_USE_FOR (5 * SECOND)
+#define RESOLUTION_TIME (3 * SECOND)	    /* the kernel asks three times, a second apart */
+#define PENDING_PER_PORT (PENDING_MAX - 64) /* a scan of one network leaves the others some */
+
+#define NUD_HAS_MAC (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_STALE | NUD_DELAY | NUD_PROBE)
+
+/* What the kernel says of a neighbour. */
+struct report {
+	struct addr addr;
+	unsigned int port;
+	uint64_t mac; /* 0 if it has none that is valid */
+	uint16_t state;
+	bool pinned; /* someone else looks after it, and NTF_USE would undo that */
+};
+
+struct entry {
+	struct neighbour shared; /* first, as it is what gets retired */
+	bool stale;
+	uint32_t seen; /* the last dump that had it, or after which it came */
+	uint64_t wanted;
+	uint64_t asked;
+};
+
+static bool addr_is_multicast(const struct addr *addr)
+{
+	return addr->family == AF_INET ? addr->bytes[0] >> 4 == 0xe : addr->bytes[0] == 0xff;
+}
+
+static bool report_parse(struct kernel *kernel, const struct nlmsghdr *message,
+			 struct report *report)
+{
+	const struct nlattr *table[NDA_MAX + 1];
+	const struct ndmsg *header =
+		message_parse(message, sizeof(*header), table, ARRAY_SIZE(table));
+	const struct link *link = header ? link_find(kernel, (unsigned)header->ndm_ifindex) : NULL;
+
+	if (!link || !link->is_port || header->ndm_flags & NTF_PROXY ||
+	    message->nlmsg_type == RTM_GETNEIGH)
+		return false;
+	*report = (struct report){
+		.addr = attribute_addr(table[NDA_DST], header->ndm_family),
+		.port = link->id,
+		.state = message->nlmsg_type == RTM_DELNEIGH ? NUD_NONE : header->ndm_state,
+		.pinned = header->ndm_state & (NUD_PERMANENT | NUD_NOARP) ||
+			  header->ndm_flags & NTF_EXT_LEARNED ||
+			  attribute_u32(table[NDA_FLAGS_EXT], 0) != 0,
+	};
+	if (report->state & NUD_HAS_MAC && table[NDA_LLADDR] &&
+	    mnl_attr_get_payload_len(table[NDA_LLADDR]) == ETH_ALEN)
+		memcpy(&report->mac, mnl_attr_get_payload(table[NDA_LLADDR]), ETH_ALEN);
+	return report->addr.family && !addr_is_multicast(&report->addr);
+}
+
+static struct entry *entry_find(struct kernel *kernel, unsigned int port, const struct addr *addr)
+{
+	return (struct entry *)neighbour_find(kernel->listener.neighbours, port, addr);
+}
+
+static bool entry_in_use(const struct entry *entry, uint64_t now)
+{
+	uint64_t last = MAX(PEEK(entry->shared.used), entry->wanted);
+
+	return last && last + IN_USE_FOR > now;
+}
+
+static struct entry *entry_add(struct kernel *kernel, const struct report *report)
+{
+	struct neighbour **head =
+		&kernel->listener.neighbours->buckets[neighbour_bucket(&report->addr)];
+	struct entry *entry = aligned_alloc(_Alignof(struct entry), sizeof(*entry));
+
+	if (!entry)
+		return NULL; /* the next packet for it asks again */
+	*entry = (struct entry){
+		.shared = { .next = *head,
+			    .mac = report->mac,
+			    .addr = report->addr,
+			    .port = report->port },
+	};
+	PUBLISH(*head, &entry->shared);
+	return entry;
+}
+
+static void entry_remove(struct kernel *kernel, struct entry *entry)
+{
+	struct neighbour **place =
+		&kernel->listener.neighbours->buckets[neighbour_bucket(&entry->shared.addr)];
+
+	while (*place != &entry->shared)
+		place = &(*place)->next;
+	PUBLISH(*place, entry->shared.next);
+	kernel->listener.retire(kernel->listener.context, entry);
+}
+
+static struct pending *pending_find(struct resolver *resolver, unsigned int port,
+				    const struct addr *addr)
+{
+	for (struct pending *slot = resolver->pending; slot < resolver->pending + PENDING_MAX;
+	     slot++)
+		if (slot->port == port && addr_equal(&slot->addr, addr))
+			return slot;
+	return NULL;
+}
+
+/* Returns false if the neighbour is being resolved already, or too many others are. */
+static bool pending_add(struct resolver *resolver, unsigned int port, const struct addr *addr,
+			uint64_t now)
+{
+	struct pending *own = pending_find(resolver, port, addr), *vacant = NULL;
+	unsigned int on_port = 0;
+
+	if (own && own->until > now)
+		return false;
+	for (struct pending *slot = resolver->pending; slot < resolver->pending + PENDING_MAX;
+	     slot++)
+		if (slot->until <= now)
+			vacant = own ? own : slot;
+		else
+			on_port += slot->port == port;
+	if (!vacant || on_port >= PENDING_PER_PORT)
+		return false;
+	*vacant = (struct pending){ *addr, port, now + RESOLUTION_TIME };
+	return true;
+}
+
+static void report_apply(struct kernel *kernel, const struct report *report)
+{
+	struct resolver *resolver = &kernel->resolver;
+	struct entry *entry = entry_find(kernel, report->port, &report->addr);
+
+	resolver->changed |= report->mac != (entry ? entry->shared.mac : 0);
+	if (!report->mac) {
+		if (entry)
+			entry_remove(kernel, entry);
+		return;
+	}
+	if (!entry)
+		entry = entry_add(kernel, report);
+	if (!entry)
+		return;
+	if (entry->shared.mac != report->mac)
+		STAMP(entry->shared.mac, report->mac);
+	entry->stale = report->state == NUD_STALE && !report->pinned;
+	entry->seen = resolver->dump;
+}
+
+static int neighbour_call(struct kernel *kernel, uint16_t type, const struct report *subject,
+			  netlink_reader *reader, void *context)
+{
+	struct request request;
+	struct ndmsg *header = request_start(
+		&request, type, type == RTM_NEWNEIGH ? NLM_F_CREATE : 0, sizeof(*header));
+
+	header->ndm_family = (uint8_t)subject->addr.family;
+	header->ndm_ifindex = (int)kernel->links[subject->port].ifindex;
+	header->ndm_flags = type == RTM_NEWNEIGH ? NTF_USE : 0;
+	request_put_addr(&request, NDA_DST, &subject->addr);
+	return netlink_call(&kernel->netlink, &request, reader, context);
+}
+
+struct query {
+	struct kernel *kernel;
+	struct report report;
+};
+
+static void query_answer(const struct nlmsghdr *message, void *context)
+{
+	struct query *query = context;
+
+	report_parse(query->kernel, message, &query->report);
+}
+
+/* Asks the kernel what it has now, and mirrors that. */
+static struct report neighbour_query(struct kernel *kernel, unsigned int port,
+				     const struct addr *addr)
+{
+	struct query query = { kernel, { .addr = *addr, .port = port } };
+	int error = neighbour_call(kernel, RTM_GETNEIGH, &query.report, query_answer, &query);
+
+	if (!error || error == -ENOENT || !kernel->links[port].ifindex)
+		report_apply(kernel, &query.report);
+	return query.report;
+}
+
+/*
+ * NTF_USE stands for a packet sent: the kernel resolves the neighbour, or probes a stale one while
+ * it keeps its MAC. It also unpins one, and the event of a pinning may still be queued; so ask
+ * first.
+ */
+static void neighbour_poke(struct kernel *kernel, unsigned int port, const struct addr *addr)
+{
+	struct report report = neighbour_query(kernel, port, addr);
+
+	if (report.pinned || !kernel->links[port].ifindex)
+		return;
+	if (neighbour_call(kernel, RTM_NEWNEIGH, &report, NULL, NULL) == -ENOBUFS)
+		log_limited(LOG_WARNING,
+			    "%s: cannot resolve %s, as the host's neighbour table is full; raise "
+			    "net.ipv%d.neigh.default.gc_thresh3",
+			    kernel->links[port].name, addr_text(addr).text,
+			    addr->family == AF_INET ? 4 : 6);
+}
+
+/* May remove the entry. Refreshes are not pending resolutions, so no flood of those stops them. */
+static void entry_refresh(struct kernel *kernel, struct entry *entry, uint64_t now)
+{
+	if (!entry->stale || now < entry->asked + SCAN_INTERVAL)
+		return;
+	entry->asked = now;
+	neighbour_poke(kernel, entry->shared.port, &entry->shared.addr);
+}
+
+void kernel_neighbour_use(struct kernel *kernel, unsigned int port, const struct addr *addr)
+{
+	struct entry *entry = entry_find(kernel, port, addr);
+	uint64_t now = clock_boot();
+
+	if (entry) {
+		entry->wanted = now;
+		entry_refresh(kernel, entry, now);
+	} else if (pending_add(&kernel->resolver, port, addr, now)) {
+		neighbour_poke(kernel, port, addr);
+	}
+}
+
+static void neighbour_event(const struct nlmsghdr *message, void *context)
+{
+	struct kernel *kernel = context;
+	const struct entry *entry;
+	struct pending *pending;
+	struct report report;
+	bool missed;
+
+	if (!report_parse(kernel, message, &report))
+		return;
+	entry = entry_find(kernel, report.port, &report.addr);
+	missed = entry && report.state == NUD_FAILED && entry_in_use(entry, clock_boot());
+	pending = pending_find(&kernel->resolver, report.port, &report.addr);
+	if (pending &&
+	    (report.mac || report.state == NUD_FAILED || message->nlmsg_type == RTM_DELNEIGH))
+		pending->until = 0;
+	report_apply(kernel, &report);
+	/* The probes went to its old MAC. Look for a new one at once, whatever else is pending. */
+	if (missed)
+		neighbour_poke(kernel, report.port, &report.addr);
+}
+
+static void neighbour_note(const struct nlmsghdr *message, void *context)
+{
+	struct report report;
+
+	if (report_parse(context, message, &report))
+		report_apply(context, &report);
+}
+
+/* After an overrun. Events from before it must not be played over the dump, which is newer. */
+static void resolver_dump(struct kernel *kernel)
+{
+	struct resolver *resolver = &kernel->resolver;
+
+	if (!subscription_read(&resolver->events, EVENTS_QUEUED, neighbour_event, kernel))
+		return;
+	resolver->dump++;
+	resolver->events.overrun =
+		netlink_dump(&kernel->netlink, RTM_GETNEIGH, sizeof(struct ndmsg), AF_UNSPEC,
+			     neighbour_note, kernel) != 0;
+}
+
+static void resolver_scan(struct kernel *kernel, uint64_t now)
+{
+	struct neighbours *table = kernel->listener.neighbours;
+
+	if (kernel->resolver.events.overrun)
+		resolver_dump(kernel);
+	for (size_t i = 0; i < ARRAY_SIZE(table->buckets); i++) {
+		for (struct neighbour *next = table->buckets[i]; next;) {
+			struct entry *entry = (struct entry *)next;
+
+			next = next->next;
+			/* A dump can skip an entry, so ask before taking one for gone. */
+			if (entry->seen != kernel->resolver.dump)
+				neighbour_query(kernel, entry->shared.port, &entry->shared.addr);
+			else if (entry->stale && entry_in_use(entry, now))
+				entry_refresh(kernel, entry, now);
+		}
+	}
+	kernel->resolver.next_scan = now + SCAN_INTERVAL;
+}
+
+static void resolver_tell(struct kernel *kernel)
+{
+	if (!kernel->resolver.changed)
+		return;
+	kernel->resolver.changed = false;
+	kernel->listener.neighbours_changed(kernel->listener.context);
+}
+
+static void resolver_ready(struct watch *watch, UNUSED uint32_t events)
+{
+	struct kernel *kernel = CONTAINER_OF(watch, struct kernel, resolver.events.watch);
+
+	subscription_read(&kernel->resolver.events, EVENTS_PER_TURN, neighbour_event, kernel);
+	resolver_tell(kernel);
+}
+
+/* The listener hears of it on the next turn, by when it has its routes. */
+void resolver_sync(struct kernel *kernel)
+{
+	subscription_read(&kernel->resolver.events, EVENTS_QUEUED, neighbour_event, kernel);
+	resolver_scan(kernel, clock_boot());
+}
+
+uint64_t resolver_advance(struct kernel *kernel, uint64_t now)
+{
+	if (now >= kernel->resolver.next_scan)
+		resolver_scan(kernel, now);
+	resolver_tell(kernel);
+	return kernel->resolver.changed ? now : kernel->resolver.next_scan;
+}
+
+int resolver_open(struct kernel *kernel)
+{
+	static const unsigned int groups[] = { RTNLGRP_NEIGH, RTNLGRP_NONE };
+
+	kernel->resolver.events.watch.ready = resolver_ready;
+	return subscription_open(&kernel->resolver.events, kernel->loop, groups);
+}
+
+void resolver_close(struct kernel *kernel)
+{
+	struct neighbours *table = kernel->listener.neighbours;
+
+	subscription_close(&kernel->resolver.events, kernel->loop);
+	for (size_t i = 0; i < ARRAY_SIZE(table->buckets); i++)
+		while (table->buckets[i])
+			entry_remove(kernel, (struct entry *)table->buckets[i]);
+}

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Our copy of the kernel's main and local tables. Control thread. */
+#pragma once
+
+#include "route_message.h"
+
+/*
+ * The kernel may have several routes with one key. We keep the one that it uses, and leave it to
+ * a dump to say which that is after a change.
+ */
+struct rib_route {
+	struct route_key key;
+	uint32_t seen; /* the last dump that had it, or after which it came */
+	bool crowded;  /* others have its key */
+	bool warned;   /* that it is a tunnel's, and loses to another */
+	struct path path;
+	struct hop hops[];
+};
+
+struct rib {
+	void *tree;
+	size_t count;
+	uint32_t dump; /* counts them */
+};
+
+/* These return false if the copy may now be wrong, and needs a dump. */
+bool rib_apply_new(struct rib *rib, const struct route_message *route, uint16_t message_flags);
+bool rib_apply_delete(struct rib *rib, const struct route_message *route);
+bool rib_apply_dumped(struct rib *rib, const struct route_message *route);
+
+/*
+ * Removes a family's routes that the last dump did not see, but for those that it may have skipped:
+ * all to the addresses in `spared` (sorted, with length 0). Returns false if any such route is
+ * left.
+ */
+bool rib_sweep(struct rib *rib, unsigned int family, const struct prefix_set *spared);
+
+/* The routes by prefix, the best first, and then NULL; to be freed. NULL if memory is short. */
+struct rib_route **rib_list(const struct rib *rib);
+void rib_clear(struct rib *rib);
+
+/* Whether the kernel passes over a route, as all its hops are dead. */
+bool rib_route_dead(const struct rib_route *route);

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Turns one of the kernel's routes into the fast path's terms. Control thread. */
+#pragma once
+
+#include "internal.h"
+#include "route_list.h"
+
+/*
+ * Any hops go into `list`. With `ports_only`, the route is cut down to its hops through ports.
+ * The kind is ROUTE_NONE if nothing is left, or if the kernel passes over this route.
+ */
+struct route route_translate(struct kernel *kernel, struct route_list *list,
+			     const struct rib_route *from, bool ports_only);
