@@ -13,8 +13,11 @@
 
 #define PORTS_MAX 32
 #define TUNNELS_MAX 256
-#define PEERS_MAX 32767	     /* in all tunnels together */
-#define PREFIXES_MAX 1000000 /* likewise */
+#define PEERS_MAX 32767		    /* in all tunnels together */
+#define PREFIXES_MAX 1000000	    /* likewise */
+#define CONFIG_BYTES_MAX (64 << 20) /* in all files together */
+#define ADDRESSES_MAX 256	    /* on one port or tunnel */
+#define PEER_NAME_MAX 63	    /* bytes */
 #define WORKERS_MAX 62
 #define MTU_MIN 576
 #define MTU_MAX 9702
@@ -100,6 +103,8 @@ struct config {
 	size_t port_count;
 	struct config_tunnel *tunnels; /* by name */
 	size_t tunnel_count;
+	char **files; /* the names that places point at */
+	size_t file_count;
 };
 
 enum config_scope {

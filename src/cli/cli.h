@@ -55,6 +55,7 @@ _Noreturn void cli_usage_error(const struct cli_call *call, const char *format, 
 _Noreturn void cli_exit(int status);
 
 int command_bench(struct cli_call *call);
+int command_check(struct cli_call *call);
 int command_genkey(struct cli_call *call);
 int command_genpsk(struct cli_call *call);
 int command_pubkey(struct cli_call *call);

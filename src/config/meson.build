@@ -1,3 +1,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
+  'config.c',
+  'conflicts.c',
+  'files.c',
+  'gateway.c',
+  'loader.c',
+  'names.c',
+  'peer.c',
+  'port.c',
+  'syntax.c',
+  'tunnel.c',
+  'values.c',
 )

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Loads and frees a configuration; start reading here. Main thread, then control thread. */
+#include <errno.h>
+#include <limits.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "loader.h"
+
+/* Links are not resolved, so that a reload follows one that has moved. */
+static char *path_absolute(struct loader *loader, const char *path)
+{
+	char base[PATH_MAX + 1] = "";
+
+	if (path[0] != '/' && !getcwd(base, PATH_MAX)) {
+		report_error(loader, loader->at,
+			     "cannot find the current directory: %s; give an absolute path",
+			     strerror(errno));
+		return NULL;
+	}
+	if (strcmp(base, "/") != 0)
+		base[strlen(base)] = '/';
+	return path_beside(loader, base, path);
+}
+
+static void files_load(struct loader *loader, const char *path, enum config_scope scope)
+{
+	static const struct section *const sections[] = { &gateway_section, &port_section, NULL };
+	struct config *config = loader->config;
+
+	config->path = path_absolute(loader, path);
+	if (!config->path ||
+	    !syntax_read(loader, loader_text(loader, "%s", config->path), sections))
+		return;
+	gateway_finish(loader);
+	ports_finish(loader);
+	if (scope == CONFIG_MACHINE || loader->stopped)
+		return;
+	if (!config->port_count)
+		report_error(loader, (struct config_place){ config->path, 1 },
+			     "there is no port; add a [Port] section with Name, Role and Device");
+	tunnels_read(loader);
+	if (!loader->stopped)
+		conflicts_check_prefixes(loader);
+}
+
+struct config *config_load(const char *path, enum config_scope scope, FILE *report)
+{
+	struct loader loader = { .report = report, .at = { path, 1 } };
+
+	loader.config = loader_alloc(&loader, 1, sizeof(*loader.config));
+	if (loader.config)
+		files_load(&loader, path, scope);
+	free(loader.tunnels_dir);
+	free(loader.claims);
+	if (!loader.errors)
+		return loader.config;
+	config_free(loader.config);
+	return NULL;
+}
+
+void config_peer_clear(struct config_peer *peer)
+{
+	free(peer->name);
+	free(peer->allowed_ips.items);
+	free(peer->endpoint_name);
+	sodium_memzero(peer, sizeof(*peer));
+}
+
+static void tunnel_clear(struct config_tunnel *tunnel)
+{
+	for (size_t i = 0; i < tunnel->peer_count; i++)
+		config_peer_clear(&tunnel->peers[i]);
+	free(tunnel->peers);
+	free(tunnel->addresses.items);
+	sodium_memzero(tunnel, sizeof(*tunnel));
+}
+
+void config_free(struct config *config)
+{
+	if (!config)
+		return;
+	for (size_t i = 0; i < config->tunnel_count; i++)
+		tunnel_clear(&config->tunnels[i]);
+	for (size_t i = 0; i < config->port_count; i++) {
+		free(config->ports[i].device);
+		free(config->ports[i].addresses.items);
+	}
+	for (size_t i = 0; i < config->file_count; i++)
+		free(config->files[i]);
+	free(config->tunnels);
+	free(config->ports);
+	free(config->files);
+	free(config->path);
+	free(config->crypto);
+	free(config->runtime_dir);
+	free(config->state_dir);
+	free(config);
+}

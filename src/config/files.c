@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Reads files and lists directories. The thread that calls config_load. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "loader.h"
+
+static bool file_refuse(struct loader *loader, const char *what, int error)
+{
+	report_error(loader, loader->at, "cannot read %s: %s; %s", what, strerror(error),
+		     error == EACCES ? "run as a user who may read it" : "check the path");
+	return false;
+}
+
+static bool file_admit(struct loader *loader, const struct stat *status, const char *what)
+{
+	if (!S_ISREG(status->st_mode)) {
+		report_error(loader, loader->at, "%s is %s; put a regular file there", what,
+			     S_ISDIR(status->st_mode) ? "a directory" : "a pipe, socket or device");
+		return false;
+	}
+	if ((uint64_t)status->st_size > CONFIG_BYTES_MAX - loader->bytes) {
+		report_error(loader, loader->at,
+			     "%s is too large: all files together may hold %d MiB; shorten it",
+			     what, CONFIG_BYTES_MAX >> 20);
+		return false;
+	}
+	loader->bytes += (size_t)status->st_size;
+	return true;
+}
+
+/* Reads up to `size` bytes. Returns 0 or a negative errno. */
+static int file_fill(const char *path, size_t size, struct file *file)
+{
+	/* The flags keep us safe even if something else took the file's place just now. */
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	ssize_t got = 0;
+	int error;
+
+	if (fd < 0)
+		return -errno;
+	while (file->size < size &&
+	       (got = read(fd, file->text + file->size, size - file->size)) > 0)
+		file->size += (size_t)got;
+	error = got < 0 ? -errno : 0;
+	close(fd);
+	return error;
+}
+
+bool file_read(struct loader *loader, const char *path, const char *what, struct file *file)
+{
+	struct stat status;
+	int error;
+
+	/* Look before opening, since opening a device can act on it. */
+	if (stat(path, &status) < 0)
+		return file_refuse(loader, what, errno);
+	if (!file_admit(loader, &status, what))
+		return false;
+	*file = (struct file){
+		.text = loader_alloc(loader, (size_t)status.st_size + 1, 1),
+		.exposed = status.st_mode & S_IROTH,
+	};
+	if (!file->text)
+		return false;
+	error = file_fill(path, (size_t)status.st_size, file);
+	if (error)
+		file_refuse(loader, what, -error);
+	else if (!memchr(file->text, '\0', file->size))
+		return true;
+	else
+		report_error(loader, loader->at,
+			     "%s holds NUL bytes, so it is binary or UTF-16; save it as UTF-8 text",
+			     what);
+	file_wipe(file);
+	return false;
+}
+
+void file_wipe(struct file *file)
+{
+	sodium_memzero(file->text, file->size);
+	free(file->text);
+	*file = (struct file){ 0 };
+}
+
+char *path_beside(struct loader *loader, const char *base, const char *path)
+{
+	size_t length;
+
+	while (path[0] == '.' && path[1] == '/')
+		path += 1 + strspn(path + 1, "/");
+	length = strlen(path);
+	while (length > 1 && path[length - 1] == '/')
+		length--;
+	return loader_text(loader, "%.*s%.*s",
+			   path[0] == '/' ? 0 : (int)(strrchr(base, '/') + 1 - base), base,
+			   (int)length, path);
+}
+
+static void stems_add(struct loader *loader, struct stems *stems, const char *name,
+		      const char *suffix)
+{
+	const char *dot = strrchr(name, '.');
+	char **items;
+
+	/* Editors keep their locks and drafts in hidden files. */
+	if (name[0] == '.' || !dot || strcmp(dot, suffix) != 0)
+		return;
+	if (stems->count == PEERS_MAX) {
+		report_limit(loader, PEERS_MAX, "files in one directory");
+		return;
+	}
+	items = loader_grow(loader, stems->items, stems->count, sizeof(*items));
+	if (!items)
+		return;
+	stems->items = items;
+	items[stems->count] = loader_text(loader, "%.*s", (int)(dot - name), name);
+	if (items[stems->count])
+		stems->count++;
+}
+
+static int stem_compare(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+bool stems_list(struct loader *loader, const char *directory, const char *suffix,
+		struct stems *stems)
+{
+	DIR *stream = opendir(directory);
+	int error = stream ? 0 : errno;
+	struct stat status;
+
+	*stems = (struct stems){ 0 };
+	/* A dangling link is an error: a reload would else take it for the removal of all peers. */
+	if (error == ENOENT && lstat(directory, &status) < 0)
+		return false;
+	while (stream && !loader->stopped) {
+		struct dirent *entry;
+
+		errno = 0;
+		entry = readdir(stream);
+		if (!entry) {
+			error = errno;
+			break;
+		}
+		stems_add(loader, stems, entry->d_name, suffix);
+	}
+	if (stream)
+		closedir(stream);
+	if (error)
+		report_error(loader, loader->at,
+			     "cannot list %s: %s; make it a directory that this user may read",
+			     word_quote(strrchr(directory, '/') + 1).text, strerror(error));
+	if (stems->count)
+		qsort(stems->items, stems->count, sizeof(*stems->items), stem_compare);
+	return true;
+}
+
+void stems_free(struct stems *stems)
+{
+	for (size_t i = 0; i < stems->count; i++)
+		free(stems->items[i]);
+	free(stems->items);
+}

@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the parts of the configuration reader share. The thread that calls config_load. */
+#pragma once
+
+#include "moonlane/config.h"
+#include "moonlane/word.h"
+
+#define MESSAGES_MAX 1000 /* errors, and likewise warnings */
+#define MTU_MIN_IPV6 1280
+
+enum gateway_key {
+	GATEWAY_MODE,
+	GATEWAY_CORES,
+	GATEWAY_WORKERS,
+	GATEWAY_CRYPTO,
+	GATEWAY_POLL,
+	GATEWAY_METRICS,
+	GATEWAY_TUNNELS,
+	GATEWAY_RUNTIME_DIR,
+	GATEWAY_STATE_DIR,
+	GATEWAY_KEYS,
+};
+
+enum port_key {
+	PORT_NAME,
+	PORT_ROLE,
+	PORT_DEVICE,
+	PORT_ADDRESS,
+	PORT_GATEWAY,
+	PORT_MTU,
+	PORT_VLAN,
+	PORT_KEYS,
+};
+
+enum interface_key {
+	INTERFACE_PRIVATE_KEY,
+	INTERFACE_PRIVATE_KEY_FILE,
+	INTERFACE_LISTEN_PORT,
+	INTERFACE_LISTEN_ADDRESS,
+	INTERFACE_ADDRESS,
+	INTERFACE_MTU,
+	INTERFACE_TABLE,
+	INTERFACE_DNS,
+	INTERFACE_FWMARK,
+	INTERFACE_PRE_UP,
+	INTERFACE_POST_UP,
+	INTERFACE_PRE_DOWN,
+	INTERFACE_POST_DOWN,
+	INTERFACE_SAVE_CONFIG,
+	INTERFACE_KEYS,
+};
+
+enum peer_key {
+	PEER_NAME,
+	PEER_PUBLIC_KEY,
+	PEER_PRESHARED_KEY,
+	PEER_PRESHARED_KEY_FILE,
+	PEER_ALLOWED_IPS,
+	PEER_ENDPOINT,
+	PEER_PERSISTENT_KEEPALIVE,
+	PEER_MTU,
+	PEER_KEYS,
+};
+
+/* The line on which each key of a section last stood, or 0. */
+struct lines {
+	unsigned int of[INTERFACE_KEYS]; /* the section with the most keys */
+};
+
+/* One entry of an AllowedIPs line, as indices into the configuration. */
+struct claim {
+	struct prefix prefix;
+	uint32_t tunnel, peer, item;
+	unsigned int line;
+};
+
+struct loader {
+	struct config *config;
+
+	FILE *report;
+	unsigned int errors, warnings;
+	bool stopped; /* a limit was passed: nothing more is read or reported */
+	size_t bytes, peers;
+
+	struct config_place at; /* the line being read */
+	const char *key;	/* its key, as we spell it */
+	bool exposed;		/* others can read this file, and no warning has said so yet */
+	const char *stem;	/* of this file's name */
+	size_t peers_in_file;
+
+	bool mode_given;
+	char *tunnels_dir;
+	struct lines gateway_lines, port_lines[PORTS_MAX], tunnel_lines[TUNNELS_MAX];
+	struct lines *peer_lines; /* of the tunnel being read */
+	struct claim *claims;
+	size_t claim_count;
+};
+
+/* The place of a key, or that of its section if the key is absent. */
+static inline struct config_place place_of(struct config_place section, unsigned int line)
+{
+	return (struct config_place){ section.file, line ? line : section.line };
+}
+
+static inline struct config_tunnel *loader_tunnel(const struct loader *loader)
+{
+	return &loader->config->tunnels[loader->config->tunnel_count - 1];
+}
+
+/* loader.c. Whatever came from a file's text goes through word_quote, as it could be a secret. */
+
+#define REPORTS __attribute__((format(printf, 3, 4)))
+REPORTS void report_error(struct loader *loader, struct config_place at, const char *format, ...);
+REPORTS void report_warning(struct loader *loader, struct config_place at, const char *format, ...);
+/* Reports that there are more than `limit` of `what`, and stops the loader. */
+void report_limit(struct loader *loader, size_t limit, const char *what);
+
+/* These return NULL, and stop the loader, if memory runs out. */
+void *loader_alloc(struct loader *loader, size_t count, size_t size);
+/* The array, with room for one more item, which is zeroed. Leaves no copy behind. */
+void *loader_grow(struct loader *loader, void *items, size_t count, size_t size);
+__attribute__((format(printf, 2, 3))) char *loader_text(struct loader *loader, const char *format,
+							...);
+/* Frees the old text and takes the new one, unless that is NULL. */
+void text_replace(char **slot, char *text);
+
+/* files.c */
+
+struct file {
+	char *text; /* with a NUL behind it */
+	size_t size;
+	bool exposed; /* others can read it */
+};
+
+struct stems {
+	char **items;
+	size_t count;
+};
+
+/* Errors are reported at loader->at, about `what`. */
+bool file_read(struct loader *loader, const char *path, const char *what, struct file *file);
+void file_wipe(struct file *file);
+/* The absolute form of a path that stands in the file `base`. */
+char *path_beside(struct loader *loader, const char *base, const char *path);
+/* The sorted names in a directory that end in `suffix`, without it. False if there is none such. */
+bool stems_list(struct loader *loader, const char *directory, const char *suffix,
+		struct stems *stems);
+void stems_free(struct stems *stems);
+
+/* syntax.c */
+
+enum key_kind {
+	KEY_WORD,    /* white space is removed, as wg(8) does */
+	KEY_TEXT,    /* white space inside it counts */
+	KEY_LIST,    /* lines add up, and may be empty */
+	KEY_BASE64,  /* a word that is meant to hold a key */
+	KEY_IGNORED, /* wg-quick's, and not honoured */
+};
+
+struct key {
+	const char *name;
+	enum key_kind kind;
+	const char *instead; /* what to do in place of an ignored key */
+};
+
+struct section {
+	const char *name;
+	const struct key *keys;
+	unsigned int key_count;
+	struct lines *(*begin)(struct loader *loader); /* NULL once the loader has stopped */
+	void (*set)(struct loader *loader, unsigned int key, char *value);
+};
+
+/* Takes over the path. The sections end with NULL. False if the file could not be read. */
+bool syntax_read(struct loader *loader, char *path, const struct section *const *sections);
+/* Removes all white space. */
+char *text_squeeze(char *text);
+
+/* values.c. Each reports a bad value at loader->at, and then leaves its result alone. */
+
+void value_refuse(struct loader *loader, const char *value, const char *expected);
+void value_number(struct loader *loader, const char *value, unsigned int min, unsigned int max,
+		  unsigned int *number);
+/* The index of the value among the words, which end with NULL; or -1. */
+int value_choice(struct loader *loader, const char *value, const char *const *words);
+void value_path(struct loader *loader, const char *value, char **path);
+bool value_key(struct loader *loader, const char *value, uint8_t key[WG_KEY_LEN]);
+bool value_secret(struct loader *loader, const char *value, uint8_t key[WG_KEY_LEN]);
+bool value_secret_file(struct loader *loader, const char *value, uint8_t key[WG_KEY_LEN]);
+/* Calls `take` for each prefix of a list. */
+void value_prefixes(struct loader *loader, char *value, void *into,
+		    void (*take)(struct loader *loader, struct prefix prefix, void *into));
+void value_addresses(struct loader *loader, char *value, struct prefix_list *addresses);
+bool prefixes_append(struct loader *loader, struct prefix_list *list, struct prefix prefix);
+bool prefixes_have_ipv6(const struct prefix_list *list);
+
+/* names.c. These report nothing. */
+
+struct host_port {
+	char host[254]; /* the longest DNS name */
+	unsigned int port;
+};
+
+bool udp_port_parse(const char *text, unsigned int *port);
+bool host_port_parse(const char *text, struct host_port *out);
+bool host_addr_valid(const struct addr *addr); /* neither unspecified nor multicast */
+bool dns_name_valid(const char *name);
+bool interface_name_valid(const char *name);
+bool peer_name_valid(const char *name);
+#define INTERFACE_NAME_RULE "1 to 15 letters, digits or _=+.- (but not lo, all or default)"
+#define PEER_NAME_RULE "1 to 63 bytes of UTF-8 without \", \\ or ="
+
+/* One file a section. Each `finish` fills in defaults, and checks what no single line shows. */
+
+extern const struct section gateway_section, port_section, peer_section;
+void gateway_finish(struct loader *loader);
+void ports_finish(struct loader *loader);
+/* Reports it if a port before the `count`th has this name, or any port has it as its Device. */
+void ports_check_name(struct loader *loader, size_t count, const char *name,
+		      struct config_place at);
+void tunnels_read(struct loader *loader);
+
+/* conflicts.c */
+
+/* Among the peers of the tunnel being read. */
+void conflicts_check_peers(struct loader *loader);
+/* Among all tunnels. Also takes out repeated prefixes and ignored peers. */
+void conflicts_check_prefixes(struct loader *loader);
+
+/* config.c. Leaves the peer zeroed. */
+void config_peer_clear(struct config_peer *peer);

@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The [Port] sections of moonlane.conf. The thread that calls config_load. */
+#include <ctype.h>
+#include <fnmatch.h>
+
+#include "loader.h"
+
+#define MTU_DEFAULT 1500
+#define VLAN_MAX 4094
+#define VDEV_PREFIX "net_"
+#define HEX "[[:xdigit:]]"
+#define PCI_PATTERN HEX HEX ":[01]" HEX ".[0-7]" /* bus, device and function */
+
+static const struct key keys[PORT_KEYS] = {
+	[PORT_NAME] = { "Name", .kind = KEY_TEXT },
+	[PORT_ROLE] = { "Role", .kind = KEY_WORD },
+	[PORT_DEVICE] = { "Device", .kind = KEY_TEXT },
+	[PORT_ADDRESS] = { "Address", .kind = KEY_LIST },
+	[PORT_GATEWAY] = { "Gateway", .kind = KEY_LIST },
+	[PORT_MTU] = { "MTU", .kind = KEY_WORD },
+	[PORT_VLAN] = { "VLAN", .kind = KEY_TEXT },
+};
+
+/* The domain has four digits, or up to eight behind a VMD or a hypervisor. */
+static bool pci_is_full(const char *text)
+{
+	size_t domain = strspn(text, "0123456789abcdefABCDEF");
+
+	return domain >= 4 && domain <= 8 && fnmatch(":" PCI_PATTERN, text + domain, 0) == 0;
+}
+
+/* DPDK would take a blank beside a comma for a part of the argument. */
+static char *vdev_tidy(char *text)
+{
+	char *out = text;
+
+	for (const char *in = text; *in; in++) {
+		while (*in == ',' && isblank((unsigned char)out[-1]))
+			out--;
+		if (!isblank((unsigned char)*in) || out[-1] != ',')
+			*out++ = *in;
+	}
+	out[out[-1] == ',' ? -1 : 0] = '\0';
+	return text;
+}
+
+static void device_set(struct loader *loader, struct config_port *port, char *value)
+{
+	if (pci_is_full(value) || fnmatch(PCI_PATTERN, value, 0) == 0) {
+		for (char *c = value; *c; c++)
+			*c = (char)tolower((unsigned char)*c);
+		port->kind = DEVICE_PCI;
+		text_replace(&port->device,
+			     loader_text(loader, "%s%s", pci_is_full(value) ? "" : "0000:", value));
+	} else if (strncmp(value, VDEV_PREFIX, strlen(VDEV_PREFIX)) == 0) {
+		port->kind = DEVICE_VDEV;
+		text_replace(&port->device, loader_text(loader, "%s", vdev_tidy(value)));
+	} else if (interface_name_valid(value)) {
+		port->kind = DEVICE_KERNEL;
+		text_replace(&port->device, loader_text(loader, "%s", value));
+	} else {
+		value_refuse(
+			loader, value,
+			"a PCI address (0000:3b:00.0), a kernel interface (eth1) or a DPDK vdev "
+			"(net_memif0,role=server)");
+	}
+}
+
+static void next_hop_take(struct loader *loader, struct prefix hop, void *into)
+{
+	struct addr *gateway = &((struct config_port *)into)->gateways[hop.addr.family == AF_INET6];
+
+	if (hop.len != family_bits(hop.addr.family) || !host_addr_valid(&hop.addr))
+		value_refuse(loader, prefix_text(&hop).text, "a router's address, with no length");
+	else if (gateway->family && !addr_equal(gateway, &hop.addr))
+		report_error(loader, loader->at,
+			     "this port already has Gateway %s; keep one for each IP version",
+			     addr_text(gateway).text);
+	else
+		*gateway = hop.addr;
+}
+
+static void port_set(struct loader *loader, unsigned int key, char *value)
+{
+	static const char *const roles[] = { "lan", "wan", "both", NULL };
+	struct config_port *port = &loader->config->ports[loader->config->port_count - 1];
+
+	switch (key) {
+	case PORT_NAME:
+		if (interface_name_valid(value))
+			snprintf(port->name, sizeof(port->name), "%s", value);
+		else
+			value_refuse(loader, value, INTERFACE_NAME_RULE);
+		break;
+	case PORT_ROLE:
+		port->role = (enum role)(ROLE_LAN + value_choice(loader, value, roles));
+		break;
+	case PORT_DEVICE:
+		device_set(loader, port, value);
+		break;
+	case PORT_ADDRESS:
+		value_addresses(loader, value, &port->addresses);
+		break;
+	case PORT_GATEWAY:
+		value_prefixes(loader, value, port, next_hop_take);
+		break;
+	case PORT_MTU:
+		value_number(loader, value, MTU_MIN, MTU_MAX, &port->mtu);
+		break;
+	case PORT_VLAN:
+		value_number(loader, value, 1, VLAN_MAX, &port->vlan);
+		break;
+	}
+}
+
+static struct lines *port_begin(struct loader *loader)
+{
+	struct config *config = loader->config;
+	struct config_port *ports;
+
+	if (config->port_count == PORTS_MAX) {
+		report_limit(loader, PORTS_MAX, "ports");
+		return NULL;
+	}
+	ports = loader_grow(loader, config->ports, config->port_count, sizeof(*ports));
+	if (!ports)
+		return NULL;
+	config->ports = ports;
+	ports[config->port_count] = (struct config_port){ .place = loader->at, .mtu = MTU_DEFAULT };
+	return &loader->port_lines[config->port_count++];
+}
+
+const struct section port_section = { "Port", keys, PORT_KEYS, port_begin, port_set };
+
+static struct config_place port_place(const struct loader *loader, size_t index, enum port_key key)
+{
+	return place_of(loader->config->ports[index].place, loader->port_lines[index].of[key]);
+}
+
+void ports_check_name(struct loader *loader, size_t count, const char *name, struct config_place at)
+{
+	const struct config *config = loader->config;
+
+	for (size_t i = 0; i < config->port_count; i++) {
+		const struct config_port *port = &config->ports[i];
+		bool named = i < count && strcmp(port->name, name) == 0;
+
+		if (named || (port->kind == DEVICE_KERNEL && port->device &&
+			      strcmp(port->device, name) == 0)) {
+			report_error(
+				loader, at,
+				"%s is also the %s of the port at %s:%u; moonlane creates this "
+				"interface, so give it a name of its own",
+				name, named ? "Name" : "Device", port->place.file,
+				port_place(loader, i, named ? PORT_NAME : PORT_DEVICE).line);
+			return;
+		}
+	}
+}
+
+static void port_check_device(struct loader *loader, size_t index)
+{
+	const struct config_port *ports = loader->config->ports, *port = &ports[index];
+	size_t length = strcspn(port->device, ","); /* a vdev goes by its name */
+
+	for (size_t i = 0; i < index; i++) {
+		const char *other = ports[i].device, *remedy;
+
+		if (!other || strcspn(other, ",") != length ||
+		    strncmp(other, port->device, length) != 0)
+			continue;
+		if (strcmp(other, port->device) != 0)
+			remedy = "give each vdev its own name, or both the same arguments";
+		else if (ports[i].vlan == port->vlan)
+			remedy = "give each port its own Device, or its own VLAN";
+		else
+			continue;
+		report_error(loader, port_place(loader, index, PORT_DEVICE),
+			     "this Device is also that of the port at %s:%u; %s", port->place.file,
+			     port_place(loader, i, PORT_DEVICE).line, remedy);
+		return;
+	}
+}
+
+static void port_check_gateway(struct loader *loader, size_t index, const struct addr *gateway)
+{
+	static const struct prefix link_local = { { .bytes = { 0xfe, 0x80 }, .family = AF_INET6 },
+						  10 };
+	const struct prefix_list *addresses = &loader->config->ports[index].addresses;
+	struct config_place at = port_place(loader, index, PORT_GATEWAY);
+	bool on_link = prefix_contains(&link_local, gateway);
+
+	for (size_t i = 0; i < addresses->count; i++) {
+		if (addr_equal(&addresses->items[i].addr, gateway))
+			report_error(loader, at,
+				     "Gateway %s is this port itself; use the router's address",
+				     addr_text(gateway).text);
+		on_link |= prefix_contains(&addresses->items[i], gateway);
+	}
+	if (!on_link)
+		report_error(loader, at,
+			     "Gateway %s is outside this port's networks; give the port an Address "
+			     "whose prefix covers it",
+			     addr_text(gateway).text);
+}
+
+static void port_check(struct loader *loader, size_t index)
+{
+	static const enum port_key required[] = { PORT_NAME, PORT_ROLE, PORT_DEVICE };
+	static const char *const examples[] = { "wan0", "wan", "eth1" };
+	const struct config_port *port = &loader->config->ports[index];
+
+	for (size_t i = 0; i < ARRAY_SIZE(required); i++)
+		if (!loader->port_lines[index].of[required[i]])
+			report_error(loader, port->place,
+				     "this port has no %s; add one, as in '%s = %s'",
+				     keys[required[i]].name, keys[required[i]].name, examples[i]);
+	if (port->name[0])
+		ports_check_name(loader, index, port->name, port_place(loader, index, PORT_NAME));
+	if (port->device)
+		port_check_device(loader, index);
+	for (size_t i = 0; i < ARRAY_SIZE(port->gateways); i++)
+		if (port->gateways[i].family)
+			port_check_gateway(loader, index, &port->gateways[i]);
+	if (port->mtu < MTU_MIN_IPV6 &&
+	    (prefixes_have_ipv6(&port->addresses) || port->gateways[1].family))
+		report_error(loader, port_place(loader, index, PORT_MTU),
+			     "IPv6 needs an MTU of %d or more; raise it, or keep this port to IPv4",
+			     MTU_MIN_IPV6);
+}
+
+void ports_finish(struct loader *loader)
+{
+	for (size_t i = 0; i < loader->config->port_count; i++)
+		port_check(loader, i);
+}

@@ -1,0 +1,290 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The tunnels' directory, and the [Interface] section. The thread that calls config_load. */
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "loader.h"
+
+#define OVERHEAD_IPV4 60 /* IPv4, UDP and WireGuard */
+#define KEY_REMEDY "use the output of 'moonlane genkey'"
+
+static const struct key keys[INTERFACE_KEYS] = {
+	[INTERFACE_PRIVATE_KEY] = { "PrivateKey", .kind = KEY_BASE64 },
+	[INTERFACE_PRIVATE_KEY_FILE] = { "PrivateKeyFile", .kind = KEY_TEXT },
+	[INTERFACE_LISTEN_PORT] = { "ListenPort", .kind = KEY_WORD },
+	[INTERFACE_LISTEN_ADDRESS] = { "ListenAddress", .kind = KEY_WORD },
+	[INTERFACE_ADDRESS] = { "Address", .kind = KEY_LIST },
+	[INTERFACE_MTU] = { "MTU", .kind = KEY_WORD },
+	[INTERFACE_TABLE] = { "Table", .kind = KEY_WORD },
+	[INTERFACE_DNS] = { "DNS", KEY_IGNORED,
+			    "set the host's resolver with resolvectl(1) or in resolv.conf" },
+	[INTERFACE_FWMARK] = { "FwMark", KEY_IGNORED,
+			       "remove it, as outer packets bypass the firewall and cannot loop" },
+	[INTERFACE_PRE_UP] = { "PreUp", KEY_IGNORED,
+			       "run the command from ExecStartPre= in the systemd unit" },
+	[INTERFACE_POST_UP] = { "PostUp", KEY_IGNORED,
+				"run the command from ExecStartPost= in the systemd unit" },
+	[INTERFACE_PRE_DOWN] = { "PreDown", KEY_IGNORED,
+				 "run the command from ExecStop= in the systemd unit" },
+	[INTERFACE_POST_DOWN] = { "PostDown", KEY_IGNORED,
+				  "run the command from ExecStopPost= in the systemd unit" },
+	[INTERFACE_SAVE_CONFIG] = { "SaveConfig", KEY_IGNORED,
+				    "edit the files and run 'moonlane reload'" },
+};
+
+/* wg-quick takes any routing table, but the fast path follows only the main one. */
+static void table_set(struct loader *loader, struct config_tunnel *tunnel, const char *value)
+{
+	struct word_guess guess = { .typed = value };
+	unsigned int number;
+
+	tunnel->table = strcasecmp(value, "auto") == 0 || strcasecmp(value, "main") == 0 ||
+			strcmp(value, "254") == 0;
+	if (tunnel->table || strcasecmp(value, "off") == 0)
+		return;
+	word_offer(&guess, "auto");
+	word_offer(&guess, "off");
+	if (word_number(value, 0, UINT32_MAX, &number) || (!guess.nearest && dns_name_valid(value)))
+		report_warning(loader, loader->at,
+			       "Table %s is taken as off, as moonlane follows only the main table; "
+			       "use auto, or add routes to that table yourself",
+			       word_quote(value).text);
+	else
+		value_refuse(loader, value, "auto or off");
+}
+
+static void listen_address_set(struct loader *loader, struct config_tunnel *tunnel,
+			       const char *value)
+{
+	struct addr addr;
+
+	if (addr_parse(value, &addr) && host_addr_valid(&addr))
+		tunnel->listen_address = addr;
+	else
+		value_refuse(loader, value,
+			     "one address of this gateway, with no length or port; or remove the "
+			     "line to listen on all");
+}
+
+static void interface_set(struct loader *loader, unsigned int key, char *value)
+{
+	struct config_tunnel *tunnel = loader_tunnel(loader);
+	bool keyed = false;
+
+	switch (key) {
+	case INTERFACE_PRIVATE_KEY:
+		keyed = value_secret(loader, value, tunnel->private_key);
+		break;
+	case INTERFACE_PRIVATE_KEY_FILE:
+		keyed = value_secret_file(loader, value, tunnel->private_key);
+		break;
+	case INTERFACE_LISTEN_PORT:
+		if (!udp_port_parse(value, &tunnel->listen_port))
+			value_refuse(loader, value, "a number from 0 to 65535");
+		break;
+	case INTERFACE_LISTEN_ADDRESS:
+		listen_address_set(loader, tunnel, value);
+		break;
+	case INTERFACE_ADDRESS:
+		value_addresses(loader, value, &tunnel->addresses);
+		break;
+	case INTERFACE_MTU:
+		value_number(loader, value, MTU_MIN, MTU_MAX - TUNNEL_OVERHEAD, &tunnel->mtu);
+		break;
+	case INTERFACE_TABLE:
+		table_set(loader, tunnel, value);
+		break;
+	}
+	if (keyed && sodium_is_zero(tunnel->private_key, WG_KEY_LEN))
+		report_error(loader, loader->at, "the private key is all zeros; " KEY_REMEDY);
+}
+
+static struct lines *interface_begin(struct loader *loader)
+{
+	struct config_tunnel *tunnel = loader_tunnel(loader);
+
+	if (!tunnel->place.file)
+		tunnel->place = loader->at;
+	return &loader->tunnel_lines[loader->config->tunnel_count - 1];
+}
+
+static const struct section interface_section = { "Interface", keys, INTERFACE_KEYS,
+						  interface_begin, interface_set };
+
+static struct config_place tunnel_place(const struct loader *loader, size_t index,
+					enum interface_key key)
+{
+	return place_of(loader->config->tunnels[index].place, loader->tunnel_lines[index].of[key]);
+}
+
+static void tunnel_check_key(struct loader *loader, size_t index)
+{
+	const unsigned int *line = loader->tunnel_lines[index].of;
+	struct config_place at = tunnel_place(loader, index, INTERFACE_PRIVATE_KEY_FILE);
+
+	if (!line[INTERFACE_PRIVATE_KEY] && !line[INTERFACE_PRIVATE_KEY_FILE])
+		report_error(loader, at,
+			     "this tunnel has no PrivateKey or PrivateKeyFile in an [Interface] "
+			     "section; " KEY_REMEDY);
+	if (line[INTERFACE_PRIVATE_KEY] && line[INTERFACE_PRIVATE_KEY_FILE])
+		report_error(loader, at, "line %u already gives a PrivateKey; keep one of the two",
+			     line[INTERFACE_PRIVATE_KEY]);
+}
+
+static void tunnel_check_port(struct loader *loader, size_t index)
+{
+	const struct config_tunnel *tunnels = loader->config->tunnels;
+
+	for (size_t i = 0; i < index && tunnels[index].listen_port; i++) {
+		if (tunnels[i].listen_port != tunnels[index].listen_port)
+			continue;
+		report_error(loader, tunnel_place(loader, index, INTERFACE_LISTEN_PORT),
+			     "ListenPort %u is also that of %s:%u; give each tunnel its own",
+			     tunnels[i].listen_port, tunnels[i].place.file,
+			     tunnel_place(loader, i, INTERFACE_LISTEN_PORT).line);
+		return;
+	}
+}
+
+/* The smallest MTU of the wan ports, or failing those, of any. */
+static unsigned int outer_mtu(const struct config *config)
+{
+	unsigned int wan = UINT32_MAX, any = MTU_MAX;
+
+	for (size_t i = 0; i < config->port_count; i++) {
+		any = MIN(any, config->ports[i].mtu);
+		if (config->ports[i].role & ROLE_WAN)
+			wan = MIN(wan, config->ports[i].mtu);
+	}
+	return wan == UINT32_MAX ? any : wan;
+}
+
+static void tunnel_finish_mtu(struct loader *loader, size_t index)
+{
+	struct config_tunnel *tunnel = &loader->config->tunnels[index];
+	struct config_place at = tunnel_place(loader, index, INTERFACE_MTU);
+	unsigned int outer = outer_mtu(loader->config);
+
+	if (!tunnel->mtu)
+		tunnel->mtu = outer - TUNNEL_OVERHEAD;
+	if (tunnel->mtu < MTU_MIN)
+		report_error(
+			loader, at,
+			"a wan port's MTU of %u leaves this tunnel less than %d; raise it to %d",
+			outer, MTU_MIN, MTU_MIN + TUNNEL_OVERHEAD);
+	if (tunnel->mtu + OVERHEAD_IPV4 > outer)
+		report_warning(
+			loader, at,
+			"packets of MTU %u do not fit a wan port's MTU of %u once sealed; use "
+			"%u, or raise the port's",
+			tunnel->mtu, outer, outer - TUNNEL_OVERHEAD);
+	if (tunnel->mtu < MTU_MIN_IPV6 && prefixes_have_ipv6(&tunnel->addresses))
+		report_error(
+			loader, at,
+			"IPv6 needs an MTU of %d or more, and this tunnel has %u; raise it, or "
+			"remove the IPv6 Address",
+			MTU_MIN_IPV6, tunnel->mtu);
+}
+
+static void tunnel_finish(struct loader *loader, const char *name)
+{
+	struct config_tunnel *tunnel = loader_tunnel(loader);
+	size_t index = loader->config->tunnel_count - 1;
+
+	if (!tunnel->place.file)
+		tunnel->place = (struct config_place){ loader->at.file, 1 };
+	if (interface_name_valid(name))
+		ports_check_name(loader, loader->config->port_count, name, tunnel->place);
+	else
+		report_error(loader, tunnel->place,
+			     "this file's name cannot name an interface; before .conf, use %s",
+			     INTERFACE_NAME_RULE);
+	tunnel_check_key(loader, index);
+	tunnel_check_port(loader, index);
+	tunnel_finish_mtu(loader, index);
+}
+
+static void peer_files_read(struct loader *loader, const char *name)
+{
+	static const struct section *const sections[] = { &peer_section, NULL };
+	char *directory = loader_text(loader, "%s/%s.d", loader->tunnels_dir, name);
+	struct stems stems = { 0 };
+
+	loader->at.line = 1;
+	if (directory)
+		stems_list(loader, directory, ".conf", &stems);
+	for (size_t i = 0; i < stems.count && !loader->stopped; i++) {
+		loader->stem = stems.items[i];
+		syntax_read(loader, loader_text(loader, "%s/%s.conf", directory, loader->stem),
+			    sections);
+	}
+	stems_free(&stems);
+	free(directory);
+}
+
+static void tunnel_read(struct loader *loader, const char *name)
+{
+	static const struct section *const sections[] = { &interface_section, &peer_section, NULL };
+	struct config_tunnel *tunnel = &loader->config->tunnels[loader->config->tunnel_count++];
+
+	snprintf(tunnel->name, sizeof(tunnel->name), "%s", name);
+	tunnel->table = true;
+	loader->stem = name;
+	if (syntax_read(loader, loader_text(loader, "%s/%s.conf", loader->tunnels_dir, name),
+			sections))
+		tunnel_finish(loader, name);
+	peer_files_read(loader, name);
+	if (!loader->stopped)
+		conflicts_check_peers(loader);
+	free(loader->peer_lines);
+	loader->peer_lines = NULL;
+}
+
+static void orphans_check(struct loader *loader, const struct stems *tunnels)
+{
+	struct stems directories;
+
+	stems_list(loader, loader->tunnels_dir, ".d", &directories);
+	for (size_t i = 0; i < directories.count; i++) {
+		size_t match = 0;
+
+		while (match < tunnels->count &&
+		       strcmp(tunnels->items[match], directories.items[i]) != 0)
+			match++;
+		if (match == tunnels->count)
+			report_warning(
+				loader, loader->at,
+				"the peers in %s.d belong to no tunnel; add %s.conf beside it",
+				directories.items[i], directories.items[i]);
+	}
+	stems_free(&directories);
+}
+
+void tunnels_read(struct loader *loader)
+{
+	struct config *config = loader->config;
+	unsigned int line = loader->gateway_lines.of[GATEWAY_TUNNELS], errors = loader->errors;
+	struct word_quote name = word_quote(strrchr(loader->tunnels_dir, '/') + 1);
+	struct stems stems;
+
+	loader->at = (struct config_place){ config->path, MAX(line, 1) };
+	if (!stems_list(loader, loader->tunnels_dir, ".conf", &stems))
+		report_warning(
+			loader, loader->at,
+			"there are no tunnels, as the directory %s does not exist; create it, "
+			"and put a file such as wg0.conf in it",
+			name.text);
+	else if (stems.count > TUNNELS_MAX)
+		report_limit(loader, TUNNELS_MAX, "tunnels");
+	else if (!stems.count && loader->errors == errors)
+		report_warning(
+			loader, loader->at,
+			"there are no tunnels; put a file such as wg0.conf in the directory %s",
+			name.text);
+	if (loader->errors == errors)
+		orphans_check(loader, &stems);
+	config->tunnels = loader_alloc(loader, stems.count, sizeof(*config->tunnels));
+	for (size_t i = 0; i < stems.count && !loader->stopped; i++)
+		tunnel_read(loader, stems.items[i]);
+	stems_free(&stems);
+}
