@@ -1,3 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 unit_tests += {
+  'kernel_churn': files('kernel_churn.c', 'kernel_rig.c'),
+  'kernel_links': files('kernel_links.c', 'kernel_rig.c'),
+  'kernel_mirror': files('kernel_mirror.c', 'kernel_rig.c'),
+  'kernel_neighbours': files('kernel_neighbours.c', 'kernel_rig.c'),
 }

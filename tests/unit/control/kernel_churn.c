@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The mirror under many routes, lost events, and dumps that race with changes. */
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "kernel_rig.h"
+
+/* Route i leads to one host: IPv4 for even i, IPv6 for odd. */
+static struct prefix prefix_numbered(uint32_t i)
+{
+	struct prefix prefix = { { .family = i % 2 ? AF_INET6 : AF_INET }, i % 2 ? 128 : 32 };
+
+	prefix.addr.words[0] = htobe32((i % 2 ? 0xfd400000 : 0x0a400000) + i);
+	return prefix;
+}
+
+static const struct route *route_numbered(uint32_t i)
+{
+	struct prefix prefix = prefix_numbered(i);
+
+	return routes_lookup(rig.routes, prefix.addr.family, prefix.addr.bytes);
+}
+
+/* Has ip(8) add or delete the routes from `first` up to `end` on lan0, in the background. */
+static pid_t routes_change(const char *verb, uint32_t first, uint32_t end)
+{
+	FILE *batch = tmpfile();
+	pid_t child;
+
+	assert_non_null(batch);
+	for (uint32_t i = first; i < end; i++) {
+		struct prefix prefix = prefix_numbered(i);
+
+		fprintf(batch, "route %s %s dev lan0\n", verb, prefix_text(&prefix).text);
+	}
+	assert_int_equal(fseek(batch, 0, SEEK_SET), 0);
+	child = fork();
+	if (child == 0) {
+		dup2(fileno(batch), STDIN_FILENO);
+		execlp("ip", "ip", "-batch", "-", NULL);
+		_exit(1);
+	}
+	fclose(batch);
+	return child;
+}
+
+static bool child_done(pid_t child, int options)
+{
+	int status;
+
+	if (waitpid(child, &status, options) != child)
+		return false;
+	assert_int_equal(status, 0);
+	return true;
+}
+
+/* Whether, of the routes below `limit`, the table has just those from `first` up to `end`. */
+static bool table_holds(uint32_t first, uint32_t end, uint32_t limit)
+{
+	for (uint32_t i = 0; i < limit; i++)
+		if ((route_numbered(i)->link == 0) != (i >= first && i < end))
+			return false;
+	return true;
+}
+
+static void many_routes_come_and_go(UNUSED void **state)
+{
+	pid_t child = routes_change("add", 0, 100000);
+	size_t count;
+
+	AWAIT(child_done(child, WNOHANG));
+	AWAIT(table_holds(0, 100000, 100000));
+	assert_ptr_equal(route_numbered(0), route_numbered(99998));
+	count = rig.routes->route_count;
+	child = routes_change("delete", 0, 100000);
+	AWAIT(child_done(child, WNOHANG));
+	AWAIT(table_holds(0, 0, 100000));
+	assert_int_equal(rig.routes->route_count, count - 100000);
+}
+
+/* The additions fill the socket, so the deletions of routes whose events are queued get lost. */
+static void overrun_is_made_good(UNUSED void **state)
+{
+	assert_true(child_done(routes_change("add", 0, 20000), 0));
+	assert_true(child_done(routes_change("delete", 0, 1000), 0));
+	assert_true(prints("awk 'NR > 1 && $9 > 0 { print \"overrun\" }' /proc/net/netlink",
+			   "overrun"));
+	AWAIT(table_holds(1000, 20000, 20000));
+}
+
+#define CHURNING 8000
+#define STEADY_END 16000
+
+static void steady_routes_check(void)
+{
+	for (uint32_t i = CHURNING; i < STEADY_END; i++)
+		assert_int_equal(route_numbered(i)->link, 0);
+}
+
+/* Deleting routes that a dump has passed is what makes it skip later ones. */
+static void racing_dumps_lose_nothing(UNUSED void **state)
+{
+	assert_true(child_done(routes_change("add", CHURNING, STEADY_END), 0));
+	AWAIT(table_holds(CHURNING, STEADY_END, STEADY_END));
+	rig.check_table = steady_routes_check;
+	for (unsigned int round = 0; round < 8; round++) {
+		pid_t child = routes_change(round % 2 ? "delete" : "add", 0, CHURNING);
+
+		while (!child_done(child, WNOHANG)) {
+			kernel_tunnel_remove(rig.kernel, 2); /* which asks for a dump */
+			assert_int_equal(kernel_sync(rig.kernel), 0);
+		}
+	}
+	AWAIT(table_holds(CHURNING, STEADY_END, STEADY_END));
+}
+
+static void many_tunnel_routes(UNUSED void **state)
+{
+	const struct prefix_list none = { 0 };
+	static struct prefix items[10000];
+	const struct prefix_list routed = { items, ARRAY_SIZE(items) };
+
+	for (uint32_t i = 0; i < routed.count; i++)
+		items[i] = prefix_numbered(i);
+	assert_int_equal(kernel_tunnel_set(rig.kernel, 0, 1420, &none, &routed), 0);
+	assert_int_equal(kernel_sync(rig.kernel), 0);
+	for (uint32_t i = 0; i < routed.count; i++)
+		assert_int_equal(route_numbered(i)->kind, ROUTE_TUNNEL);
+	sh("ip link set wg0 down");
+	AWAIT(route_numbered(0)->kind == ROUTE_BLACKHOLE &&
+	      route_numbered(1)->kind == ROUTE_BLACKHOLE);
+	for (uint32_t i = 0; i < routed.count; i++)
+		assert_int_equal(route_numbered(i)->kind, ROUTE_BLACKHOLE);
+	assert_int_equal(guards_remove(&(struct config){ 0 }), 0);
+	AWAIT(table_holds(0, 0, routed.count));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		RIG_TEST(many_routes_come_and_go),
+		RIG_TEST(overrun_is_made_good),
+		RIG_TEST(racing_dumps_lose_nothing),
+		RIG_TEST(many_tunnel_routes),
+	};
+
+	rig_require();
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
