@@ -9,8 +9,7 @@
  * wants the thread, the callback shuts the gate, waits for rx and tx to leave, and returns; it is
  * called again as soon as the rest has been served.
  */
-#define ALLOW_INTERNAL_API     /* interrupt handles, in some releases */
-#define ALLOW_EXPERIMENTAL_API /* and in the others */
+#define ALLOW_EXPERIMENTAL_API /* interrupt handles, in DPDK 22.11 */
 #include "memif.h"
 
 #include <errno.h>

@@ -64,8 +64,12 @@ static void checksum_complete(const struct virtio_net_hdr *offload, uint8_t *fra
 	size_t size = length - offload->csum_start;
 
 	if (offload->csum_offset == SCTP_CHECKSUM) {
-		uint32_t crc = htole32(~rte_hash_crc(start, (uint32_t)size, UINT32_MAX));
+		uint32_t crc = UINT32_MAX;
 
+		/* By the byte, since rte_hash_crc reads whole words wherever they lie. */
+		for (size_t i = 0; i < size; i++)
+			crc = rte_hash_crc_1byte(start[i], crc);
+		crc = htole32(~crc);
 		memcpy(field, &crc, sizeof(crc));
 	} else {
 		checksum_put(field, sum_bytes(0, start, size),

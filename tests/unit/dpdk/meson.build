@@ -1,3 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 unit_tests += {
+  'ethdev': files('test_ethdev.c', 'rig.c', 'sample.c'),
+  'offload': files('test_offload.c', 'sample.c'),
+  'packet_socket': files('test_packet.c', 'rig.c', 'sample.c'),
 }
