@@ -70,6 +70,7 @@ enum wg_verdict handshake_respond(struct wg_device *device, const struct initiat
 	struct wg_peer *peer = out->peer;
 	struct response response = { .receiver = initiation->sender };
 	struct wg_session *session;
+	bool crossed;
 
 	if (verdict != WG_ACCEPTED)
 		return verdict;
@@ -85,10 +86,11 @@ enum wg_verdict handshake_respond(struct wg_device *device, const struct initiat
 
 	memcpy(peer->handshake.newest_timestamp, noise.timestamp, WG_TIMESTAMP_LEN);
 	peer->handshake.accept_from = now.boot + SECOND / INITIATIONS_PER_SECOND;
+	crossed = peer->handshake.pending != NULL;
 	session_begin(session, &noise, initiation->sender, now);
 	response.sender = session->open.index;
 	message_emit(peer, &response, sizeof(response), now.boot, out);
-	timers_response_sent(peer, now.boot);
+	timers_response_sent(peer, now.boot, crossed);
 	out->roam = true;
 	return WG_ACCEPTED;
 }

@@ -16,6 +16,8 @@
 #define ERASE_AFTER_TIME (3 * REJECT_AFTER_TIME)
 /* A keepalive that has not left by then was lost on its way to the data path. */
 #define KEEPALIVE_PATIENCE SECOND
+/* More than the jitter, a tick and the latency of any sane path together. */
+#define GIVE_WAY_TIME (2 * SECOND)
 
 static bool timer_due(uint64_t deadline, uint64_t now)
 {
@@ -207,17 +209,19 @@ static void session_derived(struct wg_timers *timers, uint64_t now)
 	timers->erase_at = now + ERASE_AFTER_TIME;
 }
 
-void timers_response_sent(struct wg_peer *peer, uint64_t now)
+void timers_response_sent(struct wg_peer *peer, uint64_t now, bool crossed)
 {
 	struct wg_timers *timers = &peer->timers;
 
 	session_derived(timers, now);
 	handshake_sent(peer, now);
-	/*
-	 * This gives the new key time to be confirmed. Initiations that cross cancel each other,
-	 * and without the jitter two busy ends would cross again every 5 s.
-	 */
 	timers->quiet_until = now + REKEY_TIMEOUT + timers->jitter;
+	/*
+	 * Initiations that cross cancel each other. Jitter parts us from other implementations, but
+	 * two ends whose ticks are in step would mostly cross again, so the greater key gives way.
+	 */
+	if (crossed && memcmp(peer->device->public_key, peer->public_key, WG_KEY_LEN) > 0)
+		timers->quiet_until += GIVE_WAY_TIME;
 }
 
 void timers_response_received(struct wg_peer *peer, struct wg_now now, struct wg_output *out)

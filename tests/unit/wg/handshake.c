@@ -344,12 +344,12 @@ static void confirmation_counts_before_a_rotation(UNUSED void **state)
 	nodes_send(&a, 2);
 }
 
-/* Both ends have traffic all along, and the jitter alone parts them. */
+/* Both ends have traffic all along, and even the same jitter. */
 static void crossed_initiations_resolve(UNUSED void **state)
 {
 	struct packet from_a = node_call(&a), from_b = node_call(&b);
 
-	b.jitter = 100 * MILLISECOND;
+	assert_true(memcmp(b.device.public_key, a.device.public_key, WG_KEY_LEN) > 0);
 	assert_int_equal(node_receive(&a, from_b), WG_ACCEPTED);
 	assert_int_equal(node_receive(&b, from_a), WG_ACCEPTED);
 	from_a = node_message(&a);
@@ -362,7 +362,7 @@ static void crossed_initiations_resolve(UNUSED void **state)
 	node_advance(&a);
 	nodes_answer(&a, node_message(&a));
 	nodes_send(&a, 1);
-	time_pass(SECOND);
+	time_pass(6 * SECOND);
 	assert_int_equal(node_advance(&b)->len, 0);
 	nodes_send(&b, 1);
 }

@@ -9,7 +9,13 @@
 #include "node.h"
 
 #define DAY (86400 * SECOND)
-#define RECOVERY (60 * SECOND)
+/* 15 s unanswered, one crossing, and a pause in the traffic on each side of them. */
+#define RECOVERY (40 * SECOND)
+/*
+ * Until the storm's keys are gone, the protocol itself can still lose packets: after a suspend the
+ * ends disagree on a key's age, and a stray `next` displaces the key in use at the next rekey.
+ */
+#define AFTERMATH (180 * SECOND)
 #define HOLD_MAX 128
 
 struct flight {
@@ -25,6 +31,7 @@ struct site {
 	uint64_t offer_gap; /* the mean; 0 for no traffic */
 	uint64_t held[HOLD_MAX];
 	size_t held_count;
+	uint64_t newest_received; /* payload */
 	bool keepalive_owed;
 };
 
@@ -158,6 +165,7 @@ static void site_receive(struct site *site, struct packet packet)
 		if (payload) {
 			assert_false(sim.delivered[payload]);
 			sim.delivered[payload] = true;
+			site->newest_received = MAX(site->newest_received, payload);
 		}
 		if (node->peer.next && !(sim.weather.faults && chance(50)))
 			site_advance(site);
@@ -299,13 +307,17 @@ static void storm(void)
 
 static void calm(void)
 {
-	uint64_t first, last;
+	uint64_t first = sim.last_payload + 1, last;
 
 	sim.weather = (struct weather){ .latency = 1 + below(100 * MILLISECOND) };
 	a.out_of_sessions = b.out_of_sessions = false;
 	a.under_load = b.under_load = false;
 	traffic_set(1 + below(3));
 	sim_run(RECOVERY);
+	for (size_t i = 0; i < ARRAY_SIZE(sim.sites); i++)
+		if (sim.sites[i].offer_gap && sim.sites[!i].newest_received < first)
+			fail_msg("site %zu has not reconnected at %lu s", i, sim.now / SECOND);
+	sim_run(AFTERMATH);
 	first = sim.last_payload + 1;
 	sim_run(10 * SECOND + below(400 * SECOND));
 	last = sim.last_payload;
