@@ -108,26 +108,32 @@ static void fixed_add(struct builder *builder, const struct prefix *until)
 	}
 }
 
-/* `losers` are the routes for the winner's prefix that come after it. */
-static void losers_warn(struct builder *builder, const struct route *winner,
-			struct rib_route **losers, struct rib_route **end)
+/* The tunnel whose route this is, or whose route may hide behind this one under the same key. */
+static const struct link *tunnel_of(const struct kernel *kernel, const struct rib_route *route)
 {
-	for (; losers < end; losers++) {
-		struct rib_route *loser = *losers;
-		const struct link *link;
+	uint32_t id = route->key.metric - METRIC_TUNNEL;
 
-		if (loser->warned || loser->path.protocol != FIB_PROTOCOL || !loser->path.hop_count)
+	if (id >= TUNNELS_MAX || !(route->crowded || route->path.protocol == FIB_PROTOCOL))
+		return NULL;
+	return &kernel->links[PORTS_MAX + id];
+}
+
+/* `routes` are all those for the winner's prefix. */
+static void losers_warn(const struct builder *builder, const struct route *winner,
+			struct rib_route **routes, struct rib_route **end)
+{
+	for (; routes < end && winner->kind != ROUTE_LOCAL; routes++) {
+		struct rib_route *route = *routes;
+		const struct link *link = route->warned ? NULL : tunnel_of(builder->kernel, route);
+
+		if (!link || (winner->kind == ROUTE_TUNNEL && winner->link == link->id) ||
+		    !prefix_set_has(&link->routed, &route->key.prefix))
 			continue;
-		link = link_find(builder->kernel, loser->hops[0].ifindex);
-		if (!link || link->is_port || winner->kind == ROUTE_LOCAL ||
-		    (winner->kind == ROUTE_TUNNEL && winner->link == link->id))
-			continue;
-		loser->warned = true;
-		log_limited(
-			LOG_WARNING,
-			"%s: %s does not enter this tunnel, as another route for it comes first; "
-			"remove that route, or take the prefix out of AllowedIPs",
-			link->name, prefix_text(&loser->key.prefix).text);
+		route->warned = true;
+		log_limited(LOG_WARNING,
+			    "%s: %s does not enter this tunnel, as another route for it comes "
+			    "first; remove that route, or take the prefix out of AllowedIPs",
+			    link->name, prefix_text(&route->key.prefix).text);
 	}
 }
 
@@ -155,7 +161,7 @@ static void forward_add(struct builder *builder, struct rib_route **best, struct
 	route = route_translate(builder->kernel, &builder->list, *best, false);
 	entry_add(builder, &builder->forward, &key->prefix, &route);
 	builder->from_kernel++;
-	losers_warn(builder, &route, best + 1, end);
+	losers_warn(builder, &route, best, end);
 }
 
 static void outer_add(struct builder *builder, struct rib_route **routes, struct rib_route **end)

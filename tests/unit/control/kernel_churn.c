@@ -1,10 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The mirror under many routes, lost events, and dumps that race with changes. */
+#include <libmnl/libmnl.h>
+#include <linux/rtnetlink.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "kernel_rig.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#define MANY 10000
+#else
+#define MANY 100000
+#endif
 
 /* Route i leads to one host: IPv4 for even i, IPv6 for odd. */
 static struct prefix prefix_numbered(uint32_t i)
@@ -66,17 +74,17 @@ static bool table_holds(uint32_t first, uint32_t end, uint32_t limit)
 
 static void many_routes_come_and_go(UNUSED void **state)
 {
-	pid_t child = routes_change("add", 0, 100000);
+	pid_t child = routes_change("add", 0, MANY);
 	size_t count;
 
 	AWAIT(child_done(child, WNOHANG));
-	AWAIT(table_holds(0, 100000, 100000));
-	assert_ptr_equal(route_numbered(0), route_numbered(99998));
+	AWAIT(table_holds(0, MANY, MANY));
+	assert_ptr_equal(route_numbered(0), route_numbered(MANY - 2));
 	count = rig.routes->route_count;
-	child = routes_change("delete", 0, 100000);
+	child = routes_change("delete", 0, MANY);
 	AWAIT(child_done(child, WNOHANG));
-	AWAIT(table_holds(0, 0, 100000));
-	assert_int_equal(rig.routes->route_count, count - 100000);
+	AWAIT(table_holds(0, 0, MANY));
+	assert_int_equal(rig.routes->route_count, count - MANY);
 }
 
 /* The additions fill the socket, so the deletions of routes whose events are queued get lost. */
@@ -89,8 +97,29 @@ static void overrun_is_made_good(UNUSED void **state)
 	AWAIT(table_holds(1000, 20000, 20000));
 }
 
-#define CHURNING 8000
-#define STEADY_END 16000
+#define CHURNING 200
+#define STEADY_END 4000
+
+static bool race_armed;
+
+/*
+ * Stands in for libmnl's, to change the table between two parts of an IPv6 dump. An addition makes
+ * the kernel start over and count its way back, so deletions behind it make it overshoot.
+ */
+ssize_t mnl_socket_recvfrom(const struct mnl_socket *nl, void *buf, size_t siz)
+{
+	ssize_t length = recv(mnl_socket_get_fd(nl), buf, siz, 0);
+	const struct nlmsghdr *message = buf;
+	const struct rtmsg *route = NLMSG_DATA(buf);
+
+	if (race_armed && length > 0 && message->nlmsg_type == RTM_NEWROUTE &&
+	    message->nlmsg_flags & NLM_F_MULTI && route->rtm_family == AF_INET6) {
+		race_armed = false;
+		assert_true(child_done(routes_change("delete", 0, CHURNING), 0));
+		sh("ip route add fd99::/16 dev lan0");
+	}
+	return length;
+}
 
 static void steady_routes_check(void)
 {
@@ -98,21 +127,16 @@ static void steady_routes_check(void)
 		assert_int_equal(route_numbered(i)->link, 0);
 }
 
-/* Deleting routes that a dump has passed is what makes it skip later ones. */
-static void racing_dumps_lose_nothing(UNUSED void **state)
+static void racing_dump_loses_nothing(UNUSED void **state)
 {
-	assert_true(child_done(routes_change("add", CHURNING, STEADY_END), 0));
-	AWAIT(table_holds(CHURNING, STEADY_END, STEADY_END));
+	assert_true(child_done(routes_change("add", 0, STEADY_END), 0));
+	AWAIT(table_holds(0, STEADY_END, STEADY_END) &&
+	      !prints("ip -6 address show tentative", "inet6"));
+	assert_int_equal(kernel_sync(rig.kernel), 0);
 	rig.check_table = steady_routes_check;
-	for (unsigned int round = 0; round < 8; round++) {
-		pid_t child = routes_change(round % 2 ? "delete" : "add", 0, CHURNING);
-
-		while (!child_done(child, WNOHANG)) {
-			kernel_tunnel_remove(rig.kernel, 2); /* which asks for a dump */
-			assert_int_equal(kernel_sync(rig.kernel), 0);
-		}
-	}
-	AWAIT(table_holds(CHURNING, STEADY_END, STEADY_END));
+	race_armed = true;
+	sh("ip address add 172.17.0.1/24 dev eth0"); /* which asks for a dump */
+	AWAIT(!race_armed && table_holds(CHURNING, STEADY_END, STEADY_END));
 }
 
 static void many_tunnel_routes(UNUSED void **state)
@@ -141,7 +165,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(many_routes_come_and_go),
 		RIG_TEST(overrun_is_made_good),
-		RIG_TEST(racing_dumps_lose_nothing),
+		RIG_TEST(racing_dump_loses_nothing),
 		RIG_TEST(many_tunnel_routes),
 	};
 
