@@ -8,6 +8,7 @@
 #include "moonlane/log.h"
 
 static const struct cli_command commands[] = {
+	{ "down", "Remove the guards that a stopped daemon has left", command_down },
 	{ "check", "Validate the configuration files", command_check },
 	{ "genkey", "Print a new private key", command_genkey },
 	{ "pubkey", "Read a private key from standard input, print its public key",

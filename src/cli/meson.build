@@ -3,6 +3,7 @@ cli_sources = files(
   'bench.c',
   'check.c',
   'cli.c',
+  'down.c',
   'keys.c',
   'main.c',
 )

@@ -72,19 +72,29 @@ static bool table_holds(uint32_t first, uint32_t end, uint32_t limit)
 	return true;
 }
 
+/* The kernel adds the six interfaces' link-local addresses in its own time. */
+static void links_settle(void)
+{
+	AWAIT(prints("ip -6 route show table local | grep -c 'local fe80' || true", "6\n"));
+	assert_int_equal(kernel_sync(rig.kernel), 0);
+}
+
 static void many_routes_come_and_go(UNUSED void **state)
 {
-	pid_t child = routes_change("add", 0, MANY);
 	size_t count;
+	pid_t child;
 
+	links_settle();
+	count = rig.routes->route_count;
+	child = routes_change("add", 0, MANY);
 	AWAIT(child_done(child, WNOHANG));
 	AWAIT(table_holds(0, MANY, MANY));
 	assert_ptr_equal(route_numbered(0), route_numbered(MANY - 2));
-	count = rig.routes->route_count;
+	assert_int_equal(rig.routes->route_count, count + MANY);
 	child = routes_change("delete", 0, MANY);
 	AWAIT(child_done(child, WNOHANG));
 	AWAIT(table_holds(0, 0, MANY));
-	assert_int_equal(rig.routes->route_count, count - MANY);
+	assert_int_equal(rig.routes->route_count, count);
 }
 
 /* The additions fill the socket, so the deletions of routes whose events are queued get lost. */
@@ -130,9 +140,8 @@ static void steady_routes_check(void)
 static void racing_dump_loses_nothing(UNUSED void **state)
 {
 	assert_true(child_done(routes_change("add", 0, STEADY_END), 0));
-	AWAIT(table_holds(0, STEADY_END, STEADY_END) &&
-	      !prints("ip -6 address show tentative", "inet6"));
-	assert_int_equal(kernel_sync(rig.kernel), 0);
+	links_settle();
+	AWAIT(table_holds(0, STEADY_END, STEADY_END));
 	rig.check_table = steady_routes_check;
 	race_armed = true;
 	sh("ip address add 172.17.0.1/24 dev eth0"); /* which asks for a dump */
