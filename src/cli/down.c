@@ -6,8 +6,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "../control/kernel/kernel.h"
 #include "cli.h"
+#include "moonlane/guards.h"
 #include "moonlane/log.h"
 
 /* Holds the daemon's lock meanwhile, so that none starts and then loses its guards. */

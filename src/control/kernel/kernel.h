@@ -7,6 +7,7 @@
 #pragma once
 
 #include "../loop.h"
+#include "moonlane/guards.h"
 #include "moonlane/neighbours.h"
 #include "moonlane/routes.h"
 
@@ -26,14 +27,6 @@ struct kernel_listener {
 	void (*interface_lost)(void *context, const char *name);
 };
 
-/*
- * Guards, which outlive the daemon: a worst-metric blackhole behind each tunnel route, and an
- * ingress drop on each kernel interface that is a port. Setting them twice is harmless.
- */
-int guards_set(const struct config *config);
-/* Removes all guard routes of this network namespace, and the drops on the configured ports. */
-int guards_remove(const struct config *config);
-
 int kernel_open(struct loop *loop, const struct kernel_listener *listener, struct kernel **out);
 /* Closes every TAP and TUN that is left, and retires all neighbours. The guards stay. */
 void kernel_close(struct kernel *kernel);
@@ -48,7 +41,8 @@ int kernel_tunnel_add(struct kernel *kernel, unsigned int id, const char *name);
 /*
  * Brings a tunnel's MTU, addresses and routes to these values, touching only what differs from
  * the last call. `routed` are masked AllowedIPs, or none for `Table = off`; /0 and /1 go to the
- * fast path alone. A guard is set before its route, and removed after it.
+ * fast path alone. A guard is set before its route. It is removed by the next kernel_sync or
+ * kernel_advance, unless a tunnel needs it by then. A failed call is undone.
  */
 int kernel_tunnel_set(struct kernel *kernel, unsigned int id, unsigned int mtu,
 		      const struct prefix_list *addresses, const struct prefix_list *routed);
