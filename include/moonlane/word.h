@@ -16,6 +16,8 @@ struct word_guess {
 
 void word_offer(struct word_guess *guess, const char *known);
 
+bool word_could_hold_key(const char *word);
+
 struct word_quote {
 	char text[256];
 };

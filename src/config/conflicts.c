@@ -178,6 +178,28 @@ static void claim_refuse(struct loader *loader, const struct claim *claim,
 			     loader->config->tunnels[first->tunnel].name, file, first->line);
 }
 
+/* A common slip: the near side's network written where the far side's belongs. */
+static void claim_check_ports(struct loader *loader, const struct claim *claim)
+{
+	for (size_t i = 0; i < loader->config->port_count; i++) {
+		const struct config_port *port = &loader->config->ports[i];
+
+		for (size_t j = 0; j < port->addresses.count; j++) {
+			const struct prefix *address = &port->addresses.items[j];
+
+			if (address->len != claim->prefix.len ||
+			    !prefix_contains(address, &claim->prefix.addr))
+				continue;
+			report_warning(loader,
+				       place_of(claim_peer(loader, claim)->place, claim->line),
+				       "%s is also the network of port %s; list only what lies "
+				       "behind the peer",
+				       prefix_text(&claim->prefix).text, port->name);
+			return;
+		}
+	}
+}
+
 /* Checks the claims to one prefix, and returns the first claim to the next. */
 static const struct claim *claims_check(struct loader *loader, const struct claim *start)
 {
@@ -201,6 +223,8 @@ static const struct claim *claims_check(struct loader *loader, const struct clai
 			routed = claim;
 		last = claim;
 	}
+	if (routed)
+		claim_check_ports(loader, routed);
 	return claim;
 }
 

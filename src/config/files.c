@@ -102,6 +102,11 @@ char *path_beside(struct loader *loader, const char *base, const char *path)
 			   (int)length, path);
 }
 
+struct word_quote path_quote(const char *path)
+{
+	return word_quote(word_could_hold_key(path) ? strrchr(path, '/') + 1 : path);
+}
+
 static void stems_add(struct loader *loader, struct stems *stems, const char *name,
 		      const char *suffix)
 {
@@ -156,7 +161,7 @@ bool stems_list(struct loader *loader, const char *directory, const char *suffix
 	if (error)
 		report_error(loader, loader->at,
 			     "cannot list %s: %s; make it a directory that this user may read",
-			     word_quote(strrchr(directory, '/') + 1).text, strerror(error));
+			     path_quote(directory).text, strerror(error));
 	if (stems->count)
 		qsort(stems->items, stems->count, sizeof(*stems->items), stem_compare);
 	return true;

@@ -142,6 +142,8 @@ bool file_read(struct loader *loader, const char *path, const char *what, struct
 void file_wipe(struct file *file);
 /* The absolute form of a path that stands in the file `base`. */
 char *path_beside(struct loader *loader, const char *base, const char *path);
+/* An absolute path, or only its last part if the whole looks too much like base64. */
+struct word_quote path_quote(const char *path);
 /* The sorted names in a directory that end in `suffix`, without it. False if there is none such. */
 bool stems_list(struct loader *loader, const char *directory, const char *suffix,
 		struct stems *stems);

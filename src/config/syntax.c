@@ -144,23 +144,27 @@ static void section_begin(struct reader *reader, const char *name)
 	const struct section *const *sections = reader->sections;
 	struct word_guess guess = { .typed = name };
 	struct loader *loader = reader->loader;
+	char known[64] = "";
 
 	for (size_t i = 0; sections[i]; i++) {
+		size_t used = strlen(known);
+
 		if (strcasecmp(name, sections[i]->name) == 0) {
 			reader->lines = sections[i]->begin(loader);
 			reader->section = reader->lines ? sections[i] : NULL;
 			return;
 		}
 		word_offer(&guess, sections[i]->name);
+		snprintf(known + used, sizeof(known) - used, "%s[%s]", used ? " and " : "",
+			 sections[i]->name);
 	}
 	if (guess.nearest)
 		report_error(loader, loader->at, "unknown section '%s'; did you mean [%s]?", name,
 			     guess.nearest);
 	else
 		report_error(loader, loader->at,
-			     "section %s does not belong in this file, which takes only [%s%s%s]",
-			     word_quote(name).text, sections[0]->name, sections[1] ? "] and [" : "",
-			     sections[1] ? sections[1]->name : "");
+			     "section %s does not belong in this file, which takes only %s",
+			     word_quote(name).text, known);
 }
 
 static int key_find(const struct section *section, const char *name)

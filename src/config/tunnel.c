@@ -264,7 +264,7 @@ void tunnels_read(struct loader *loader)
 {
 	struct config *config = loader->config;
 	unsigned int line = loader->gateway_lines.of[GATEWAY_TUNNELS], errors = loader->errors;
-	struct word_quote name = word_quote(strrchr(loader->tunnels_dir, '/') + 1);
+	struct word_quote name = path_quote(loader->tunnels_dir);
 	struct stems stems;
 
 	loader->at = (struct config_place){ config->path, MAX(line, 1) };

@@ -22,7 +22,8 @@ bool key_parse(const char *base64, uint8_t key[KEY_LEN])
 
 	/* Writing it again refuses shorter keys, and the bytes over 127 that libsodium lets by. */
 	if (valid) {
-		again = key_text(key);
+		sodium_bin2base64(again.text, sizeof(again.text), key, KEY_LEN,
+				  sodium_base64_VARIANT_ORIGINAL);
 		valid = sodium_memcmp(again.text, base64, KEY_TEXT_LEN) == 0;
 	}
 	sodium_memzero(&again, sizeof(again));

@@ -70,7 +70,7 @@ void word_offer(struct word_guess *guess, const char *known)
 }
 
 /* A long run of base64 in both cases, or of hex. A path in lower case is neither. */
-static bool word_could_hold_key(const char *word)
+bool word_could_hold_key(const char *word)
 {
 	while (*word) {
 		size_t run = strspn(word, UPPER LOWER DIGITS "+/");
