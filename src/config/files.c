@@ -10,6 +10,10 @@
 
 #include "loader.h"
 
+#define BOM "\xef\xbb\xbf"
+#define ZERO_WIDTH_SPACE "\xe2\x80\x8b" /* as long as a BOM */
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 static bool file_refuse(struct loader *loader, const char *what, int error)
 {
 	report_error(loader, loader->at, "cannot read %s: %s; %s", what, strerror(error),
@@ -52,6 +56,29 @@ static int file_fill(const char *path, size_t size, struct file *file)
 	return error;
 }
 
+static bool text_starts(const char *text, const char *start)
+{
+	return *text == *start && strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Editors and web pages leave characters that nobody can see, and so nobody could mend. */
+static void text_clean(char *text)
+{
+	char *out = text;
+
+	while (*text) {
+		if (text_starts(text, BOM) || text_starts(text, ZERO_WIDTH_SPACE)) {
+			text += strlen(BOM);
+		} else if (text_starts(text, NO_BREAK_SPACE)) {
+			text += strlen(NO_BREAK_SPACE);
+			*out++ = ' ';
+		} else {
+			*out++ = *text++;
+		}
+	}
+	*out = '\0';
+}
+
 bool file_read(struct loader *loader, const char *path, const char *what, struct file *file)
 {
 	struct stat status;
@@ -69,10 +96,12 @@ bool file_read(struct loader *loader, const char *path, const char *what, struct
 	if (!file->text)
 		return false;
 	error = file_fill(path, (size_t)status.st_size, file);
+	if (!error && !memchr(file->text, '\0', file->size)) {
+		text_clean(file->text);
+		return true;
+	}
 	if (error)
 		file_refuse(loader, what, -error);
-	else if (!memchr(file->text, '\0', file->size))
-		return true;
 	else
 		report_error(loader, loader->at,
 			     "%s holds NUL bytes, so it is binary or UTF-16; save it as UTF-8 text",

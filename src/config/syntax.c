@@ -51,16 +51,6 @@ static char *text_trim(char *text)
 	return text + strspn(text, SPACE);
 }
 
-/* Byte order marks, and the no-break and zero-width spaces of text pasted from a web page. */
-static void text_blank_invisibles(char *text)
-{
-	static const char *const invisibles[] = { "\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(invisibles); i++)
-		for (char *at = strstr(text, invisibles[i]); at; at = strstr(at, invisibles[i]))
-			memset(at, ' ', strlen(invisibles[i]));
-}
-
 /* The next line with more than a comment, or NULL. */
 static char *line_next(struct reader *reader)
 {
@@ -320,7 +310,6 @@ bool syntax_read(struct loader *loader, char *path, const struct section *const 
 	loader->at.line = 0;
 	loader->exposed = file.exposed;
 	loader->peers_in_file = 0;
-	text_blank_invisibles(file.text);
 	reader.rest = file.text;
 	reader.line_end = strchr(file.text, '\n') ? "\n" : "\r";
 	if (ini_parse_stream(reader_feed, &reader, reader_take, &reader) != 0)

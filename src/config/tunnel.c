@@ -214,9 +214,14 @@ static void peer_files_read(struct loader *loader, const char *name)
 	if (directory)
 		stems_list(loader, directory, ".conf", &stems);
 	for (size_t i = 0; i < stems.count && !loader->stopped; i++) {
+		unsigned int errors = loader->errors;
+
 		loader->stem = stems.items[i];
-		syntax_read(loader, loader_text(loader, "%s/%s.conf", directory, loader->stem),
-			    sections);
+		if (syntax_read(loader, loader_text(loader, "%s/%s.conf", directory, loader->stem),
+				sections) &&
+		    !loader->peers_in_file && loader->errors == errors)
+			report_warning(loader, place_of(loader->at, 1),
+				       "this file holds no [Peer]; add one, or remove the file");
 	}
 	stems_free(&stems);
 	free(directory);

@@ -7,7 +7,6 @@
 #include "moonlane/key.h"
 
 #define SPACE " \t\r\n\v\f"
-#define BOM "\xef\xbb\xbf"
 
 void value_refuse(struct loader *loader, const char *value, const char *expected)
 {
@@ -72,13 +71,11 @@ static bool secret_file_parse(struct loader *loader, const char *path, const cha
 			      uint8_t key[WG_KEY_LEN])
 {
 	struct file file;
-	char *text;
 	bool valid;
 
 	if (!file_read(loader, path, what, &file))
 		return false;
-	text = file.text + (strncmp(file.text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0);
-	valid = key_parse(text_squeeze(text), key);
+	valid = key_parse(text_squeeze(file.text), key);
 	if (!valid)
 		report_error(
 			loader, loader->at,

@@ -23,19 +23,21 @@ static void spellings_give_one_result(UNUSED void **state)
 		PEER_1 "AllowedIPs = 10.2.0.0 / 16 , fd02:: /64\n",
 		PEER_1 "AllowedIPs = 10.2.0.0/16 fd02::/64\n",
 		"[Peer]\nPublicKey = 3p7bfXt9wbTTW2HC7OQ1 Nz+DQ8hbeGdNrfx+FG+IK08 =\n"
-		"AllowedIPs = 10.2.0.0/16\n[Interface]\n[Interface]\n" PEER_2,
+		"AllowedIPs = 10.2.0.0/16\nAllowedIPs = fd02::/64\n",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(peers); i++) {
-		bool last = i == ARRAY_SIZE(peers) - 1;
 		const struct config_peer *peer;
 
-		site_write("tunnels/wg0.d/a.conf", "%s", last ? "" : peers[i]);
-		site_write(WG0, INTERFACE "%s", last ? peers[i] : "");
+		site_write("tunnels/wg0.d/a.conf", "%s", peers[i]);
 		peer = &site_accepts()->tunnels[0].peers[0];
 		assert_string_equal(key_text(peer->public_key).text, PUBLIC_1);
-		assert_prefixes(&peer->allowed_ips, last ? "10.2.0.0/16" : "10.2.0.0/16 fd02::/64");
+		assert_prefixes(&peer->allowed_ips, "10.2.0.0/16 fd02::/64");
 	}
+	site_write("tunnels/wg0.d/a.conf", PEER_1 "Name = head\xc2\xa0office\n");
+	assert_string_equal(site_accepts()->tunnels[0].peers[0].name, "head office");
+	site_write("tunnels/wg0.d/a.conf", "%s", "");
+	site_warns("tunnels/wg0.d/a.conf:1: warning: this file holds no ?Peer?*");
 }
 
 /* inih's buffer holds 200 bytes. */

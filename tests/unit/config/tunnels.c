@@ -16,7 +16,7 @@ static void every_key_is_read(UNUSED void **state)
 
 	site_write(WG0, INTERFACE "ListenPort = 51820\nListenAddress = 192.0.2.1\nMTU = 1400\n"
 				  "Address = 10.9.0.1/24 fd09::1/64\nAddress = 10.9.1.1, "
-				  "10.9.0.1/24\nTable = off\n" PEER_1
+				  "10.9.0.1/24\n[Interface]\nTable = off\n" PEER_1
 				  "Name = Z\xc3\xbcrich office\nPresharedKey = " PRESHARED
 				  "\nMTU = 1300\n"
 				  "AllowedIPs = fd02::/64, 10.2.0.0/16,\nAllowedIPs =\n"
@@ -32,7 +32,7 @@ static void every_key_is_read(UNUSED void **state)
 	assert_false(tunnel->table);
 	assert_int_equal(tunnel->peer_count, 1);
 	peer = &tunnel->peers[0];
-	assert_int_equal(peer->place.line, 9);
+	assert_int_equal(peer->place.line, 10);
 	assert_string_equal(peer->name, "Z\xc3\xbcrich office");
 	assert_string_equal(key_text(peer->public_key).text, PUBLIC_1);
 	assert_string_equal(key_text(peer->preshared_key).text, PRESHARED);
