@@ -9,8 +9,8 @@
 #include "sysfs.h"
 #include "vdev.h"
 
-/* Costs an idle poller about 2% of a core; a ring of 1,024 frames covers it up to 2 Mpps. */
-#define VIRTUAL_NAP (500 * MICROSECOND)
+/* Costs an idle poller 2 to 3% of a core; a ring of 1,024 frames covers it up to 1 Mpps. */
+#define VIRTUAL_NAP MILLISECOND
 
 void *device_new(size_t size, const struct driver *driver, const struct device_spec *spec)
 {

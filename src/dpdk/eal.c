@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "chatter.h"
+#include "memif.h"
 #include "moonlane/log.h"
 #include "sysfs.h"
 
@@ -202,7 +203,9 @@ int eal_start(const struct device_spec *devices, size_t count, size_t bytes, int
 
 void eal_stop(void)
 {
-	if (started)
-		rte_eal_cleanup();
+	if (!started)
+		return;
+	memif_freeze();
+	rte_eal_cleanup();
 	started = false;
 }

@@ -110,13 +110,18 @@ static unsigned int gated_send(struct device *device, struct rte_mbuf **frames, 
 	return sent;
 }
 
+/*
+ * A tap's descriptor is always live. A NIC may accept every call and never interrupt, so nobody
+ * sleeps on its descriptor until it has.
+ */
 static int ethdev_arm(struct device *device)
 {
 	struct ethdev *ethdev = CONTAINER_OF(device, struct ethdev, device);
 
-	if (ethdev->wake_fd < 0 || ethdev->always_armed || PEEK(ethdev->halted))
+	if (ethdev->wake_fd < 0 || !ethdev->pci || PEEK(ethdev->halted))
 		return ethdev->wake_fd;
-	return rte_eth_dev_rx_intr_enable(ethdev->port, 0) == 0 ? ethdev->wake_fd : -1;
+	return rte_eth_dev_rx_intr_enable(ethdev->port, 0) == 0 && ethdev->woken ? ethdev->wake_fd
+										 : -1;
 }
 
 static void ethdev_disarm(struct device *device)
@@ -126,9 +131,10 @@ static void ethdev_disarm(struct device *device)
 
 	if (ethdev->wake_fd < 0)
 		return;
-	if (!ethdev->always_armed && !PEEK(ethdev->halted))
+	if (ethdev->pci && !PEEK(ethdev->halted))
 		rte_eth_dev_rx_intr_disable(ethdev->port, 0);
-	rte_epoll_wait(ethdev->wake_fd, &event, 1, 0); /* clears the interrupt */
+	if (rte_epoll_wait(ethdev->wake_fd, &event, 1, 0) > 0) /* which also clears it */
+		ethdev->woken = true;
 }
 
 static void ethdev_close(struct device *device)

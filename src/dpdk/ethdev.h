@@ -13,7 +13,6 @@ struct ethdev {
 	uint16_t rx_slots;
 	int wake_fd; /* an epoll set that holds the rx interrupt, or -1 */
 	bool pci;
-	bool always_armed; /* the interrupt needs no enabling */
 	bool memif, memif_client;
 	bool halted;	  /* interrupt thread: the port is out of service and must not be polled */
 	bool halt_logged; /* control thread */
@@ -21,6 +20,7 @@ struct ethdev {
 
 	OWN_LINE bool receiving; /* rx: inside the memif driver */
 	uint64_t too_long;	 /* rx */
+	bool woken;		 /* rx: the interrupt has been seen to fire */
 	OWN_LINE bool sending;	 /* tx: inside the memif driver */
 };
 

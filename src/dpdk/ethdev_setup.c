@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Probes, configures and starts a PCI or vdev port, and undoes it. Main thread. */
 #include <errno.h>
+#include <glob.h>
 #include <rte_dev.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -9,6 +10,7 @@
 #include "chatter.h"
 #include "ethdev.h"
 #include "moonlane/log.h"
+#include "sysfs.h"
 #include "vdev.h"
 
 #define PCI_RX_SLOTS 4096 /* the most that an XL710 has; vector rx needs a power of two */
@@ -136,10 +138,23 @@ static int port_start(struct ethdev *ethdev, const struct rte_eth_dev_info *info
 	return error ? error : rte_eth_dev_start(ethdev->port);
 }
 
+/* A NIC's only vector also serves its link, and DPDK's interrupt thread would take our wake-ups. */
+static bool pci_has_spare_vector(const char *address)
+{
+	char pattern[128];
+	glob_t vectors;
+
+	snprintf(pattern, sizeof(pattern), SYSFS_PCI "/%s/msi_irqs/*", address);
+	bool spare = glob(pattern, 0, NULL, &vectors) == 0 && vectors.gl_pathc > 1;
+	globfree(&vectors);
+	return spare;
+}
+
 /* Leaves wake_fd at -1 if the driver turns out to have no rx interrupt. */
 static void port_watch_interrupt(struct ethdev *ethdev)
 {
-	if (!ethdev->always_armed && rte_eth_dev_rx_intr_disable(ethdev->port, 0) != 0)
+	if (ethdev->pci && (rte_eth_dev_rx_intr_disable(ethdev->port, 0) != 0 ||
+			    !pci_has_spare_vector(ethdev->device.name)))
 		return;
 
 	int fd = epoll_create1(EPOLL_CLOEXEC);
@@ -190,9 +205,8 @@ static int port_bring_up(struct ethdev *ethdev, const struct device_spec *spec,
 		return mtu;
 
 	/* No driver says whether it has rx interrupts, so try with them first. */
-	ethdev->always_armed = vdev_is(spec->name, "tap");
 	int error = -ENOTSUP;
-	if (ethdev->pci || ethdev->always_armed)
+	if (ethdev->pci || vdev_is(spec->name, "tap"))
 		error = port_start(ethdev, info, (unsigned int)mtu, pool, true);
 	if (error)
 		error = port_start(ethdev, info, (unsigned int)mtu, pool, false);

@@ -34,9 +34,8 @@
 
 static struct {
 	OWN_LINE bool open;
-	OWN_LINE bool stopping;
-	int recall_fd; /* readable while the interrupt thread should come to us */
-	struct rte_intr_handle *handle;
+	OWN_LINE bool started; /* main thread */
+	int recall_fd;	       /* readable while the interrupt thread should come to us */
 	uint64_t next_redial;
 	pthread_mutex_t lock; /* for the list; never taken by rx or tx */
 	LIST_HEAD(, ethdev) ports;
@@ -97,9 +96,6 @@ static void gate_hold(void *context UNUSED)
 	eventfd_t count;
 
 	eventfd_read(gate.recall_fd, &count);
-	if (__atomic_load_n(&gate.stopping, __ATOMIC_SEQ_CST))
-		return;
-
 	PUBLISH(gate.open, true);
 	struct pollfd work = { .fd = gate_find_epoll(), .events = POLLIN };
 	bool wanted = false;
@@ -119,42 +115,42 @@ static void gate_hold(void *context UNUSED)
 	eventfd_write(gate.recall_fd, 1);
 }
 
-static void gate_free(void)
-{
-	rte_intr_instance_free(gate.handle);
-	if (gate.recall_fd >= 0)
-		close(gate.recall_fd);
-}
-
+/* The gate stays until the process ends. */
 static int gate_start(void)
 {
-	gate.stopping = false;
+	struct rte_intr_handle *handle = rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE);
+
 	gate.recall_fd = eventfd(1, EFD_NONBLOCK | EFD_CLOEXEC);
-	gate.handle = rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE);
-	if (gate.recall_fd >= 0 && gate.handle &&
-	    rte_intr_fd_set(gate.handle, gate.recall_fd) == 0 &&
-	    rte_intr_type_set(gate.handle, RTE_INTR_HANDLE_EXT) == 0 &&
-	    rte_intr_callback_register(gate.handle, gate_hold, NULL) == 0)
+	gate.started = gate.recall_fd >= 0 && handle &&
+		       rte_intr_fd_set(handle, gate.recall_fd) == 0 &&
+		       rte_intr_type_set(handle, RTE_INTR_HANDLE_EXT) == 0 &&
+		       rte_intr_callback_register(handle, gate_hold, NULL) == 0;
+	rte_intr_instance_free(handle); /* the EAL keeps a copy */
+	if (gate.started)
 		return 0;
 	log_error("cannot watch memif connections; check the limits on memory and open files");
-	gate_free();
+	if (gate.recall_fd >= 0)
+		close(gate.recall_fd);
 	return -ENOMEM;
 }
 
-static void gate_stop(void)
+/* Takes the lock while the interrupt thread is waiting, which keeps it so until the unlock. */
+static void gate_seize(void)
 {
-	__atomic_store_n(&gate.stopping, true, __ATOMIC_SEQ_CST);
-	eventfd_write(gate.recall_fd, 1);
-	while (rte_intr_callback_unregister(gate.handle, gate_hold, NULL) == -EAGAIN)
+	pthread_mutex_lock(&gate.lock);
+	while (!ACQUIRE(gate.open)) {
+		pthread_mutex_unlock(&gate.lock);
 		usleep(100);
-	gate_free();
+		pthread_mutex_lock(&gate.lock);
+	}
 }
 
 /*
  * A killed server leaves its socket file, and the driver cannot bind over it. A datagram socket
  * tells the two apart unnoticed: a live listener refuses it for its type, and not for want of one.
+ * Returns whether there is a live one.
  */
-static void socket_remove_stale(const char *vdev)
+static bool socket_remove_stale(const char *vdev)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct stat status;
@@ -162,14 +158,16 @@ static void socket_remove_stale(const char *vdev)
 	if (!vdev_argument(vdev, "socket", address.sun_path, sizeof(address.sun_path)))
 		snprintf(address.sun_path, sizeof(address.sun_path), DEFAULT_SOCKET);
 	if (lstat(address.sun_path, &status) < 0 || !S_ISSOCK(status.st_mode))
-		return;
+		return false;
 
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
-		return;
-	if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 && errno == ECONNREFUSED)
-		unlink(address.sun_path);
+		return false;
+	int error = connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? errno : 0;
 	close(fd);
+	if (error == ECONNREFUSED)
+		unlink(address.sun_path);
+	return error == EPROTOTYPE;
 }
 
 int memif_attach(struct ethdev *ethdev, const struct device_spec *spec, struct rte_mempool *pool)
@@ -177,37 +175,40 @@ int memif_attach(struct ethdev *ethdev, const struct device_spec *spec, struct r
 	/* The driver still takes the role's old name. */
 	ethdev->memif_client = !vdev_argument_is(spec->name, "role", "server") &&
 			       !vdev_argument_is(spec->name, "role", "master");
-	if (!ethdev->memif_client && vdev_argument_is(spec->name, "socket-abstract", "no"))
-		socket_remove_stale(spec->name);
+	bool live = !ethdev->memif_client &&
+		    vdev_argument_is(spec->name, "socket-abstract", "no") &&
+		    socket_remove_stale(spec->name);
 
-	int error = ethdev_setup(ethdev, spec, pool);
+	int error = gate.started ? 0 : gate_start();
 	if (error)
 		return error;
-	if (LIST_EMPTY(&gate.ports))
-		error = gate_start();
-	if (error) {
-		ethdev_teardown(ethdev);
-		return error;
+
+	/* Seized, so that a client that comes early waits, and is not turned away. */
+	gate_seize();
+	error = ethdev_setup(ethdev, spec, pool);
+	if (!error) {
+		LIST_INSERT_HEAD(&gate.ports, ethdev, memifs);
+		gate.next_redial = clock_boot() + REDIAL_MS * MILLISECOND;
 	}
-	pthread_mutex_lock(&gate.lock);
-	LIST_INSERT_HEAD(&gate.ports, ethdev, memifs);
-	gate.next_redial = clock_boot() + REDIAL_MS * MILLISECOND;
 	pthread_mutex_unlock(&gate.lock);
-	return 0;
+	/* Only after a failure, since ports with different ids may share a socket. */
+	if (error == -ENODEV && live)
+		log_error("device %s: a server listens on its socket already; stop it, or choose "
+			  "another socket or id",
+			  ethdev->device.name);
+	return error;
 }
 
 void memif_detach(struct ethdev *ethdev)
 {
-	/* Holding the lock keeps a waiting interrupt thread from tearing the port down as well. */
-	pthread_mutex_lock(&gate.lock);
-	while (!ACQUIRE(gate.open)) {
-		pthread_mutex_unlock(&gate.lock);
-		usleep(100);
-		pthread_mutex_lock(&gate.lock);
-	}
+	gate_seize();
 	LIST_REMOVE(ethdev, memifs);
 	ethdev_teardown(ethdev);
 	pthread_mutex_unlock(&gate.lock);
-	if (LIST_EMPTY(&gate.ports))
-		gate_stop();
+}
+
+void memif_freeze(void)
+{
+	if (gate.started)
+		gate_seize();
 }

@@ -20,7 +20,7 @@ static cpu_set_t cpus_at_start;
 static bool pumping;
 static uint64_t pumped;
 
-/* Sends and receives as fast as it can, so that it is in the driver whenever a peer leaves. */
+/* Sends and receives as fast as it can. */
 static void *pump(void *device)
 {
 	struct rte_mbuf *frames[DEVICE_BURST];
@@ -203,7 +203,7 @@ static void only_a_stale_socket_is_removed(void **state UNUSED)
 	WAIT_UNTIL(access(SOCKET, F_OK) == 0);
 	/* Under another name, since the driver keeps that of a failed probe for ever. */
 	rig_refused(DEVICE_VDEV, "net_memif2,role=server,socket-abstract=no,socket=" SOCKET, 1500,
-		    "in use");
+		    "listens on its socket already");
 	assert_int_equal(access(SOCKET, F_OK), 0);
 	peer_kill(peer);
 	assert_int_equal(access(SOCKET, F_OK), 0);
@@ -252,7 +252,31 @@ static void a_server_outlives_its_clients(void **state UNUSED)
 {
 	struct device *server = rig_open(DEVICE_VDEV, SERVER, 9000);
 
-	peers_outlive(server, CLIENT, peer_start(CLIENT), 5);
+	peers_outlive(server, CLIENT, peer_start(CLIENT), 3);
+}
+
+static void peer_kill_slowly(void *buffer UNUSED, void *peer)
+{
+	peer_kill(*(pid_t *)peer);
+	*(pid_t *)peer = 0;
+	usleep(200000); /* time for the driver to unmap its rings, if it is let */
+}
+
+/* The driver frees a frame in the middle of a burst, and this one's buffer calls us back then. */
+static void a_client_may_vanish_in_the_middle_of_a_burst(void **state UNUSED)
+{
+	struct device *server = rig_open(DEVICE_VDEV, SERVER, 9000);
+	struct rte_mbuf *frame = rte_pktmbuf_alloc(rig_pool);
+	pid_t peer = peer_start(CLIENT);
+	struct rte_mbuf_ext_shared_info owner = { peer_kill_slowly, &peer, 1 };
+	uint8_t buffer[64] = { 0 };
+
+	rte_pktmbuf_attach_extbuf(frame, buffer, 0, sizeof(buffer), &owner);
+	rte_pktmbuf_append(frame, sizeof(buffer));
+	WAIT_UNTIL(device_send(server, &frame, 1) == 1);
+	assert_int_equal(peer, 0);
+	WAIT_UNTIL(!device_status(server).link_up);
+	device_close(server);
 }
 
 static void a_client_finds_its_server_again(void **state UNUSED)
@@ -280,6 +304,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(only_a_stale_socket_is_removed),
 		cmocka_unit_test(memif_carries_jumbo_frames),
 		cmocka_unit_test(a_server_outlives_its_clients),
+		cmocka_unit_test(a_client_may_vanish_in_the_middle_of_a_burst),
 		cmocka_unit_test(a_client_finds_its_server_again),
 	};
 	char folder[] = "/tmp/moonlane-test-XXXXXX";
