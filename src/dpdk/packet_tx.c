@@ -30,7 +30,7 @@ static void batch_fill(struct batch *batch, struct rte_mbuf **mbufs, unsigned in
 		batch->messages[batch->count].msg_hdr =
 			(struct msghdr){ .msg_iov = piece, .msg_iovlen = 1 + run->frames };
 		*piece++ = (struct iovec){ &run->offload, sizeof(run->offload) + run->header_size };
-		for (unsigned int end = i + run->frames; i < end; i++)
+		for (unsigned int end = i + run->frames; i < end && i < count; i++)
 			*piece++ = (struct iovec){ (uint8_t *)frames[i].iov_base + run->header_size,
 						   frames[i].iov_len - run->header_size };
 	}

@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <spawn.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include "moonlane/eal.h"
@@ -291,6 +293,21 @@ static void a_client_finds_its_server_again(void **state UNUSED)
 	unlink(SOCKET);
 }
 
+/* The last test, since it stops the EAL. The driver leaves an abstract socket listening. */
+static void a_client_that_comes_after_the_end_is_ignored(void **state)
+{
+	struct sockaddr_un address = { AF_UNIX, "\0late" };
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+
+	device_close(rig_open(DEVICE_VDEV, "net_memif0,role=server,socket=late", 1500));
+	rig_stop(state);
+	if (connect(fd, (struct sockaddr *)&address, sizeof(address.sun_family) + 5) == 0) {
+		usleep(100000); /* time for the driver to answer, or to crash, if it is let */
+		assert_false(rig_readable(fd));
+	}
+	close(fd);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -306,6 +323,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_server_outlives_its_clients),
 		cmocka_unit_test(a_client_may_vanish_in_the_middle_of_a_burst),
 		cmocka_unit_test(a_client_finds_its_server_again),
+		cmocka_unit_test(a_client_that_comes_after_the_end_is_ignored),
 	};
 	char folder[] = "/tmp/moonlane-test-XXXXXX";
 
@@ -317,7 +335,7 @@ int main(int argc, char **argv)
 		return 1;
 	sched_getaffinity(0, sizeof(cpus_at_start), &cpus_at_start);
 
-	int failed = cmocka_run_group_tests(tests, rig_start, rig_stop);
+	int failed = cmocka_run_group_tests(tests, rig_start, NULL);
 	rmdir(folder);
 	return failed;
 }

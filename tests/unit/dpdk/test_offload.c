@@ -215,7 +215,7 @@ static unsigned int run_check(struct iovec *frames, unsigned int count, bool udp
 
 static unsigned int run_length(struct sample whole, size_t segment, bool udp)
 {
-	struct iovec frames[RUN];
+	static struct iovec frames[RUN];
 
 	return run_check(frames, run_build(frames, &whole, segment), udp);
 }
@@ -260,7 +260,7 @@ static void a_run_ends_at_a_frame_that_does_not_follow(void **state UNUSED)
 		{ { .id = 2, .position = 200, .size = 100, .flags = FLAG_ECE }, 2 },
 		{ { .id = 2, .position = 200, .size = 100, .udp = true }, 2 },
 	};
-	struct iovec frames[5];
+	static struct iovec frames[5];
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		run_build(frames, &(struct sample){ .size = 500 }, 100);
