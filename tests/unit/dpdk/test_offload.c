@@ -199,11 +199,11 @@ static unsigned int run_check(struct iovec *frames, unsigned int count, bool udp
 	assert_in_range(run.frames, 1, count);
 
 	uint8_t *end = mempcpy(scratch, run.headers, run.header_size);
-	for (unsigned int i = 0; i < run.frames; i++)
+	for (unsigned int i = 0; i < MIN(run.frames, count); i++)
 		end = mempcpy(end, (uint8_t *)frames[i].iov_base + run.header_size,
 			      frames[i].iov_len - run.header_size);
 	assert_true(segmenter_start(&segmenter, &run.offload, scratch, end - scratch, ROOM));
-	for (unsigned int i = 0; i < run.frames; i++) {
+	for (unsigned int i = 0; i < MIN(run.frames, count); i++) {
 		assert_int_equal(segmenter_next(&segmenter, out), frames[i].iov_len);
 		assert_memory_equal(out, frames[i].iov_base, frames[i].iov_len);
 	}
