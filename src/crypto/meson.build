@@ -16,7 +16,11 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 foreach name, flags : vector_flags
   libraries += declare_dependency(
-    link_with: static_library(name, 'vector/burst.c', c_args: flags, include_directories: includes),
+    link_with: static_library(name,
+      'vector/burst.c', name == 'avx2' ? 'vector/chacha_avx2.S' : [],
+      c_args: flags,
+      include_directories: includes,
+    ),
   )
 endforeach
 

@@ -2,13 +2,19 @@
 /* Our engines: cuts a burst into groups of like lengths. docs/cipher.md explains. Any thread. */
 #include "burst.h"
 
-#include "group.h"
+#include "single.h"
+#ifdef __AVX512F__
+#include "group_avx512.h"
+#else
+#include "group_avx2.h"
+#endif
 
 /* Up to this many packets are done sooner one by one than in a group with idle lanes. */
-#define SINGLES_MAX (LANES == 16 ? 3 : 2)
+#define SINGLES_MAX (LANES == 16 ? 4 : 3)
 
-#define SINGLE_STACK 1024
-#define GROUP_STACK 8192
+/* What the kernels use with gcc or clang, and a margin. A unit test looks for anything beyond. */
+#define SINGLE_STACK 2048
+#define GROUP_STACK (LANES == 16 ? 7680 : 4864)
 
 /* A burst's jobs, longest first, and where each was before. */
 struct sorted {
@@ -93,13 +99,17 @@ INLINE uint64_t groups_run(const struct aead_job *jobs, unsigned int count, bool
 	return authentic;
 }
 
-/* Called from where the kernels were, this covers the stack that they used, spills and all. */
-KERNEL void stack_wipe(size_t size)
+/* Inlined, this takes the stack from where the kernels began, so it covers their spills as well. */
+INLINE void stack_wipe(size_t size)
 {
-	words *stack = __builtin_alloca_with_align(size, 8 * sizeof(words));
+	uint8_t *stack = __builtin_alloca(size), *end = stack + size - sizeof(words);
 
-	_Pragma("GCC unroll 4") for (size_t i = 0; i < size / sizeof(words);
-				     i++)((volatile words *)stack)[i] = (words){ 0 };
+	memset(stack, 0, sizeof(words));
+	memset(end, 0, sizeof(words));
+	_Pragma("GCC unroll 4") for (uint8_t *at = stack + -(uintptr_t)stack % sizeof(words);
+				     at < end; at += sizeof(words)) *
+		(volatile words *)at = (words){ 0 };
+	__asm__ volatile("" : : "r"(stack) : "memory");
 	registers_wipe();
 }
 

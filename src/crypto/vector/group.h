@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Seals or opens LANES packets, longest first, one in each lane. Any thread. */
+/* ChaCha20 on a group: LANES packets, longest first, one in each lane. Any thread. */
 #pragma once
 
-#include "chacha_lanes.h"
-#include "poly_lanes.h"
-#include "single.h"
-#include "tag.h"
+#ifdef __AVX512F__
+#include "chacha_avx512.h"
+#else
+#include "chacha_avx2.h"
+#endif
 
 struct group {
 	struct chacha chacha;
 	words lens;
-	words poly_key[8];
-	struct poly_tags tags;
+	words poly_key[8]; /* as chacha_derive leaves it */
 	uint8_t *texts[LANES];
 };
 
@@ -59,7 +59,7 @@ INLINE void spread_run(const struct group *group, words owner, words done, unsig
 
 		places[lane] = lane < used ? text + (size_t)done[lane] * CHACHA_BLOCK : nowhere;
 	}
-	chacha_xor(&chacha, places, 1);
+	chacha_xor(&chacha, places, 0, CHACHA_BLOCK);
 }
 
 /* Deals what the longer packets have beyond `common` blocks over all lanes, so that none idles. */
@@ -90,46 +90,11 @@ KERNEL void group_spread(const struct group *group, uint32_t common)
 }
 
 /* Whole blocks, so up to 63 bytes of the tailroom as well. */
-INLINE void group_xor(struct group *group)
+INLINE void group_xor(struct group *group, size_t from)
 {
 	uint32_t common = chacha_blocks(group->lens[LANES - 1]);
 
-	chacha_xor(&group->chacha, group->texts, common);
+	chacha_xor(&group->chacha, group->texts, from, (size_t)common * CHACHA_BLOCK);
 	if (chacha_blocks(group->lens[0]) > common)
 		group_spread(group, common);
-}
-
-KERNEL void group_seal(const struct aead_job jobs[LANES])
-{
-	struct group group;
-
-	group_start(&group, jobs);
-	group_xor(&group);
-	UNROLLED
-	for (int lane = 0; lane < LANES; lane++)
-		tag_clear(&jobs[lane]);
-	poly_lanes(jobs, &group.lens, group.poly_key, &group.tags);
-	UNROLLED
-	for (int lane = 0; lane < LANES; lane++)
-		tag_put(&jobs[lane], group.tags.low[lane / HALF][lane % HALF],
-			group.tags.high[lane / HALF][lane % HALF]);
-}
-
-KERNEL uint64_t group_open(const struct aead_job jobs[LANES])
-{
-	uint64_t received[LANES][2], authentic = 0;
-	struct group group;
-
-	UNROLLED
-	for (int lane = 0; lane < LANES; lane++)
-		tag_take(&jobs[lane], received[lane]);
-	group_start(&group, jobs);
-	poly_lanes(jobs, &group.lens, group.poly_key, &group.tags);
-	group_xor(&group);
-	UNROLLED
-	for (int lane = 0; lane < LANES; lane++)
-		authentic |= tag_matches(received[lane], group.tags.low[lane / HALF][lane % HALF],
-					 group.tags.high[lane / HALF][lane % HALF])
-			     << lane;
-	return authentic;
 }

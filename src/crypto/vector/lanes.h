@@ -23,7 +23,6 @@
 #define KERNEL static __attribute__((noinline, unused))
 
 typedef uint32_t words __attribute__((vector_size(LANES * 4)));
-typedef uint64_t wides __attribute__((vector_size(LANES * 4)));
 
 INLINE words words_all(uint32_t value)
 {
@@ -41,14 +40,7 @@ INLINE __m128i load_16(const void *bytes)
  * LANE_NUMBERS     0, 1, 2, ...
  * words_rotate     rotates each word left
  * words_pick       lane i gets lane from[i]
- * words_bits       the top bit of each lane
- * words_widen      one half of the lanes, as 64-bit numbers
  * words_gather     32 bytes from each of LANES places; out[w] gets every place's word w
- * blocks_xor       the reverse, for 64 bytes, which it XORs into each place
- * wides_multiply   the 64-bit products of the low halves
- * wides_high_twice the high half of each, in both of its halves
- * wides_gather     a Poly1305 block from each of LANES / 2 places, as four limbs; the last has
- *                  the bit that ends a block
  * row_*            the same for the single-packet path, where each 128 bits are one block's row
  */
 #ifdef __AVX512F__

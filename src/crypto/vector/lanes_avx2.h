@@ -3,34 +3,24 @@
 #pragma once
 
 #define LANE_NUMBERS ((words){ 0, 1, 2, 3, 4, 5, 6, 7 })
-#define ROTATE_8                                                                          \
-	((words){ 0x02010003, 0x06050407, 0x0a09080b, 0x0e0d0c0f, 0x02010003, 0x06050407, \
-		  0x0a09080b, 0x0e0d0c0f })
-#define ROTATE_16                                                                         \
-	((words){ 0x01000302, 0x05040706, 0x09080b0a, 0x0d0c0f0e, 0x01000302, 0x05040706, \
-		  0x09080b0a, 0x0d0c0f0e })
+
+/* Rotations by whole bytes, as shuffles. */
+static const words rotate_8 = { 0x02010003, 0x06050407, 0x0a09080b, 0x0e0d0c0f,
+				0x02010003, 0x06050407, 0x0a09080b, 0x0e0d0c0f };
+static const words rotate_16 = { 0x01000302, 0x05040706, 0x09080b0a, 0x0d0c0f0e,
+				 0x01000302, 0x05040706, 0x09080b0a, 0x0d0c0f0e };
 
 INLINE words words_rotate(words x, int bits)
 {
 	if (bits == 8 || bits == 16)
 		return (words)_mm256_shuffle_epi8((__m256i)x,
-						  (__m256i)(bits == 8 ? ROTATE_8 : ROTATE_16));
+						  (__m256i)(bits == 8 ? rotate_8 : rotate_16));
 	return x << bits | x >> (32 - bits);
 }
 
 INLINE words words_pick(words x, words from)
 {
 	return (words)_mm256_permutevar8x32_epi32((__m256i)x, (__m256i)from);
-}
-
-INLINE unsigned int words_bits(words x)
-{
-	return _mm256_movemask_ps((__m256)x);
-}
-
-INLINE wides words_widen(const words *x, unsigned int half)
-{
-	return (wides)_mm256_cvtepu32_epi64(load_16((const __m128i *)x + half));
 }
 
 /* Transposes the 4 by 4 words in each 128 bits. */
@@ -66,55 +56,6 @@ INLINE void words_gather(words out[8], const uint8_t *const places[LANES])
 		for (int i = 0; i < 4; i++)
 			out[4 * half + i] = (words)x[i];
 	}
-}
-
-/* XORs the low halves of a and b into 32 bytes at one place, and the high halves at another. */
-INLINE void halves_xor(uint8_t *low, uint8_t *high, __m256i a, __m256i b)
-{
-	_mm256_storeu_si256((void *)low, _mm256_loadu_si256((void *)low) ^
-						 _mm256_permute2x128_si256(a, b, 0x20));
-	_mm256_storeu_si256((void *)high, _mm256_loadu_si256((void *)high) ^
-						  _mm256_permute2x128_si256(a, b, 0x31));
-}
-
-INLINE void blocks_xor(uint8_t *const places[LANES], size_t offset, const words stream[16])
-{
-	UNROLLED
-	for (int half = 0; half < 2; half++) {
-		__m256i x[8];
-
-		UNROLLED
-		for (int i = 0; i < 8; i++)
-			x[i] = (__m256i)stream[8 * half + i];
-		quads_transpose(x);
-		quads_transpose(x + 4);
-		UNROLLED
-		for (int i = 0; i < 4; i++)
-			halves_xor(places[i] + offset + 32 * half,
-				   places[i + 4] + offset + 32 * half, x[i], x[i + 4]);
-	}
-}
-
-INLINE wides wides_multiply(wides a, wides b)
-{
-	return (wides)_mm256_mul_epu32((__m256i)a, (__m256i)b);
-}
-
-INLINE words wides_high_twice(wides x)
-{
-	return (words)_mm256_shuffle_epi32((__m256i)x, _MM_SHUFFLE(3, 3, 1, 1));
-}
-
-INLINE void wides_gather(wides limbs[4], const uint8_t *const places[LANES / 2], ptrdiff_t offset)
-{
-	__m256i even = load_16_twice(places[0] + offset, places[2] + offset);
-	__m256i odd = load_16_twice(places[1] + offset, places[3] + offset);
-	__m256i low = _mm256_unpacklo_epi32(even, odd), high = _mm256_unpackhi_epi32(even, odd);
-
-	limbs[0] = (wides)_mm256_unpacklo_epi32(low, _mm256_setzero_si256());
-	limbs[1] = (wides)_mm256_unpackhi_epi32(low, _mm256_setzero_si256());
-	limbs[2] = (wides)_mm256_unpacklo_epi32(high, _mm256_setzero_si256());
-	limbs[3] = (wides)_mm256_unpackhi_epi32(high, _mm256_set1_epi32(1));
 }
 
 #define row_turn(row, order) ((words)_mm256_shuffle_epi32((__m256i)(row), order))

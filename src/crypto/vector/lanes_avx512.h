@@ -3,7 +3,6 @@
 #pragma once
 
 #define LANE_NUMBERS ((words){ 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15 })
-#define EVEN_WORDS 0x5555
 #define EVEN_QUADS _MM_SHUFFLE(2, 0, 2, 0)
 #define ODD_QUADS _MM_SHUFFLE(3, 1, 3, 1)
 
@@ -15,16 +14,6 @@ INLINE words words_rotate(words x, int bits)
 INLINE words words_pick(words x, words from)
 {
 	return (words)_mm512_permutexvar_epi32((__m512i)from, (__m512i)x);
-}
-
-INLINE unsigned int words_bits(words x)
-{
-	return _mm512_movepi32_mask((__m512i)x);
-}
-
-INLINE wides words_widen(const words *x, unsigned int half)
-{
-	return (wides)_mm512_cvtepu32_epi64(_mm256_load_si256((const __m256i *)x + half));
 }
 
 /* Transposes the 4 by 4 words in each 128 bits. */
@@ -77,61 +66,6 @@ INLINE void rows_to_blocks(words blocks[4], const words rows[4])
 	blocks[1] = (words)_mm512_shuffle_i32x4(odd01, odd23, EVEN_QUADS);
 	blocks[2] = (words)_mm512_shuffle_i32x4(even01, even23, ODD_QUADS);
 	blocks[3] = (words)_mm512_shuffle_i32x4(odd01, odd23, ODD_QUADS);
-}
-
-INLINE void blocks_xor(uint8_t *const places[LANES], size_t offset, const words stream[16])
-{
-	__m512i x[16];
-
-	UNROLLED
-	for (int i = 0; i < 16; i++)
-		x[i] = (__m512i)stream[i];
-	UNROLLED
-	for (int i = 0; i < 16; i += 4)
-		quads_transpose(x + i);
-	UNROLLED
-	for (int i = 0; i < 4; i++) {
-		words rows[4] = { (words)x[i], (words)x[i + 4], (words)x[i + 8], (words)x[i + 12] };
-		words blocks[4];
-
-		rows_to_blocks(blocks, rows);
-		UNROLLED
-		for (int j = 0; j < 4; j++) {
-			uint8_t *place = places[i + 4 * j] + offset;
-
-			_mm512_storeu_si512(place, _mm512_loadu_si512(place) ^ (__m512i)blocks[j]);
-		}
-	}
-}
-
-INLINE wides wides_multiply(wides a, wides b)
-{
-	return (wides)_mm512_mul_epu32((__m512i)a, (__m512i)b);
-}
-
-INLINE words wides_high_twice(wides x)
-{
-	return (words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_DDBB);
-}
-
-/* From every other place. */
-INLINE __m512 load_16_fourfold(const uint8_t *const *places, ptrdiff_t offset)
-{
-	__m512i x = _mm512_castsi128_si512(load_16(places[0] + offset));
-
-	x = _mm512_inserti32x4(x, load_16(places[2] + offset), 1);
-	x = _mm512_inserti32x4(x, load_16(places[4] + offset), 2);
-	return (__m512)_mm512_inserti32x4(x, load_16(places[6] + offset), 3);
-}
-
-INLINE void wides_gather(wides limbs[4], const uint8_t *const places[LANES / 2], ptrdiff_t offset)
-{
-	__m512 even = load_16_fourfold(places, offset), odd = load_16_fourfold(places + 1, offset);
-
-	limbs[0] = (wides)_mm512_maskz_shuffle_ps(EVEN_WORDS, even, odd, 0x00);
-	limbs[1] = (wides)_mm512_maskz_shuffle_ps(EVEN_WORDS, even, odd, 0x55);
-	limbs[2] = (wides)_mm512_maskz_shuffle_ps(EVEN_WORDS, even, odd, 0xaa);
-	limbs[3] = (wides)_mm512_mask_shuffle_ps((__m512)words_all(1), EVEN_WORDS, even, odd, 0xff);
 }
 
 #define row_turn(row, order) ((words)_mm512_shuffle_epi32((__m512i)(row), (_MM_PERM_ENUM)(order)))

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "chacha_lanes.h"
+#include "chacha.h"
 #include "poly_scalar.h"
 #include "tag.h"
 
@@ -56,11 +56,6 @@ INLINE void sets_run(words *stream, const struct aead_job *job, uint32_t first, 
 	}
 }
 
-INLINE uint32_t chacha_blocks(uint32_t len)
-{
-	return (len + CHACHA_BLOCK - 1) / CHACHA_BLOCK;
-}
-
 /* Up to STREAM_BLOCKS of the packet's blocks, from `first` on. Block 0 has the Poly1305 key. */
 KERNEL void stream_fill(words stream[4 * SETS], const struct aead_job *job, uint32_t first)
 {
@@ -103,7 +98,7 @@ KERNEL void single_seal(const struct aead_job *job)
 	memcpy(key, stream, sizeof(key));
 	single_xor(job, stream);
 	tag_clear(job);
-	poly_scalar(job->data, job->len, key, tag);
+	poly_scalar(job, key, tag);
 	tag_put(job, tag[0], tag[1]);
 }
 
@@ -114,7 +109,7 @@ KERNEL uint64_t single_open(const struct aead_job *job)
 
 	tag_take(job, received);
 	stream_fill(stream, job, 0);
-	poly_scalar(job->data, job->len, (const uint8_t *)stream, tag);
+	poly_scalar(job, (const uint8_t *)stream, tag);
 	single_xor(job, stream);
 	return tag_matches(received, tag[0], tag[1]);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Poly1305 (RFC 8439, 2.5 and 2.8) on LANES packets at once. Any thread.
+ * Poly1305 (RFC 8439, 2.5 and 2.8) on sixteen packets at once. Any thread.
  *
  * A number is four limbs of 32 bits, each in 64; the last limb also has the bits from 2^128 up.
  * Products fit because clamping leaves r's limbs below 2^28. It also makes r1, r2 and r3 multiples
@@ -15,6 +15,53 @@
 #define HALF (LANES / 2)
 #define LOW_32 UINT64_C(0xffffffff)
 #define LOW_34 UINT64_C(0x3ffffffff) /* of the last limb: the bits below 2^130 */
+
+#define EVEN_WORDS 0x5555
+
+typedef uint64_t wides __attribute__((vector_size(64)));
+
+INLINE unsigned int words_bits(words x)
+{
+	return _mm512_movepi32_mask((__m512i)x);
+}
+
+INLINE wides words_widen(const words *x, unsigned int half)
+{
+	return (wides)_mm512_cvtepu32_epi64(_mm256_load_si256((const __m256i *)x + half));
+}
+
+INLINE wides wides_multiply(wides a, wides b)
+{
+	return (wides)_mm512_mul_epu32((__m512i)a, (__m512i)b);
+}
+
+INLINE words wides_high_twice(wides x)
+{
+	return (words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_DDBB);
+}
+
+/* Two blocks from each of eight places: quads[i][0] has block i of the even lanes, [1] of the odd.
+ */
+INLINE void blocks_gather(__m512 quads[2][2], const uint8_t *const places[HALF], ptrdiff_t offset)
+{
+	UNROLLED
+	for (int odd = 0; odd < 2; odd++) {
+		__m512i front = load_32_twice(places[odd] + offset, places[odd + 2] + offset);
+		__m512i back = load_32_twice(places[odd + 4] + offset, places[odd + 6] + offset);
+
+		quads[0][odd] = (__m512)_mm512_shuffle_i32x4(front, back, EVEN_QUADS);
+		quads[1][odd] = (__m512)_mm512_shuffle_i32x4(front, back, ODD_QUADS);
+	}
+}
+
+/* The last limb gets the bit that ends a block. */
+INLINE void block_split(wides limbs[4], __m512 even, __m512 odd)
+{
+	limbs[0] = (wides)_mm512_maskz_shuffle_ps(EVEN_WORDS, even, odd, 0x00);
+	limbs[1] = (wides)_mm512_maskz_shuffle_ps(EVEN_WORDS, even, odd, 0x55);
+	limbs[2] = (wides)_mm512_maskz_shuffle_ps(EVEN_WORDS, even, odd, 0xaa);
+	limbs[3] = (wides)_mm512_mask_shuffle_ps((__m512)words_all(1), EVEN_WORDS, even, odd, 0xff);
+}
 
 struct poly_half {
 	wides r0, r1, r2, r3, s1, s2, s3;
@@ -78,15 +125,26 @@ INLINE void poly_absorb(struct poly_half *poly, int halves, const uint8_t *const
 	UNROLLED
 	for (int i = 0; i < 4 * halves; i++)
 		sum[i / 4][i % 4] = poly[i / 4].sum[i % 4];
-	for (ptrdiff_t offset = -from; offset < -to; offset += POLY_BLOCK) {
+	for (ptrdiff_t offset = -from; offset < -to;) {
+		__m512 quads[2][2][2];
+
 		/* Left to itself, the compiler copies all that the loop reads to the stack. */
 		__asm__("" : "+r"(poly), "+r"(ends));
 		UNROLLED
-		for (int half = 0; half < halves; half++) {
-			wides block[4];
+		for (int half = 0; half < halves; half++)
+			blocks_gather(quads[half], ends + half * HALF, offset);
+		UNROLLED
+		for (int i = 0; i < 2; i++) {
+			UNROLLED
+			for (int half = 0; half < halves; half++) {
+				wides block[4];
 
-			wides_gather(block, ends + half * HALF, offset);
-			poly_step(sum[half], &poly[half], block);
+				block_split(block, quads[half][i][0], quads[half][i][1]);
+				poly_step(sum[half], &poly[half], block);
+			}
+			offset += POLY_BLOCK;
+			if (offset == -to)
+				break;
 		}
 	}
 	UNROLLED
