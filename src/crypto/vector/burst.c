@@ -102,14 +102,12 @@ INLINE uint64_t groups_run(const struct aead_job *jobs, unsigned int count, bool
 /* Inlined, this takes the stack from where the kernels began, so it covers their spills as well. */
 INLINE void stack_wipe(size_t size)
 {
-	uint8_t *stack = __builtin_alloca(size), *end = stack + size - sizeof(words);
+	typedef words loose_words __attribute__((aligned(1)));
+	volatile loose_words *stack = __builtin_alloca(size);
 
-	memset(stack, 0, sizeof(words));
-	memset(end, 0, sizeof(words));
-	_Pragma("GCC unroll 4") for (uint8_t *at = stack + -(uintptr_t)stack % sizeof(words);
-				     at < end; at += sizeof(words)) *
-		(volatile words *)at = (words){ 0 };
-	__asm__ volatile("" : : "r"(stack) : "memory");
+	UNROLLED
+	for (size_t i = 0; i < size / sizeof(words); i++)
+		stack[i] = (words){ 0 };
 	registers_wipe();
 }
 
