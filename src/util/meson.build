@@ -1,7 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'addr.c',
+  'bell.c',
+  'fragment.c',
+  'icmp.c',
   'key.c',
   'log.c',
+  'packet.c',
+  'queue.c',
+  'unix_socket.c',
   'word.c',
 )
