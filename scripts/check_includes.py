@@ -18,6 +18,8 @@ OWNERS = {
     "aead": "crypto",
     "base": "util",
     "clock": "util",
+    "message": "state",
+    "neighbours": "state",
     "wg_session": "wg",
 }
 # Libraries that only some folders may use, by the start of their headers' names.

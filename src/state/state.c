@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Makes and frees what the two planes share. Main thread. */
+#include "moonlane/state.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include <rte_rcu_qsbr.h>
+
+#define KIB ((size_t)1024)
+
+static int bells_open(struct state *state)
+{
+	struct bell *bells[] = { &state->rx_bell, &state->tx_bell, &state->host_bell,
+				 &state->control_bell };
+	int error = 0;
+
+	/* All are tried, so that each descriptor is either open or -1. */
+	for (size_t i = 0; i < ARRAY_SIZE(bells); i++) {
+		int result = bell_open(bells[i]);
+
+		error = error ? error : result;
+	}
+	return error;
+}
+
+static int queues_open(struct state *state)
+{
+	const struct {
+		size_t size;
+		struct bell *bell;
+	} plans[QUEUE_COUNT] = {
+		[RX_TO_CONTROL_HANDSHAKES] = { 1024 * KIB, &state->control_bell },
+		[RX_TO_CONTROL] = { 128 * KIB, &state->control_bell },
+		[TX_TO_CONTROL] = { 128 * KIB, &state->control_bell },
+		[RX_TO_HOST_URGENT] = { 512 * KIB, &state->host_bell },
+		[TX_TO_HOST_URGENT] = { 512 * KIB, &state->host_bell },
+		[RX_TO_HOST] = { 2048 * KIB, &state->host_bell },
+		[TX_TO_HOST] = { 2048 * KIB, &state->host_bell },
+		[CONTROL_TO_RX] = { 512 * KIB, &state->rx_bell },
+		[HOST_TO_RX] = { 1024 * KIB, &state->rx_bell },
+		[CONTROL_TO_TX] = { 1024 * KIB, &state->tx_bell },
+		[HOST_TO_TX] = { 1024 * KIB, &state->tx_bell },
+		[RX_TO_TX] = { 256 * KIB, &state->tx_bell },
+	};
+	int error = 0;
+
+	for (size_t i = 0; i < QUEUE_COUNT && !error; i++)
+		error = queue_open(&state->queues[i], plans[i].size, plans[i].bell);
+	return error;
+}
+
+static int rcu_open(struct state *state)
+{
+	state->rcu = aligned_alloc(RTE_CACHE_LINE_SIZE, rte_rcu_qsbr_get_memsize(READER_COUNT));
+	if (!state->rcu)
+		return -ENOMEM;
+	rte_rcu_qsbr_init(state->rcu, READER_COUNT);
+	for (unsigned int reader = 0; reader < READER_COUNT; reader++)
+		rte_rcu_qsbr_thread_register(state->rcu, reader);
+	return 0;
+}
+
+struct state *state_new(void)
+{
+	struct state *state = mmap(NULL, sizeof(*state), PROT_READ | PROT_WRITE,
+				   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int error;
+
+	if (state == MAP_FAILED)
+		return NULL;
+	/* Sessions lie at random in their table, and would each cost a TLB entry. */
+	madvise(state, sizeof(*state), MADV_HUGEPAGE);
+	for (size_t i = 0; i < TUNNELS_MAX; i++)
+		state->tunnels[i].tun = -1;
+	error = bells_open(state);
+	if (!error)
+		error = queues_open(state);
+	if (!error)
+		error = rcu_open(state);
+	if (!error)
+		return state;
+	state_free(state);
+	errno = -error;
+	return NULL;
+}
+
+void state_free(struct state *state)
+{
+	if (!state)
+		return;
+	free(state->rcu);
+	for (size_t i = 0; i < QUEUE_COUNT; i++)
+		queue_close(&state->queues[i]);
+	bell_close(&state->rx_bell);
+	bell_close(&state->tx_bell);
+	bell_close(&state->host_bell);
+	bell_close(&state->control_bell);
+	munmap(state, sizeof(*state));
+}
+
+uint64_t state_drops(const struct state *state, enum drop reason)
+{
+	return PEEK(state->stages[STAGE_RX].drops[reason]) +
+	       PEEK(state->stages[STAGE_TX].drops[reason]) + PEEK(state->host.drops[reason]) +
+	       PEEK(state->control.drops[reason]);
+}
