@@ -15,7 +15,7 @@ add_project_arguments(
   cc.get_supported_arguments(
     '-Wshadow', '-Wformat=2', '-Wundef', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes',
     '-Wwrite-strings', '-fno-strict-aliasing',
-    '-fstack-protector-strong', '-fstack-clash-protection', '-fcf-protection',
+    '-fstack-protector-strong', '-fstack-clash-protection', '-fcf-protection', '-mprfchw',
   ),
   language: 'c',
 )

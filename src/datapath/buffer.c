@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The pools of packet buffers. Made on the main thread, and used by rx and tx alone. */
+#include "buffer.h"
+
+#include <rte_errno.h>
+
+#define POOL_CACHE 256
+#define LONG_POOL_COUNT 511
+#define BUFFER_OVERHEAD (RTE_PKTMBUF_HEADROOM + ETHER_LEN + VLAN_LEN + BUFFER_TAILROOM)
+
+static unsigned int buffer_room(unsigned int len)
+{
+	/* NICs fill buffers in steps of 1 KB, and the last step must hold the frame's end. */
+	unsigned int filled = RTE_PKTMBUF_HEADROOM + roundup(len + ETHER_LEN + 3 * VLAN_LEN, 1024);
+
+	return MAX(MAX(filled, len + BUFFER_OVERHEAD), RTE_MBUF_DEFAULT_BUF_SIZE);
+}
+
+static size_t pool_size(unsigned int count, unsigned int len)
+{
+	size_t object =
+		rte_mempool_calc_obj_size(sizeof(struct rte_mbuf) + buffer_room(len), 0, NULL);
+
+	/* Without hugepages an object may not straddle pages that it could fit into. */
+	return (size_t)count * (roundup(object, 4096) + 2 * sizeof(void *));
+}
+
+size_t pools_size(unsigned int count, unsigned int mtu)
+{
+	return pool_size(count, mtu) + pool_size(LONG_POOL_COUNT, LONG_POOL_LEN);
+}
+
+int pools_open(struct state *state, unsigned int count, unsigned int mtu, int node)
+{
+	state->pool_len = buffer_room(mtu) - BUFFER_OVERHEAD;
+	state->pool = rte_pktmbuf_pool_create("packets", count, POOL_CACHE, 0,
+					      (uint16_t)buffer_room(mtu), node);
+	if (!state->pool)
+		return -rte_errno;
+	state->long_pool = rte_pktmbuf_pool_create("long_packets", LONG_POOL_COUNT, 0, 0,
+						   (uint16_t)buffer_room(LONG_POOL_LEN), node);
+	return state->long_pool ? 0 : -rte_errno;
+}
+
+void pools_close(struct state *state)
+{
+	rte_mempool_free(state->long_pool);
+	rte_mempool_free(state->pool);
+	state->long_pool = state->pool = NULL;
+}
+
+struct rte_mbuf *buffer_new(struct state *state, struct counters *counters, const void *data,
+			    unsigned int len)
+{
+	struct rte_mbuf *buffer = NULL;
+
+	if (len <= LONG_POOL_LEN)
+		buffer = rte_pktmbuf_alloc(len <= state->pool_len ? state->pool : state->long_pool);
+	if (!buffer) {
+		COUNT(counters->drops[DROP_NO_BUFFER], 1);
+		return NULL;
+	}
+	buffer_frame(buffer, ETHER_LEN, len);
+	if (data)
+		memcpy(buffer_data(buffer), data, len);
+	return buffer;
+}
+
+struct rte_mbuf *buffer_cut(struct state *state, struct counters *counters, struct cutter *cutter)
+{
+	struct rte_mbuf *buffer;
+
+	if (cutter_finished(cutter))
+		return NULL;
+	/* No fragment may come from the long pool, since it may go to a port as it is. */
+	cutter->mtu = MIN(cutter->mtu, state->pool_len);
+	buffer = buffer_new(state, counters, NULL, cutter->mtu);
+	if (buffer)
+		buffer_frame(buffer, 0, cutter_next(cutter, buffer_data(buffer)));
+	return buffer;
+}

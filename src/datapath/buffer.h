@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Packet buffers, and the note that a packet off the fast path carries. Data stages. */
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include "moonlane/aead.h"
+#include "moonlane/fragment.h"
+#include "moonlane/state.h"
+
+/* Behind each packet there is room for the padding and for the cipher. */
+#define BUFFER_TAILROOM (16 + AEAD_TAILROOM)
+#define LONG_POOL_LEN (MTU_MAX + TUNNEL_OVERHEAD)
+
+enum origin {
+	ORIGIN_PORT, /* its Ethernet header still lies before it */
+	ORIGIN_PEER,
+	ORIGIN_HOST,
+	ORIGIN_SELF, /* a keepalive or an ICMP error, which is never answered */
+};
+
+struct note {
+	uint32_t from; /* the id of the port or the peer; for ORIGIN_SELF, of the peer it is for */
+	uint16_t tunnel; /* into which it goes */
+	uint8_t origin;
+};
+
+/* The note takes the place of the NIC's hash, which nothing here uses. */
+INLINE struct note *buffer_note(struct rte_mbuf *buffer)
+{
+	_Static_assert(sizeof(struct note) <= sizeof(buffer->hash), "the note fits");
+	return (struct note *)&buffer->hash;
+}
+
+INLINE uint8_t *buffer_data(const struct rte_mbuf *buffer)
+{
+	return rte_pktmbuf_mtod(buffer, uint8_t *);
+}
+
+/* Moves the start by `shift` bytes, and sets the length. */
+INLINE void buffer_frame(struct rte_mbuf *buffer, int shift, unsigned int len)
+{
+	buffer->data_off = (uint16_t)(buffer->data_off + shift);
+	buffer->data_len = (uint16_t)len;
+	buffer->pkt_len = len;
+}
+
+INLINE void buffer_drop(struct counters *counters, struct rte_mbuf *buffer, enum drop reason)
+{
+	COUNT(counters->drops[reason], 1);
+	rte_pktmbuf_free(buffer);
+}
+
+/*
+ * A buffer for an IP packet of that length, placed as a received one is, and filled from `data`
+ * unless that is NULL. If none is free, counts the drop and returns NULL.
+ */
+struct rte_mbuf *buffer_new(struct state *state, struct counters *counters, const void *data,
+			    unsigned int len);
+/* The cutter's next fragment, or NULL after the last, or likewise. */
+struct rte_mbuf *buffer_cut(struct state *state, struct counters *counters, struct cutter *cutter);
+
+/* The bytes of EAL memory that the pools take, for `count` buffers on ports of that MTU. */
+size_t pools_size(unsigned int count, unsigned int mtu);
+/* Returns 0 or a negative errno. */
+int pools_open(struct state *state, unsigned int count, unsigned int mtu, int node);
+void pools_close(struct state *state);

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Packets that wait, in one line for each peer or neighbour. Each hold belongs to one stage. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "moonlane/addr.h"
+
+#define HOLD_LINE_MAX 128
+
+struct rte_mbuf;
+
+struct hold_key {
+	uint32_t id; /* of a peer, or of a port */
+	struct addr addr;
+};
+
+struct hold_entry {
+	STAILQ_ENTRY(hold_entry) link;
+	struct rte_mbuf *buffer;
+	uint64_t since;
+};
+
+struct hold_line {
+	LIST_ENTRY(hold_line) bucket; /* or the free list */
+	LIST_ENTRY(hold_line) all;
+	TAILQ_ENTRY(hold_line) crowded; /* only with two packets or more */
+	STAILQ_HEAD(, hold_entry) entries;
+	struct hold_key key;
+	unsigned int count;
+};
+
+struct hold {
+	unsigned int count;
+	LIST_HEAD(, hold_line) lines; /* those in use; none is empty */
+	LIST_HEAD(, hold_line) free_lines, buckets[4096];
+	TAILQ_HEAD(, hold_line) crowded;
+	STAILQ_HEAD(, hold_entry) free_entries;
+	struct hold_line *line_store;
+	struct hold_entry *entry_store;
+};
+
+/* Returns 0 or a negative errno. */
+int hold_open(struct hold *hold, unsigned int lines, unsigned int packets);
+/* Forgets the packets, whose pool is about to go too. */
+void hold_close(struct hold *hold);
+
+struct hold_line *hold_find(const struct hold *hold, const struct hold_key *key);
+/*
+ * Returns the packet that had to give way, if any: the line's oldest, or the oldest of another
+ * line that keeps one, or else the new one. So a flood to some cannot push out another's first.
+ */
+struct rte_mbuf *hold_add(struct hold *hold, const struct hold_key *key, struct rte_mbuf *buffer,
+			  uint64_t now);
+/* Takes the oldest packet. With the last, the line ends and *line becomes NULL. */
+struct rte_mbuf *hold_take(struct hold *hold, struct hold_line **line);
+
+static inline uint64_t hold_oldest(const struct hold_line *line)
+{
+	return STAILQ_FIRST(&line->entries)->since;
+}

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The rx/lookup stage: classifies, finds sessions, hands out nonces and deals work items. */
+#pragma once
+
+#include "hold.h"
+#include "moonlane/icmp.h"
+#include "pipe.h"
+#include "reassembly.h"
+
+#define RX_HOLD_BUFFERS 4096
+
+/* Where packets enter: a device, or the queues from inside the daemon. */
+struct door {
+	struct device *device;
+	const struct port *untagged; /* or NULL */
+	unsigned int in_flight;
+};
+
+/* rx's own half of a clone in the item being filled for sealing. */
+struct lane {
+	struct peer *peer;
+	struct wg_session *session;
+	uint32_t bytes; /* of padded text */
+	uint16_t fit;
+	uint8_t count;
+	uint8_t header_len;
+	uint8_t port;
+};
+
+struct rx {
+	struct state *state;
+	struct counters *counters;
+	const struct routes *routes; /* for this poll */
+	uint64_t now;		     /* read after the packets at hand had arrived */
+	bool shedding;		     /* data from the door at hand is dropped */
+	struct door *door;
+
+	/* The items being filled. Each is empty when a burst starts, so a whole burst fits. */
+	struct item *seal, *open;
+	/* A peer's or session's mark, less this, is the index of its clone in that item. */
+	uint64_t seal_mark, open_mark;
+	struct lane lanes[ITEM_PACKETS];
+	uint16_t open_tunnels[ITEM_PACKETS];
+
+	const struct pipeline *pipeline;
+	struct rte_mempool *items;
+	unsigned int next_worker;
+	unsigned int in_flight; /* packets */
+	uint64_t reclaimed;	/* items; state->dealt is the other end of `dealt` */
+
+	struct door doors[PORTS_MAX], inner_door;
+	unsigned int door_count;
+
+	/* For a thread that also does the crypto: see rx_poll. */
+	bool shares_thread, draining;
+	unsigned int full_polls;
+	uint64_t last_shed;
+
+	uint64_t next_sweep;
+	struct icmp_limit icmp_limit;
+	struct dealt {
+		struct item *item;
+		struct door *door;
+		unsigned int count;
+	} dealt[ITEM_RING_SIZE];
+	struct hold hold;
+	struct reassembly reassembly;
+};
+
+/* rx.c. Returns 0 or a negative errno. */
+int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline, int node);
+void rx_close(struct rx *rx);
+/* Does what there is to do, without blocking. Returns whether there was anything. */
+bool rx_poll(struct rx *rx);
+/* Deals the items being filled, if they hold anything, and starts new ones. */
+void rx_deal(struct rx *rx);
+
+/* The item that tx is to finish next, or NULL. */
+static inline struct item *rx_oldest(const struct rx *rx)
+{
+	uint64_t finished = rx->state->finished;
+
+	return finished != rx->state->dealt ? rx->dealt[finished % ITEM_RING_SIZE].item : NULL;
+}
+
+/* rx_classify.c: the fast path. */
+void rx_classify(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
+/* Takes a whole datagram, at the start of its buffer, that is for a tunnel's UDP port. */
+void rx_datagram(struct rx *rx, struct rte_mbuf *buffer);
+
+/* rx_host.c: whatever is not for a tunnel. Each takes a buffer that starts at its payload. */
+void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		 const struct route *route);
+void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
+
+/* rx_seal.c: the way into a tunnel, with all its cases. Takes an IP packet with a note. */
+void rx_seal(struct rx *rx, struct rte_mbuf *buffer);
+/* Drops an IP packet with a note, and tells its sender. */
+void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum icmp_error error,
+	       unsigned int mtu);
+/* Lets the peer's held packets go, if they can. */
+void rx_release(struct rx *rx, struct peer *peer);
+/* Likewise for all peers, and drops what has waited too long. */
+void rx_sweep(struct rx *rx);
+
+INLINE void rx_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
+{
+	buffer_drop(rx->counters, buffer, reason);
+}

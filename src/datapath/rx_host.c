@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Decides which of the frames that are not for a tunnel the kernel gets. rx stage. */
+#include "rx.h"
+#include "urgent.h"
+
+#define PORT_DHCP_SERVER 67
+#define PORT_DHCP_CLIENT 68
+
+static struct ether *buffer_ether(const struct rte_mbuf *buffer)
+{
+	return (struct ether *)buffer_data(buffer) - 1;
+}
+
+static bool frame_is_multicast(const struct rte_mbuf *buffer)
+{
+	return buffer_ether(buffer)->destination[0] & 1;
+}
+
+static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *buffer, bool urgent)
+{
+	struct message message = { .kind = MESSAGE_FRAME,
+				   .len = (uint16_t)(ETHER_LEN + buffer->data_len),
+				   .id = port->id };
+
+	if (message_send(&rx->state->queues[urgent ? RX_TO_HOST_URGENT : RX_TO_HOST], message,
+			 buffer_ether(buffer)))
+		rte_pktmbuf_free(buffer);
+	else
+		rx_drop(rx, buffer, DROP_HOST_QUEUE_FULL);
+}
+
+static bool ip_is_dhcp_reply(const uint8_t *ip, unsigned int len)
+{
+	struct transport transport = ip_transport(ip, len);
+	const struct udp *udp = (const void *)transport.header;
+
+	return ip_family(ip) == AF_INET && transport.protocol == IPPROTO_UDP &&
+	       transport.len >= sizeof(*udp) && udp->source == htons(PORT_DHCP_SERVER) &&
+	       udp->destination == htons(PORT_DHCP_CLIENT);
+}
+
+/* Whether it is for the port's own address, or for all or a group on the port's link. */
+static bool port_addressed(const struct rx *rx, const struct port *port, const uint8_t *ip,
+			   const struct route *route)
+{
+	const struct prefix_list *own = &rx->routes->port_addresses[port->id];
+	struct addr to = addr_from(ip_family(ip), ip_destination(ip_family(ip), ip));
+
+	if (address_listed(own, &to))
+		return true;
+	if (route->kind != ROUTE_LINK)
+		return false;
+	if (to.family == AF_INET6)
+		return to.bytes[0] == 0xff;
+	for (size_t i = 0; i < own->count; i++)
+		if (prefix_contains(&own->items[i], &to))
+			return true;
+	return to.bytes[0] >= 224;
+}
+
+/* Linux takes a packet for any of its addresses on any interface, so the WAN is held back here. */
+static bool wan_admits(const struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		       const struct route *route)
+{
+	const uint8_t *ip = buffer_data(buffer);
+
+	if (port_addressed(rx, port, ip, route))
+		return true;
+	if (route->kind == ROUTE_LOCAL || !ip_is_dhcp_reply(ip, buffer->data_len))
+		return false;
+	/* An offer is sent to an address that is not ours yet. As a broadcast it is not forwarded.
+	 */
+	memset(buffer_ether(buffer)->destination, 0xff, sizeof(buffer_ether(buffer)->destination));
+	return true;
+}
+
+static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		     const struct route *route)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int family = ip_family(ip);
+
+	if (port->role == ROLE_WAN && !wan_admits(rx, port, buffer, route)) {
+		rx_drop(rx, buffer, DROP_WAN_CLEAR_TEXT);
+	} else if (routes_lookup(rx->routes, family, ip_source(family, ip))->flags & ROUTE_SECRET) {
+		rx_drop(rx, buffer, DROP_FORGED_SOURCE);
+	} else if (route->kind == ROUTE_BLACKHOLE && !frame_is_multicast(buffer)) {
+		rx_drop(rx, buffer, DROP_BLACKHOLE);
+	} else if (route->kind == ROUTE_UNREACHABLE && !frame_is_multicast(buffer)) {
+		*buffer_note(buffer) = (struct note){ .from = port->id, .origin = ORIGIN_PORT };
+		rx_refuse(rx, buffer, DROP_UNREACHABLE, ICMP_ERROR_NO_HOST, 0);
+	} else {
+		host_send(rx, port, buffer, ip_is_urgent(ip, buffer->data_len));
+	}
+}
+
+static bool datagram_is_for_tunnel(const struct rx *rx, const struct datagram *datagram)
+{
+	const struct piece *first = &datagram->pieces[0];
+	const struct udp *udp = (const void *)(buffer_data(first->buffer) + first->header_len);
+
+	return first->len >= sizeof(*udp) && PEEK(rx->state->listeners[udp->destination]);
+}
+
+static void datagram_deliver(struct rx *rx, const struct datagram *datagram)
+{
+	unsigned int len = family_header_len(datagram->key.source.family) + datagram->len;
+	struct rte_mbuf *whole = NULL;
+
+	if (len > LONG_POOL_LEN)
+		COUNT(rx->counters->drops[DROP_TOO_BIG], 1);
+	else
+		whole = buffer_new(rx->state, rx->counters, NULL, len);
+	if (whole) {
+		datagram_join(datagram, buffer_data(whole));
+		rx_datagram(rx, whole);
+	}
+	for (unsigned int i = 0; i < datagram->count; i++)
+		rte_pktmbuf_free(datagram->pieces[i].buffer);
+}
+
+/* Only the first piece names the UDP port, so all wait until it is clear whose they are. */
+static void fragment_take(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+			  const struct fragment *fragment, const struct route *route)
+{
+	struct datagram *datagram =
+		reassembly_add(&rx->reassembly, port->id, buffer, fragment, rx->now);
+
+	if (!datagram)
+		return;
+	if (datagram_is_for_tunnel(rx, datagram))
+		datagram_deliver(rx, datagram);
+	else
+		for (unsigned int i = 0; i < datagram->count; i++)
+			ip_offer(rx, port, datagram->pieces[i].buffer, route);
+	reassembly_forget(&rx->reassembly, datagram);
+}
+
+/* Control checks that it quotes a live session. The kernel gets it too, for its own sockets. */
+static void too_big_report(struct rx *rx, const uint8_t *ip, unsigned int len)
+{
+	struct icmp_report report;
+
+	if (icmp_read_too_big(ip, len, &report))
+		message_send(&rx->state->queues[RX_TO_CONTROL],
+			     (struct message){ .kind = MESSAGE_TOO_BIG, .len = sizeof(report) },
+			     &report);
+}
+
+void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		 const struct route *route)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	struct fragment fragment;
+
+	if (route->kind == ROUTE_LOCAL) {
+		if (fragment_read(ip, buffer->data_len, &fragment) &&
+		    fragment.protocol == IPPROTO_UDP) {
+			fragment_take(rx, port, buffer, &fragment, route);
+			return;
+		}
+		too_big_report(rx, ip, buffer->data_len);
+	}
+	ip_offer(rx, port, buffer, route);
+}
+
+static void multicast_ip_take(struct rx *rx, unsigned int family, const struct port *port,
+			      struct rte_mbuf *buffer)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int len = ip_length(family, ip, buffer->data_len);
+
+	if (!len || !ip_checksum_holds(family, ip)) {
+		rx_drop(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
+		return;
+	}
+	buffer_frame(buffer, 0, len);
+	ip_offer(rx, port, buffer, routes_lookup(rx->routes, family, ip_destination(family, ip)));
+}
+
+void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buffer)
+{
+	const struct ether *ether = buffer_ether(buffer);
+	unsigned int type = ntohs(ether->type);
+
+	if (!frame_is_multicast(buffer) && mac_load(ether->destination) != port->mac)
+		rx_drop(rx, buffer, DROP_OTHER_MAC);
+	else if (type == TYPE_IPV4 || type == TYPE_IPV6)
+		multicast_ip_take(rx, type == TYPE_IPV4 ? AF_INET : AF_INET6, port, buffer);
+	/* The kernel would look behind a second tag, at a packet that nothing here has checked. */
+	else if (type == TYPE_VLAN || type == TYPE_QINQ)
+		rx_drop(rx, buffer, DROP_UNKNOWN_VLAN);
+	else if (port->role == ROLE_WAN && type != TYPE_ARP && !frame_is_multicast(buffer))
+		rx_drop(rx, buffer, DROP_WAN_CLEAR_TEXT);
+	else
+		host_send(rx, port, buffer, type == TYPE_ARP);
+}

@@ -1,0 +1,248 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Checks opened packets for replay and source, and routes them. tx stage. */
+#include "answer.h"
+#include "tx.h"
+#include "urgent.h"
+
+/* A peer that alternates between sources must not keep the control thread busy. */
+#define ROAM_HINT_INTERVAL (10 * MILLISECOND)
+
+static void peer_hint(struct tx *tx, struct peer *peer)
+{
+	peer->tx.hinted = tx->now;
+	message_hint(&tx->state->queues[TX_TO_CONTROL], MESSAGE_PEER, peer->id);
+}
+
+static COLD void source_record(struct peer *peer, const struct rte_mbuf *buffer,
+			       const struct item_result *result)
+{
+	const uint8_t *ip = buffer_data(buffer) - result->outer_len;
+	const struct udp *udp = (const struct udp *)(buffer_data(buffer) - WG_DATA_HEADER_LEN) - 1;
+	unsigned int family = ip_family(ip);
+	struct peer_source source = {
+		.remote = { addr_from(family, ip_source(family, ip)), ntohs(udp->source) },
+		.local = addr_from(family, ip_destination(family, ip)),
+	};
+
+	peer_source_write(peer, &source);
+	peer->tx.source_tag = result->source_tag;
+}
+
+/* The packet is authentic and fresh: only now may it have any effect. */
+INLINE void peer_stamp(struct tx *tx, struct peer *peer, const struct rte_mbuf *buffer,
+		       const struct item_result *result, bool confirms)
+{
+	bool moved = result->source_tag != peer->tx.source_tag;
+
+	if (UNLIKELY(moved))
+		source_record(peer, buffer, result);
+	PUBLISH(peer->tx.received, tx->now);
+	if (LIKELY(result->text_len))
+		STAMP(peer->tx.data_received, tx->now);
+	COUNT(peer->tx.packets, 1);
+	COUNT(peer->tx.bytes, result->text_len + WG_DATA_MIN_LEN);
+	if (UNLIKELY(confirms || (moved && tx->now - peer->tx.hinted > ROAM_HINT_INTERVAL)))
+		peer_hint(tx, peer);
+}
+
+static void hairpin_send(struct tx *tx, struct rte_mbuf *buffer)
+{
+	if (pipe_push(&tx->pipeline->hairpin, buffer))
+		tx->hairpinned = true;
+	else
+		tx_drop(tx, buffer, DROP_OVERLOAD);
+}
+
+static void opened_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer,
+			  enum drop reason, enum icmp_error error, unsigned int mtu)
+{
+	struct rte_mbuf *answer = NULL;
+
+	if (icmp_admit(&tx->icmp_limit, error, buffer_data(buffer), buffer->data_len, tx->now))
+		answer = answer_peer(tx->state, tx->counters, peer, buffer, error, mtu);
+	if (answer)
+		hairpin_send(tx, answer);
+	tx_drop(tx, buffer, reason);
+}
+
+static void opened_to_host(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer)
+{
+	struct message message = { .kind = MESSAGE_INNER,
+				   .len = buffer->data_len,
+				   .id = peer->tunnel };
+	bool urgent = ip_is_urgent(buffer_data(buffer), buffer->data_len);
+
+	if (message_send(&tx->state->queues[urgent ? TX_TO_HOST_URGENT : TX_TO_HOST], message,
+			 buffer_data(buffer)))
+		rte_pktmbuf_free(buffer);
+	else
+		tx_drop(tx, buffer, DROP_HOST_QUEUE_FULL);
+}
+
+INLINE struct addr route_next_hop(const struct route *route, unsigned int family,
+				  const uint8_t *destination)
+{
+	return route->gateway.family ? route->gateway : addr_from(family, destination);
+}
+
+/* Towards the WAN a packet needs NAT, which is the kernel's business. */
+INLINE bool route_leads_to_lan(const struct tx *tx, const struct route *route)
+{
+	enum role role;
+
+	if (route->kind != ROUTE_PORT)
+		return false;
+	role = tx->state->ports[route->link].role;
+	return role == ROLE_LAN || (role == ROLE_BOTH && !(route->flags & ROUTE_DEFAULT));
+}
+
+static void opened_to_lan(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer,
+			  const struct route *route)
+{
+	uint8_t *ip = buffer_data(buffer);
+	unsigned int family = ip_family(ip), mtu = MAX(route->mtu, MTU_MIN);
+	struct addr next_hop = route_next_hop(route, family, ip_destination(family, ip));
+	struct cutter cutter = { .ip = ip, .len = buffer->data_len, .mtu = mtu };
+	struct rte_mbuf *piece;
+
+	if (ip_ttl(family, ip) <= 1) {
+		opened_refuse(tx, peer, buffer, DROP_TTL_EXPIRED, ICMP_ERROR_TTL, 0);
+	} else if (buffer->data_len <= mtu) {
+		ip_ttl_decrement(family, ip);
+		tx_to_neighbour(tx, route->link, &next_hop, buffer);
+	} else if (ip_may_fragment(ip)) {
+		ip_ttl_decrement(family, ip);
+		while ((piece = buffer_cut(tx->state, tx->counters, &cutter)))
+			tx_to_neighbour(tx, route->link, &next_hop, piece);
+		rte_pktmbuf_free(buffer);
+	} else {
+		opened_refuse(tx, peer, buffer, DROP_TOO_BIG, ICMP_ERROR_TOO_BIG, mtu);
+	}
+}
+
+/* Undoes what the worker took for granted. Returns the buffer to go on with, or NULL. */
+static struct rte_mbuf *opened_restore(struct tx *tx, const struct peer *peer,
+				       struct rte_mbuf *buffer, const struct item_result *result)
+{
+	const struct path *path = ACQUIRE(peer->path);
+	struct rte_mbuf *copy;
+
+	buffer_frame(buffer, 0, result->len);
+	if (!(result->flags & RESULT_LAST_HOP))
+		ip_ttl_increment(buffer_data(buffer));
+	if (result->flags & RESULT_SYN)
+		ip_mss_clamp(buffer_data(buffer), result->len, path ? path->fit : PEEK(peer->mtu));
+	if (!(result->flags & RESULT_LONG) || result->len > tx->state->pool_len)
+		return buffer;
+	/* Without its padding it could reach a port, which takes buffers of one pool only. */
+	copy = buffer_new(tx->state, tx->counters, buffer_data(buffer), result->len);
+	rte_pktmbuf_free(buffer);
+	return copy;
+}
+
+/* Every case of routing an opened packet. */
+static __attribute__((noinline)) void opened_route(struct tx *tx, const struct peer *peer,
+						   struct rte_mbuf *buffer,
+						   const struct item_result *result,
+						   const struct route *route)
+{
+	buffer = opened_restore(tx, peer, buffer, result);
+	if (!buffer)
+		return;
+	if (route->kind == ROUTE_MULTIPATH)
+		route = routes_hop(tx->routes, route,
+				   ip_flow_hash(buffer_data(buffer), result->len));
+
+	if (route->kind == ROUTE_MARTIAN ||
+	    (result->flags & RESULT_ON_LINK && route->kind != ROUTE_LOCAL &&
+	     route->kind != ROUTE_LINK)) {
+		tx_drop(tx, buffer, DROP_MARTIAN);
+	} else if (route_leads_to_lan(tx, route)) {
+		opened_to_lan(tx, peer, buffer, route);
+	} else if (route->kind == ROUTE_TUNNEL) {
+		*buffer_note(buffer) = (struct note){ peer->id, route->link, ORIGIN_PEER };
+		hairpin_send(tx, buffer);
+	} else if (route->kind == ROUTE_BLACKHOLE) {
+		tx_drop(tx, buffer, DROP_BLACKHOLE);
+	} else if (route->kind == ROUTE_NONE || route->kind == ROUTE_UNREACHABLE) {
+		opened_refuse(tx, peer, buffer, DROP_UNREACHABLE,
+			      route->kind == ROUTE_NONE ? ICMP_ERROR_NO_ROUTE : ICMP_ERROR_NO_HOST,
+			      0);
+	} else {
+		opened_to_host(tx, peer, buffer);
+	}
+}
+
+/* The fast path: a plain packet to a known neighbour, routed without reading its data. */
+INLINE void opened_forward(struct tx *tx, unsigned int family, const struct peer *peer,
+			   struct rte_mbuf *buffer, const struct item_result *result,
+			   const uint8_t *addresses)
+{
+	const uint8_t *destination = addresses + family_bits(family) / 8;
+	const struct route *route;
+
+	if (UNLIKELY(state_allowed(tx->state, peer->tunnel, family, addresses) !=
+		     peer_slot(peer->id))) {
+		tx_drop(tx, buffer, DROP_SOURCE_NOT_ALLOWED);
+		return;
+	}
+	route = routes_lookup(tx->routes, family, destination);
+	if (LIKELY(!(result->flags & ~RESULT_IPV6) && route_leads_to_lan(tx, route) &&
+		   result->len <= route->mtu)) {
+		struct addr next_hop = route_next_hop(route, family, destination);
+		uint64_t mac = tx_neighbour_mac(tx, route->link, &next_hop);
+
+		if (LIKELY(mac && !tx->hold.count)) {
+			tx_packet(tx, &tx->state->ports[route->link], mac, family, buffer,
+				  result->len);
+		} else {
+			buffer_frame(buffer, 0, result->len);
+			tx_to_neighbour(tx, route->link, &next_hop, buffer);
+		}
+		return;
+	}
+	opened_route(tx, peer, buffer, result, route);
+}
+
+INLINE void opened_take(struct tx *tx, const struct item *item, unsigned int i)
+{
+	const struct item_result *result = &item->open.results[i];
+	struct wg_session *session = item->open.sessions[result->clone];
+	struct rte_mbuf *buffer = item->frames[i];
+	struct peer *peer = session_peer(session);
+	bool confirms = !session->window.next;
+
+	if (UNLIKELY(result->verdict)) {
+		tx_drop(tx, buffer, result->verdict);
+		return;
+	}
+	if (UNLIKELY(!wg_window_accept(&session->window, result->counter))) {
+		tx_drop(tx, buffer, DROP_REPLAY);
+		return;
+	}
+	peer_stamp(tx, peer, buffer, result, confirms);
+	if (UNLIKELY(!result->text_len))
+		rte_pktmbuf_free(buffer); /* a keepalive */
+	else if (UNLIKELY(!result->len))
+		tx_drop(tx, buffer, DROP_BAD_INNER);
+	else if (result->flags & RESULT_IPV6)
+		opened_forward(tx, AF_INET6, peer, buffer, result, item->open.addresses[i]);
+	else
+		opened_forward(tx, AF_INET, peer, buffer, result, result->addresses);
+}
+
+void tx_opened(struct tx *tx, struct item *item)
+{
+	unsigned int count = item->count;
+
+	if (tx->pipeline->worker_count) {
+		for (unsigned int i = 0; i < count; i++) {
+			__builtin_prefetch(&item->open.results[i]);
+			__builtin_prefetch(item->frames[i], 1);
+		}
+		for (unsigned int i = 0; i < count; i++)
+			__builtin_prefetch(buffer_data(item->frames[i]) - ETHER_LEN, 1);
+	}
+	for (unsigned int i = 0; i < count; i++)
+		opened_take(tx, item, i);
+}

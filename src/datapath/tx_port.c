@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Hands frames to their devices, and holds packets whose neighbour is unknown. tx stage. */
+#include <rte_cycles.h>
+
+#include "moonlane/device.h"
+#include "tx.h"
+
+#define NEIGHBOUR_WAIT (4 * SECOND) /* Linux asks three times, a second apart */
+
+void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
+		 unsigned int bytes)
+{
+	struct device *device = tx->state->ports[port].device;
+	struct outbox *outbox = &tx->outboxes[port];
+	uint64_t start = rte_rdtsc();
+	unsigned int sent = device_send(device, frames, count);
+
+	while (UNLIKELY(sent < count) && !(outbox->stuck && !sent) &&
+	       rte_rdtsc() - start < tx->retry_cycles)
+		sent += device_send(device, frames + sent, count - sent);
+	outbox->stuck = !sent;
+	COUNT(tx->counters->driver_cycles, rte_rdtsc() - start);
+
+	for (unsigned int i = sent; i < count; i++) {
+		bytes -= frames[i]->pkt_len;
+		tx_drop(tx, frames[i], DROP_PORT_FULL);
+	}
+	COUNT(tx->counters->ports[port].packets, sent);
+	COUNT(tx->counters->ports[port].bytes, bytes);
+}
+
+void tx_flush(struct tx *tx)
+{
+	for (; tx->filled; tx->filled &= tx->filled - 1) {
+		unsigned int port = (unsigned int)__builtin_ctz(tx->filled);
+		struct outbox *outbox = &tx->outboxes[port];
+
+		tx_transmit(tx, port, outbox->frames, outbox->count, outbox->bytes);
+		outbox->count = outbox->bytes = 0;
+	}
+}
+
+static void neighbour_ask(struct tx *tx, const struct hold_key *key)
+{
+	message_send(
+		&tx->state->queues[TX_TO_CONTROL],
+		(struct message){ .kind = MESSAGE_NEIGHBOUR, .id = key->id, .next_hop = key->addr },
+		NULL);
+}
+
+static void packet_send(struct tx *tx, unsigned int port, uint64_t mac, struct rte_mbuf *buffer)
+{
+	tx_packet(tx, &tx->state->ports[port], mac, ip_family(buffer_data(buffer)), buffer,
+		  buffer->data_len);
+}
+
+void tx_to_neighbour(struct tx *tx, unsigned int port, const struct addr *next_hop,
+		     struct rte_mbuf *buffer)
+{
+	uint64_t mac = tx_neighbour_mac(tx, port, next_hop);
+	struct hold_key key = { port, *next_hop };
+	struct hold_line *line = hold_find(&tx->hold, &key);
+	struct rte_mbuf *evicted;
+
+	if (mac) {
+		while (line)
+			packet_send(tx, port, mac, hold_take(&tx->hold, &line));
+		packet_send(tx, port, mac, buffer);
+		return;
+	}
+	evicted = hold_add(&tx->hold, &key, buffer, tx->now);
+	if (!line && evicted != buffer)
+		neighbour_ask(tx, &key);
+	if (evicted)
+		tx_drop(tx, evicted, DROP_NO_NEIGHBOUR);
+}
+
+static void line_sweep(struct tx *tx, struct hold_line *line, bool ask)
+{
+	struct hold_key key = line->key;
+	uint64_t mac = tx_neighbour_mac(tx, key.id, &key.addr);
+
+	while (line && mac)
+		packet_send(tx, key.id, mac, hold_take(&tx->hold, &line));
+	while (line && tx->now - hold_oldest(line) > NEIGHBOUR_WAIT)
+		tx_drop(tx, hold_take(&tx->hold, &line), DROP_NO_NEIGHBOUR);
+	if (line && ask)
+		neighbour_ask(tx, &key);
+}
+
+void tx_sweep(struct tx *tx)
+{
+	bool due = tx->now >= tx->next_sweep;
+	struct hold_line *line, *next;
+
+	if (due)
+		tx->next_sweep = tx->now + WG_TICK;
+	for (line = LIST_FIRST(&tx->hold.lines); line; line = next) {
+		next = LIST_NEXT(line, all);
+		line_sweep(tx, line, due);
+	}
+}
