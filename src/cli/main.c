@@ -8,6 +8,8 @@
 #include "moonlane/log.h"
 
 static const struct cli_command commands[] = {
+	{ "run", "Run the gateway, in the foreground", command_run },
+	{ "show", "Show ports, tunnels, peers, drops and load", command_show },
 	{ "down", "Remove the guards that a stopped daemon has left", command_down },
 	{ "check", "Validate the configuration files", command_check },
 	{ "genkey", "Print a new private key", command_genkey },

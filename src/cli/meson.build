@@ -3,7 +3,11 @@ cli_sources = files(
   'bench.c',
   'check.c',
   'cli.c',
+  'client.c',
   'down.c',
+  'gateway.c',
   'keys.c',
   'main.c',
+  'run.c',
+  'show.c',
 )

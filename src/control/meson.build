@@ -1,5 +1,19 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
+  'commands.c',
+  'control.c',
+  'dns.c',
+  'handshake.c',
+  'host.c',
+  'lookup.c',
   'loop.c',
+  'members.c',
+  'owner.c',
+  'path.c',
+  'peer.c',
+  'report.c',
+  'retire.c',
+  'server.c',
+  'tunnels.c',
 )
 subdir('kernel')

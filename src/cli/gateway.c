@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A whole gateway, started in order and stopped in reverse. Main thread. */
+#include "gateway.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "moonlane/guards.h"
+#include "moonlane/log.h"
+
+static int directory_make(const char *path, const char *key)
+{
+	char partial[PATH_MAX];
+
+	for (size_t len = 1; len <= strlen(path); len++) {
+		if (path[len] && path[len] != '/')
+			continue;
+		snprintf(partial, sizeof(partial), "%.*s", (int)len, path);
+		if (mkdir(partial, path[len] ? 0755 : 0700) != 0 && errno != EEXIST) {
+			int error = errno;
+
+			log_error("cannot make %s: %s; run as root, or change %s", partial,
+				  strerror(error), key);
+			return -error;
+		}
+	}
+	return 0;
+}
+
+static int lock_take(struct gateway *gateway, const struct config *config)
+{
+	char path[PATH_MAX];
+	int error;
+
+	snprintf(path, sizeof(path), "%s/lock", config->runtime_dir);
+	gateway->lock = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+	if (gateway->lock >= 0 && flock(gateway->lock, LOCK_EX | LOCK_NB) == 0)
+		return 0;
+	error = errno;
+	if (error == EWOULDBLOCK)
+		log_error("moonlane is already running on %s: stop it, or give this instance "
+			  "another RuntimeDir",
+			  config->runtime_dir);
+	else
+		log_error("cannot lock %s: %s; run as root, or change RuntimeDir", path,
+			  strerror(error));
+	return -error;
+}
+
+/* Every later thread inherits this, and keeps off the data cores if there are others. */
+static void process_prepare(const struct config *config)
+{
+	sigset_t signals = control_signals();
+	cpu_set_t allowed, others;
+	struct rlimit files;
+
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	signal(SIGPIPE, SIG_IGN);
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
+		return;
+	CPU_XOR(&others, &allowed, &config->cores);
+	CPU_AND(&others, &others, &allowed);
+	if (CPU_COUNT(&others))
+		sched_setaffinity(0, sizeof(others), &others);
+}
+
+static int state_make(struct gateway *gateway)
+{
+	gateway->state = state_new();
+	if (gateway->state)
+		return 0;
+	log_error("cannot allocate the tables and queues: %s", strerror(errno));
+	return -ENOMEM;
+}
+
+int gateway_start(struct gateway *gateway, struct config *config)
+{
+	int error;
+
+	*gateway = (struct gateway){ .lock = -1 };
+	process_prepare(config);
+	error = directory_make(config->runtime_dir, "RuntimeDir");
+	if (!error)
+		error = directory_make(config->state_dir, "StateDir");
+	if (!error)
+		error = lock_take(gateway, config);
+	if (!error)
+		error = guards_set(config); /* before any port opens */
+	if (!error)
+		error = state_make(gateway);
+	if (!error)
+		error = datapath_open(gateway->state, config, &gateway->datapath);
+	if (!error)
+		error = control_open(gateway->state, config, &gateway->control);
+	return error ? error : datapath_start(gateway->datapath);
+}
+
+void gateway_stop(struct gateway *gateway)
+{
+	datapath_stop(gateway->datapath);
+	control_close(gateway->control);
+	datapath_close(gateway->datapath);
+	state_free(gateway->state);
+	if (gateway->lock >= 0)
+		close(gateway->lock);
+}

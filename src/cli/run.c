@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* `moonlane run`: the daemon. Main thread, which becomes the control thread. */
+#include "cli.h"
+#include "gateway.h"
+#include "moonlane/log.h"
+
+int command_run(struct cli_call *call)
+{
+	const char *path;
+	const struct cli_syntax syntax = {
+		.config = &path,
+		.details = "Stays in the foreground and logs to standard error. SIGTERM stops it.\n"
+			   "Its guards against clear-text leaks stay until `moonlane down`.",
+	};
+	struct gateway gateway;
+	struct config *config;
+	int error;
+
+	cli_parse(call, &syntax);
+	config = config_load(path, CONFIG_ALL, stderr);
+	if (!config)
+		return EXIT_FAILURE;
+	error = gateway_start(&gateway, config);
+	if (!error) {
+		log_info("moonlane " MOONLANE_VERSION " is ready, in %s mode",
+			 config->mode == MODE_SINGLE ? "single" : "pipeline");
+		error = control_run(gateway.control);
+	}
+	gateway_stop(&gateway);
+	config_free(config);
+	return error ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Serves the socket through which the other commands reach the daemon. Control thread. */
+#include <errno.h>
+#include <limits.h>
+
+#include "plane.h"
+#include "server.h"
+
+/* A request is one line, and its answer one JSON object. */
+static char *command_answer(void *context, char *request)
+{
+	if (request && strcmp(request, "show") == 0)
+		return report_text(context);
+	return strdup("{\"error\": \"the daemon does not know this command\"}");
+}
+
+int commands_open(struct control *control)
+{
+	static const struct server_protocol protocol = { "\n", 1024, command_answer };
+	char path[PATH_MAX];
+	int error;
+
+	snprintf(path, sizeof(path), "%s/" CONTROL_SOCKET, control->config->runtime_dir);
+	error = server_open_path(control->loop, path, &protocol, control, &control->commands);
+	if (error)
+		log_error("cannot listen on %s: %s; choose %s RuntimeDir", path, strerror(-error),
+			  error == -ENAMETOOLONG ? "a shorter" : "another");
+	return error;
+}

@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The control thread's loop, and the order in which its parts start and stop. Control thread. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "dns.h"
+#include "host.h"
+#include "moonlane/clock.h"
+#include "moonlane/device.h"
+#include "plane.h"
+#include "server.h"
+
+/* No job keeps the thread for longer at a time, so that none starves the others. */
+#define SLICE (2 * MILLISECOND)
+#define RETIRE_INTERVAL (5 * MILLISECOND)
+/* About 512 initiations, the backlog at which Linux asks for cookies. */
+#define CROWDED_BYTES (512 * (sizeof(struct message) + 192))
+
+static void routes_release(void *routes)
+{
+	routes_free(routes);
+}
+
+static void on_routes(void *context, struct routes *routes)
+{
+	struct control *control = context;
+
+	retire(&control->retirement, control->state->routes, routes_release);
+	PUBLISH(control->state->routes, routes);
+	control->paths_stale = true;
+}
+
+static void on_neighbours(void *context)
+{
+	struct control *control = context;
+
+	message_hint(&control->state->queues[CONTROL_TO_TX], MESSAGE_NEIGHBOUR, 0);
+	control->paths_stale = true;
+}
+
+static void on_retire(void *context, void *block)
+{
+	retire(&((struct control *)context)->retirement, block, free);
+}
+
+static void on_interface_lost(void *context, const char *name)
+{
+	struct control *control = context;
+
+	log_error("someone has deleted the interface %s: start the daemon again to get it back",
+		  name);
+	control->stopping = true;
+	control->error = -ENODEV;
+}
+
+static void on_bell(struct watch *watch, uint32_t events UNUSED)
+{
+	bell_drain(&CONTAINER_OF(watch, struct control, bell)->state->control_bell);
+}
+
+static void on_signal(struct watch *watch, uint32_t events UNUSED)
+{
+	struct control *control = CONTAINER_OF(watch, struct control, signals);
+	struct signalfd_siginfo info;
+
+	if (read(watch->fd, &info, sizeof(info)) == sizeof(info) && info.ssi_signo != SIGHUP)
+		control->stopping = true;
+}
+
+static void message_take(struct control *control, const struct message *message, bool crowded)
+{
+	struct control_peer *peer;
+	struct icmp_report report;
+
+	switch (message->kind) {
+	case MESSAGE_HANDSHAKE:
+		handshake_receive(control, message, crowded);
+		break;
+	case MESSAGE_TOO_BIG:
+		memcpy(&report, message->data, sizeof(report));
+		path_learn_mtu(control, &report, clock_boot());
+		break;
+	case MESSAGE_NEIGHBOUR:
+		kernel_neighbour_use(control->kernel, message->id, &message->next_hop);
+		break;
+	default:
+		peer = control_peer_of(state_peer(control->state, message->id));
+		if (peer)
+			peer_advance(peer);
+	}
+}
+
+/* Returns whether more is waiting. */
+static bool queue_serve(struct control *control, enum queue_id id)
+{
+	struct queue *queue = &control->state->queues[id];
+	uint64_t end = clock_boot() + SLICE;
+	const struct message *message;
+
+	while ((message = queue_peek(queue)) && clock_boot() < end) {
+		message_take(control, message, queue_backlog(queue) > CROWDED_BYTES);
+		queue_pop(queue);
+	}
+	return message;
+}
+
+static void links_follow(struct control *control, bool first)
+{
+	for (unsigned int id = 0; id < control->state->port_count; id++) {
+		struct device_status status = device_status(control->state->ports[id].device);
+
+		if (first || status.link_up != control->devices[id].link_up) {
+			kernel_port_carrier(control->kernel, id, status.link_up);
+			log_limited(status.link_up ? LOG_INFO : LOG_WARNING, "%s: link is %s",
+				    control->config->ports[id].name,
+				    status.link_up ? "up" : "down");
+		}
+		control->devices[id] =
+			(struct device_report){ status.link_up, status.mbps, status.rx_missed };
+	}
+}
+
+/* Visits every peer once a tick, in slices. Returns when it wants to go on. */
+static uint64_t tick_advance(struct control *control)
+{
+	uint64_t now = clock_boot();
+
+	if (!control->tick_slot) {
+		if (now < control->next_tick)
+			return control->next_tick;
+		control->next_tick = now + WG_TICK;
+		control->tick_slot = 1;
+		links_follow(control, false);
+		report_sample(control);
+	}
+	while (control->tick_slot < control->slot_limit) {
+		struct peer *peer = control->state->peers[control->tick_slot++];
+
+		if (peer)
+			peer_advance(control_peer_of(peer));
+		if (control->tick_slot % 8 == 0 && clock_boot() > now + SLICE)
+			return now;
+	}
+	control->tick_slot = 0;
+	return control->next_tick;
+}
+
+/* Returns when there is next something to do, unless a descriptor or the bell says otherwise. */
+static uint64_t control_turn(struct control *control)
+{
+	uint64_t due, mirror_due;
+	bool more;
+
+	if (control->paths_stale)
+		tunnels_refresh(control);
+	control->paths_stale = false;
+	more = queue_serve(control, TX_TO_CONTROL);
+	more |= queue_serve(control, RX_TO_CONTROL);
+	more |= queue_serve(control, RX_TO_CONTROL_HANDSHAKES);
+	due = tick_advance(control);
+	mirror_due = kernel_advance(control->kernel, clock_boot());
+	due = MIN(due, mirror_due);
+	if (retirement_advance(&control->retirement))
+		due = MIN(due, clock_boot() + RETIRE_INTERVAL);
+	return more || control->paths_stale ? 0 : due;
+}
+
+int control_run(struct control *control)
+{
+	struct state *state = control->state;
+
+	while (!control->stopping) {
+		uint64_t due = control_turn(control), now = clock_boot();
+
+		if (due > now) {
+			bell_arm(&state->control_bell);
+			if (queue_backlog(&state->queues[TX_TO_CONTROL]) ||
+			    queue_backlog(&state->queues[RX_TO_CONTROL]) ||
+			    queue_backlog(&state->queues[RX_TO_CONTROL_HANDSHAKES]))
+				due = now;
+		}
+		loop_turn(control->loop, due > now ? due - now : 0);
+		bell_disarm(&state->control_bell);
+	}
+	return control->error;
+}
+
+sigset_t control_signals(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGHUP);
+	return signals;
+}
+
+static int thread_equip(struct control *control)
+{
+	sigset_t signals = control_signals();
+	int error;
+
+	control->claims = (struct wg_session **)calloc(SESSION_SLOTS, sizeof(void *));
+	control->free_slots = calloc(PEER_SLOTS, sizeof(*control->free_slots));
+	control->loop = loop_new();
+	control->bell = (struct watch){ control->state->control_bell.fd, on_bell };
+	control->signals =
+		(struct watch){ signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), on_signal };
+	if (control->loop)
+		control->dns = dns_open(control->loop, lookup_answered, control);
+	if (!control->claims || !control->free_slots || control->signals.fd < 0 || !control->dns)
+		error = errno ? -errno : -ENOMEM;
+	else
+		error = loop_watch(control->loop, &control->bell, EPOLLIN);
+	if (!error)
+		error = loop_watch(control->loop, &control->signals, EPOLLIN);
+	if (error)
+		log_error("cannot set up the control thread: %s", strerror(-error));
+	return error;
+}
+
+static int ports_open(struct control *control)
+{
+	const struct kernel_listener listener = {
+		control,   &control->state->neighbours, on_routes, on_neighbours,
+		on_retire, on_interface_lost,
+	};
+	struct state *state = control->state;
+	int error = kernel_open(control->loop, &listener, &control->kernel);
+
+	for (unsigned int id = 0; id < state->port_count && !error; id++) {
+		struct port *port = &state->ports[id];
+
+		port->tap = kernel_port_add(control->kernel, id, &control->config->ports[id],
+					    device_mac(port->device));
+		error = MIN(port->tap, 0);
+	}
+	if (error)
+		return error;
+	links_follow(control, true);
+	error = host_open(state, &control->host);
+	if (error)
+		log_error("cannot start the host thread: %s", strerror(-error));
+	return error ? error : kernel_sync(control->kernel);
+}
+
+int control_open(struct state *state, struct config *config, struct control **out)
+{
+	struct control *control = calloc(1, sizeof(*control));
+	bool applied;
+	int error;
+
+	if (!control) {
+		log_error("cannot set up the control thread: out of memory");
+		return -ENOMEM;
+	}
+	control->state = control->retirement.state = state;
+	control->config = config;
+	control->slot_limit = 1; /* slot 0 stands for "no peer" */
+	error = thread_equip(control);
+	if (!error)
+		error = commands_open(control);
+	if (!error)
+		error = ports_open(control);
+	if (!error)
+		error = tunnels_apply(control, config->tunnels, config->tunnel_count, &applied);
+	if (error)
+		control_close(control);
+	else
+		*out = control;
+	return error;
+}
+
+void control_close(struct control *control)
+{
+	if (!control)
+		return;
+	server_close(control->commands);
+	host_close(control->host);
+	tunnels_close(control);
+	if (control->kernel)
+		kernel_close(control->kernel);
+	retire(&control->retirement, control->state->routes, routes_release);
+	control->state->routes = NULL;
+	retirement_finish(&control->retirement);
+	dns_close(control->dns);
+	if (control->signals.fd >= 0)
+		close(control->signals.fd);
+	loop_free(control->loop);
+	free(control->free_slots);
+	free((void *)control->claims);
+	free(control);
+}

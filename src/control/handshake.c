@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Carries handshake messages between the data path and the protocol core. Control thread. */
+#include "plane.h"
+
+#define TOS_HANDSHAKE 0x88 /* AF41, as Linux marks them */
+#define UNDER_LOAD_LINGER SECOND
+
+static const enum drop verdict_drops[] = {
+	[WG_MALFORMED] = DROP_BAD_MESSAGE,	     [WG_BAD_MAC1] = DROP_BAD_MAC1,
+	[WG_COOKIE_NEEDED] = DROP_COOKIE_NEEDED,     [WG_RATE_LIMITED] = DROP_HANDSHAKE_RATE,
+	[WG_BAD_HANDSHAKE] = DROP_BAD_HANDSHAKE,     [WG_UNKNOWN_KEY] = DROP_UNKNOWN_KEY,
+	[WG_STALE] = DROP_STALE_HANDSHAKE,	     [WG_TOO_SOON] = DROP_HANDSHAKE_RATE,
+	[WG_UNEXPECTED] = DROP_UNEXPECTED_HANDSHAKE, [WG_BAD_RESPONSE] = DROP_BAD_HANDSHAKE,
+	[WG_OUT_OF_SESSIONS] = DROP_NO_BUFFER,
+};
+
+void handshake_send(struct control_tunnel *tunnel, const struct peer_source *endpoint,
+		    const struct wg_output *output)
+{
+	uint8_t ip[sizeof(struct ipv6) + sizeof(struct udp) + sizeof(output->message)];
+	struct message message = { .kind = MESSAGE_OUTER };
+	struct way way;
+	unsigned int at;
+
+	if (!way_find(tunnel, endpoint, &way)) {
+		control_drop(tunnel->control, DROP_NO_ENDPOINT);
+		return;
+	}
+	at = udp_build(ip, &(struct endpoint){ way.source, tunnel->listen_port }, &endpoint->remote,
+		       TOS_HANDSHAKE, (unsigned int)output->len);
+	memcpy(ip + at, output->message, output->len);
+	udp_checksum_set(ip, (struct udp *)(ip + at) - 1);
+	message.len = (uint16_t)(at + output->len);
+	message.id = way.port;
+	message.next_hop = way.next_hop;
+	if (!message_send(&tunnel->control->state->queues[CONTROL_TO_TX], message, ip))
+		control_drop(tunnel->control, DROP_PORT_FULL);
+}
+
+static bool tunnel_listens(const struct control_tunnel *tunnel, const struct addr *local)
+{
+	return tunnel && tunnel->listening &&
+	       (!tunnel->config->listen_address.family ||
+		addr_equal(&tunnel->config->listen_address, local));
+}
+
+static void message_handle(struct control_tunnel *tunnel, const struct udp *udp,
+			   const struct peer_source *source, bool crowded)
+{
+	struct control *control = tunnel->control;
+	struct wg_now now = control_now();
+	struct control_peer *peer;
+	struct wg_output output;
+	enum wg_verdict verdict;
+
+	if (crowded)
+		control->under_load_until = now.boot + UNDER_LOAD_LINGER;
+	verdict = wg_receive(&tunnel->device, (const uint8_t *)(udp + 1),
+			     ntohs(udp->length) - sizeof(*udp), &source->remote,
+			     now.boot < control->under_load_until, now, &output);
+	if (verdict != WG_ACCEPTED)
+		control_drop(control, verdict_drops[verdict]);
+	peer = control_peer_of_wg(output.peer);
+	if (peer && output.roam) {
+		peer_move(peer, source, now.boot);
+		peer->started = true;
+		peer->call_wanted = false;
+	}
+	if (output.len)
+		handshake_send(tunnel, source, &output);
+	if (peer)
+		peer_follow(peer, &output, now.boot);
+}
+
+void handshake_receive(struct control *control, const struct message *message, bool crowded)
+{
+	struct control_tunnel *tunnel = control->tunnels[message->id];
+	const uint8_t *ip = message->data;
+	unsigned int family = ip_family(ip);
+	const struct udp *udp = (const void *)(ip + ip_header_len(family, ip));
+	struct peer_source source = {
+		.remote = { addr_from(family, ip_source(family, ip)), ntohs(udp->source) },
+		.local = addr_from(family, ip_destination(family, ip)),
+	};
+
+	if (!message->checksum_good && !udp_checksum_holds(ip, udp))
+		control_drop(control, DROP_BAD_CHECKSUM);
+	else if (!tunnel_listens(tunnel, &source.local))
+		control_drop(control, DROP_NOT_LISTENING);
+	else
+		message_handle(tunnel, udp, &source, crowded);
+}
