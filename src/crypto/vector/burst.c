@@ -105,6 +105,8 @@ INLINE void stack_wipe(size_t size)
 	typedef words loose_words __attribute__((aligned(1)));
 	volatile loose_words *stack = __builtin_alloca(size);
 
+	/* gcc would count on an alignment that ASan's alloca does not keep. */
+	__asm__("" : "+r"(stack));
 	UNROLLED
 	for (size_t i = 0; i < size / sizeof(words); i++)
 		stack[i] = (words){ 0 };

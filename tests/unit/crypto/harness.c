@@ -104,7 +104,7 @@ void burst_check(const struct aead_engine *engine, const struct aead_job *jobs, 
 		/* Whatever sealing left behind the tag did not come over the wire. */
 		memset(job->data + job->len + AEAD_TAG_LEN, 0xa5, AEAD_TAILROOM - AEAD_TAG_LEN);
 		if (forged >> i & 1)
-			job->data[random_next() % (job->len + AEAD_TAG_LEN)] ^=
+			job->data[random_next() % ((size_t)job->len + AEAD_TAG_LEN)] ^=
 				1 << random_next() % 8;
 	}
 
