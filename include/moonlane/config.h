@@ -109,7 +109,8 @@ struct config {
 
 enum config_scope {
 	CONFIG_ALL,
-	CONFIG_MACHINE, /* moonlane.conf alone, for commands that only need to find the daemon */
+	CONFIG_MACHINE, /* moonlane.conf alone, without the tunnels */
+	CONFIG_LOCATE,	/* likewise, but errors are borne: a typo must not hide a running daemon */
 };
 
 /* Writes every error and warning to `report`, one a line. Returns NULL if there was an error. */

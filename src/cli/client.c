@@ -3,6 +3,7 @@
 #include "client.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <unistd.h>
 
@@ -12,22 +13,33 @@
 
 #define PATIENCE_SECONDS 30
 
+/* The file's errors are shown only if they may be why the daemon is not found. */
 static int daemon_connect(const char *config_path)
 {
-	struct config *config = config_load(config_path, CONFIG_MACHINE, stderr);
-	char path[PATH_MAX];
-	int fd;
+	char path[PATH_MAX], ignored[1];
+	FILE *quiet = fmemopen(ignored, sizeof(ignored), "w");
+	struct config *config = config_load(config_path, CONFIG_LOCATE, quiet ? quiet : stderr);
+	int fd = -EINVAL;
 
-	if (!config)
-		return -EINVAL;
-	snprintf(path, sizeof(path), "%s/" CONTROL_SOCKET, config->runtime_dir);
+	if (quiet)
+		fclose(quiet);
+	if (config) {
+		snprintf(path, sizeof(path), "%s/" CONTROL_SOCKET, config->runtime_dir);
+		fd = unix_connect(path, SOCK_NONBLOCK); /* or a hung daemon's backlog holds us */
+	}
 	config_free(config);
-	fd = unix_connect(path, 0);
+	if (fd >= 0) {
+		fcntl(fd, F_SETFL, 0);
+		return fd;
+	}
+	config_free(config_load(config_path, CONFIG_MACHINE, stderr));
 	if (fd == -ENOENT || fd == -ECONNREFUSED)
 		log_error("the daemon is not running: nothing listens on %s; start it with "
 			  "`moonlane run`",
 			  path);
-	else if (fd < 0)
+	else if (fd == -EAGAIN)
+		log_error("the daemon did not answer; see its log");
+	else if (fd != -EINVAL)
 		log_error("cannot reach the daemon on %s: %s; run as root", path, strerror(-fd));
 	return fd;
 }
@@ -39,7 +51,12 @@ static size_t answer_read(void *buffer, size_t room, void *fd)
 
 json_t *client_ask(const char *config_path, const char *request)
 {
-	const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+	return client_ask_within(config_path, request, PATIENCE_SECONDS);
+}
+
+json_t *client_ask_within(const char *config_path, const char *request, unsigned int seconds)
+{
+	const struct timeval patience = { .tv_sec = seconds };
 	int fd = daemon_connect(config_path);
 	json_t *answer = NULL;
 	const char *error;

@@ -10,6 +10,7 @@
 static const struct cli_command commands[] = {
 	{ "run", "Run the gateway, in the foreground", command_run },
 	{ "show", "Show ports, tunnels, peers, drops and load", command_show },
+	{ "health", "Exit 0 only while the gateway forwards and its links are up", command_health },
 	{ "down", "Remove the guards that a stopped daemon has left", command_down },
 	{ "check", "Validate the configuration files", command_check },
 	{ "genkey", "Print a new private key", command_genkey },

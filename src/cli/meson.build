@@ -6,6 +6,7 @@ cli_sources = files(
   'client.c',
   'down.c',
   'gateway.c',
+  'health.c',
   'keys.c',
   'main.c',
   'run.c',

@@ -35,7 +35,7 @@ static void files_load(struct loader *loader, const char *path, enum config_scop
 		return;
 	gateway_finish(loader);
 	ports_finish(loader);
-	if (scope == CONFIG_MACHINE || loader->stopped)
+	if (scope != CONFIG_ALL || loader->stopped)
 		return;
 	if (!config->port_count)
 		report_error(loader, (struct config_place){ config->path, 1 },
@@ -54,7 +54,8 @@ struct config *config_load(const char *path, enum config_scope scope, FILE *repo
 		files_load(&loader, path, scope);
 	free(loader.tunnels_dir);
 	free(loader.claims);
-	if (!loader.errors)
+	if (!loader.errors ||
+	    (scope == CONFIG_LOCATE && loader.config && loader.config->runtime_dir))
 		return loader.config;
 	config_free(loader.config);
 	return NULL;

@@ -1,16 +1,28 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Serves the socket through which the other commands reach the daemon. Control thread. */
 #include <errno.h>
+#include <jansson.h>
 #include <limits.h>
 
 #include "plane.h"
 #include "server.h"
+
+static char *health_text(const struct health *health)
+{
+	json_t *answer = json_pack("{ss?}", "problem", health->problem[0] ? health->problem : NULL);
+	char *text = json_dumps(answer, JSON_COMPACT);
+
+	json_decref(answer);
+	return text;
+}
 
 /* A request is one line, and its answer one JSON object. */
 static char *command_answer(void *context, char *request)
 {
 	if (request && strcmp(request, "show") == 0)
 		return report_text(context);
+	if (request && strcmp(request, "health") == 0)
+		return health_text(&((struct control *)context)->health);
 	return strdup("{\"error\": \"the daemon does not know this command\"}");
 }
 

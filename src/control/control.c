@@ -150,7 +150,7 @@ static uint64_t tick_advance(struct control *control)
 /* Returns when there is next something to do, unless a descriptor or the bell says otherwise. */
 static uint64_t control_turn(struct control *control)
 {
-	uint64_t due, mirror_due;
+	uint64_t due, mirror_due, health_due;
 	bool more;
 
 	if (control->paths_stale)
@@ -161,7 +161,8 @@ static uint64_t control_turn(struct control *control)
 	more |= queue_serve(control, RX_TO_CONTROL_HANDSHAKES);
 	due = tick_advance(control);
 	mirror_due = kernel_advance(control->kernel, clock_boot());
-	due = MIN(due, mirror_due);
+	health_due = health_advance(control, clock_boot());
+	due = MIN(due, MIN(mirror_due, health_due));
 	if (retirement_advance(&control->retirement))
 		due = MIN(due, clock_boot() + RETIRE_INTERVAL);
 	return more || control->paths_stale ? 0 : due;
@@ -171,6 +172,7 @@ int control_run(struct control *control)
 {
 	struct state *state = control->state;
 
+	health_ready(control);
 	while (!control->stopping) {
 		uint64_t due = control_turn(control), now = clock_boot();
 
@@ -184,6 +186,7 @@ int control_run(struct control *control)
 		loop_turn(control->loop, due > now ? due - now : 0);
 		bell_disarm(&state->control_bell);
 	}
+	health_stopping();
 	return control->error;
 }
 

@@ -4,6 +4,7 @@ sources += files(
   'control.c',
   'dns.c',
   'handshake.c',
+  'health.c',
   'host.c',
   'lookup.c',
   'loop.c',

@@ -2,6 +2,7 @@
 /* What the parts of the control thread share. Control thread. */
 #pragma once
 
+#include "health.h"
 #include "kernel/kernel.h"
 #include "moonlane/control.h"
 #include "moonlane/icmp.h"
@@ -61,6 +62,7 @@ struct control {
 	struct dns *dns;
 	struct server *commands;
 	struct retirement retirement;
+	struct health health;
 	struct watch bell, signals;
 	bool stopping;
 	int error; /* why */

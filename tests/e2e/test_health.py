@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""`moonlane health`, and what the daemon tells systemd."""
+
+import contextlib
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from harness.host import libc
+from harness.wait import PATIENCE, wait_for
+
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
+WAIT_ALL = 0x40000000
+
+
+class Manager:
+    """Stands where systemd would."""
+
+    def __init__(self, sock):
+        self.socket = sock
+
+    def until(self, wanted):
+        """The lines up to the message that holds this one."""
+        lines = []
+        while wanted not in lines:
+            lines += self.socket.recv(4096).decode().splitlines()
+        return lines
+
+
+@pytest.fixture
+def manager(lab, monkeypatch):
+    sock = lab.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+    sock.bind(str(lab.directory / "notify"))
+    sock.settimeout(PATIENCE)
+    monkeypatch.setenv("NOTIFY_SOCKET", sock.getsockname())
+    monkeypatch.setenv("WATCHDOG_USEC", "4000000")
+    return Manager(sock)
+
+
+@contextlib.contextmanager
+def frozen(gateway, name):
+    """Stops one of the gateway's threads, as a debugger would."""
+    thread = max((task / "comm").read_text().startswith(name) * int(task.name)
+                 for task in Path(f"/proc/{gateway.process.pid}/task").iterdir())
+    if libc.ptrace(PTRACE_SEIZE, thread, None, None) != 0:
+        pytest.skip("ptrace is not allowed here")
+    libc.ptrace(PTRACE_INTERRUPT, thread, None, None)
+    os.waitpid(thread, WAIT_ALL)
+    try:
+        yield
+    finally:
+        libc.ptrace(PTRACE_DETACH, thread, None, None)
+
+
+def health(gateway):
+    done = gateway.command("health", "--timeout", PATIENCE, check=False)
+    return done.returncode, done.stdout.strip()
+
+
+def test_health_follows_the_links_and_the_daemon(net, manager):
+    gateway = net.a.gateway().start()
+    assert "STATUS=forwarding" in manager.until("READY=1")
+    assert health(gateway) == (0, "healthy")
+
+    net.b.router.ip("link set eth1 down")
+    manager.until("STATUS=the link of wan0 is down")
+    assert health(gateway) == (1, "the link of wan0 is down")
+    manager.until("WATCHDOG=1")
+    net.b.router.ip("link set eth1 up")
+    manager.until("STATUS=forwarding")
+
+    with gateway.config_path.open("a") as file:
+        file.write("a typo must not cause a failover\n")
+    assert health(gateway) == (0, "healthy")
+
+    gateway.process.send_signal(signal.SIGSTOP)
+    hung = gateway.command("health", "--timeout", 1, check=False)
+    gateway.process.send_signal(signal.SIGCONT)
+    assert hung.returncode == 1 and "did not answer" in hung.stderr
+
+    gateway.process.send_signal(signal.SIGTERM)
+    manager.until("STOPPING=1")
+    assert gateway.wait() == 0
+    assert health(gateway)[0] == 1
+
+
+@pytest.mark.parametrize("thread", ["data", pytest.param("host", marks=pytest.mark.long)])
+def test_a_stall_starves_the_watchdog_and_is_logged_once(net, manager, thread):
+    gateway = net.a.gateway("pipeline").start()
+    manager.until("WATCHDOG=1")
+    with frozen(gateway, thread):
+        while b"stalled" not in manager.socket.recv(4096):
+            pass
+        status, text = health(gateway)
+        assert status == 1 and "has stopped" in text
+        assert ("host thread" in text) == (thread == "host")
+        manager.socket.settimeout(1.3)
+        with pytest.raises(TimeoutError):
+            manager.until("WATCHDOG=1")
+    manager.socket.settimeout(PATIENCE)
+    manager.until("WATCHDOG=1")
+    wait_for(lambda: health(gateway) == (0, "healthy"))
+    assert gateway.log().count("is stalled") == gateway.log().count("moves again") == 1
