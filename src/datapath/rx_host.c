@@ -147,6 +147,13 @@ static void too_big_report(struct rx *rx, const uint8_t *ip, unsigned int len)
 			     &report);
 }
 
+static bool udp_is_cut_short(const uint8_t *ip, unsigned int len)
+{
+	struct transport transport = ip_transport(ip, len);
+
+	return transport.protocol == IPPROTO_UDP && transport.len < sizeof(struct udp);
+}
+
 void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 		 const struct route *route)
 {
@@ -157,6 +164,10 @@ void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer
 		if (fragment_read(ip, buffer->data_len, &fragment) &&
 		    fragment.protocol == IPPROTO_UDP) {
 			fragment_take(rx, port, buffer, &fragment, route);
+			return;
+		}
+		if (udp_is_cut_short(ip, buffer->data_len)) {
+			rx_drop(rx, buffer, DROP_MALFORMED);
 			return;
 		}
 		too_big_report(rx, ip, buffer->data_len);
