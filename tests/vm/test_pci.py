@@ -21,9 +21,11 @@ DEVICES = ["0000:00:10.0", "0000:00:11.0"]
 def test_pci_ports(net, nic):
     guest = Guest(net.a.router, nic, "-device intel-iommu,intremap=on,caching-mode=on",
                   "intel_iommu=on iommu=pt hugepages=256")
-    guest.run("modprobe vfio-pci", "mkdir /dev/hugepages", "mount -t hugetlbfs none /dev/hugepages")
+    guest.run("modprobe --all tun vfio-pci", "mkdir /dev/hugepages",
+              "mount -t hugetlbfs none /dev/hugepages")
     for device in DEVICES:
-        guest.run(f"echo vfio-pci >/sys/bus/pci/devices/{device}/driver_override",
+        guest.run(f"cd /sys/bus/pci/devices/{device}", "echo vfio-pci >driver_override",
+                  f"if [ -e driver ]; then echo {device} >driver/unbind; fi",
                   f"echo {device} >/sys/bus/pci/drivers_probe")
 
     net.b.wireguard_go(net.b.tunnel())
