@@ -6,6 +6,8 @@
 
 struct datapath;
 
+/* The bytes of EAL memory that it will take. Works before the EAL starts. */
+size_t datapath_memory(const struct config *config);
 /*
  * Starts the EAL, opens the devices, and fills in the engine, pools and ports of `state`.
  * Failures are logged, with their remedy, and returned as a negative errno.

@@ -60,6 +60,7 @@ int command_down(struct cli_call *call);
 int command_genkey(struct cli_call *call);
 int command_genpsk(struct cli_call *call);
 int command_health(struct cli_call *call);
+int command_nic(struct cli_call *call);
 int command_pubkey(struct cli_call *call);
 int command_run(struct cli_call *call);
 int command_show(struct cli_call *call);

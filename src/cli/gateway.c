@@ -12,6 +12,12 @@
 
 #include "moonlane/guards.h"
 #include "moonlane/log.h"
+#include "moonlane/machine.h"
+
+static void fault_log(void *context UNUSED, const char *message)
+{
+	log_error("%s", message);
+}
 
 static int directory_make(const char *path, const char *key)
 {
@@ -85,6 +91,8 @@ int gateway_start(struct gateway *gateway, struct config *config)
 	int error;
 
 	*gateway = (struct gateway){ .lock = -1 };
+	if (machine_check(config, datapath_memory(config), MACHINE_TO_START, fault_log, NULL))
+		return -ENOTSUP;
 	process_prepare(config);
 	error = directory_make(config->runtime_dir, "RuntimeDir");
 	if (!error)

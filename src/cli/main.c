@@ -13,6 +13,7 @@ static const struct cli_command commands[] = {
 	{ "health", "Exit 0 only while the gateway forwards and its links are up", command_health },
 	{ "down", "Remove the guards that a stopped daemon has left", command_down },
 	{ "check", "Validate the configuration files", command_check },
+	{ "nic", "Show the PCI NICs, and move them to vfio-pci and back", command_nic },
 	{ "genkey", "Print a new private key", command_genkey },
 	{ "pubkey", "Read a private key from standard input, print its public key",
 	  command_pubkey },

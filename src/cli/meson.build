@@ -9,6 +9,7 @@ cli_sources = files(
   'health.c',
   'keys.c',
   'main.c',
+  'nic.c',
   'run.c',
   'show.c',
 )

@@ -66,20 +66,38 @@ static void node_choose(struct datapath *datapath)
 	datapath->node = nic_node >= 0 ? nic_node : cpu_node(datapath->state->stage_cpus[STAGE_RX]);
 }
 
+/* Returns the bytes of EAL memory for these devices, and the number and the MTU of the buffers. */
+static size_t memory_plan(const struct datapath *datapath, unsigned int *count, unsigned int *mtu)
+{
+	*count = BUFFERS_INSIDE;
+	*mtu = 0;
+	for (unsigned int i = 0; i < datapath->device_count; i++) {
+		*count += device_mbufs(&datapath->specs[i]);
+		*mtu = MAX(*mtu, datapath->specs[i].mtu);
+	}
+	return pools_size(*count, *mtu) + ITEMS_MAX * sizeof(struct item) * 5 / 4 + MEMORY_SLACK;
+}
+
+size_t datapath_memory(const struct config *config)
+{
+	struct datapath datapath = { 0 };
+	unsigned int count, mtu;
+
+	for (size_t i = 0; i < config->port_count; i++)
+		spec_claim(&datapath, &config->ports[i]);
+	return memory_plan(&datapath, &count, &mtu);
+}
+
 static int memory_open(struct datapath *datapath)
 {
-	unsigned int count = BUFFERS_INSIDE, mtu = 0;
+	unsigned int count, mtu;
+	size_t bytes = memory_plan(datapath, &count, &mtu);
 	bool hugepages = false;
-	size_t bytes;
 	int error;
 
-	for (unsigned int i = 0; i < datapath->device_count; i++) {
-		count += device_mbufs(&datapath->specs[i]);
-		mtu = MAX(mtu, datapath->specs[i].mtu);
+	for (unsigned int i = 0; i < datapath->device_count; i++)
 		hugepages |= datapath->specs[i].kind == DEVICE_PCI;
-	}
-	bytes = pools_size(count, mtu) + ITEMS_MAX * sizeof(struct item) * 5 / 4 + MEMORY_SLACK;
-	error = eal_start(datapath->specs, datapath->device_count, bytes, datapath->node);
+	error = eal_start(datapath->specs, datapath->device_count, bytes);
 	if (error)
 		return error;
 	datapath->eal_started = true;
@@ -194,10 +212,9 @@ static int stages_open(struct datapath *datapath, const struct config *config)
 
 static int datapath_assemble(struct datapath *datapath, const struct config *config)
 {
-	int error = placement_plan(datapath->state, config);
+	int error;
 
-	if (error)
-		return error;
+	placement_plan(datapath->state, config);
 	datapath->state->engine = aead_select(config->crypto);
 	if (!datapath->state->engine)
 		return -ENOTSUP;

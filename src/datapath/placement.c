@@ -2,45 +2,21 @@
 /* Which stage runs on which CPU. A mode is no more than that. Main thread. */
 #include "placement.h"
 
-#include <errno.h>
 #include <glob.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "moonlane/log.h"
 
 #define CPU_DIRECTORY "/sys/devices/system/cpu"
 
-/* Isolated CPUs are outside our own affinity, yet allowed. Only trying tells. */
-static bool cpu_allowed(int cpu)
-{
-	cpu_set_t before, one;
-	bool allowed;
-
-	CPU_ZERO(&one);
-	CPU_SET(cpu, &one);
-	pthread_getaffinity_np(pthread_self(), sizeof(before), &before);
-	allowed = pthread_setaffinity_np(pthread_self(), sizeof(one), &one) == 0;
-	pthread_setaffinity_np(pthread_self(), sizeof(before), &before);
-	return allowed;
-}
-
-int placement_plan(struct state *state, const struct config *config)
+void placement_plan(struct state *state, const struct config *config)
 {
 	unsigned int count = 0, workers = config->mode == MODE_SINGLE ? 1 : config->workers, first;
 	int cpus[CPU_SETSIZE] = { 0 };
 
-	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		if (!CPU_ISSET(cpu, &config->cores))
-			continue;
-		if (!cpu_allowed(cpu)) {
-			log_error("CPU %d is offline, or not allowed to this process: change Cores "
-				  "in %s",
-				  cpu, config->path);
-			return -EINVAL;
-		}
-		cpus[count++] = cpu;
-	}
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &config->cores))
+			cpus[count++] = cpu;
 	if (config->mode == MODE_SINGLE)
 		count = 1;
 
@@ -51,7 +27,6 @@ int placement_plan(struct state *state, const struct config *config)
 	state->stage_cpus[STAGE_TX] = cpus[count > 2];
 	for (unsigned int i = 0; i < workers; i++)
 		state->stage_cpus[STAGE_WORKER + i] = cpus[first + i % (count - first)];
-	return 0;
 }
 
 int cpu_node(int cpu)

@@ -4,8 +4,8 @@
 
 #include "moonlane/state.h"
 
-/* Fills in stage_count and stage_cpus. Fails, with a message, if a CPU is not allowed to us. */
-int placement_plan(struct state *state, const struct config *config);
+/* Fills in stage_count and stage_cpus. */
+void placement_plan(struct state *state, const struct config *config);
 /* Warns of stages on sibling threads, or away from the NICs' node, which is -1 if unknown. */
 void placement_review(const struct state *state, int device_node);
 /* -1 if unknown. */

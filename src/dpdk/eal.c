@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <glob.h>
-#include <limits.h>
 #include <rte_eal.h>
 #include <rte_hypervisor.h>
 #include <sched.h>
@@ -15,10 +14,8 @@
 #include "chatter.h"
 #include "memif.h"
 #include "moonlane/log.h"
-#include "sysfs.h"
 
 #define MEGABYTE ((size_t)1 << 20)
-#define DRIVER_BYTES (32 * MEGABYTE) /* for descriptor rings and the drivers' own state */
 
 struct arguments {
 	char *words[128];
@@ -87,71 +84,22 @@ static void arguments_add_small_pages(struct arguments *arguments, size_t bytes)
 	argument_add(arguments, "--no-shconf");
 	argument_add(arguments, "--iova-mode=va");
 	/* A pool's objects do not straddle pages, which wastes up to half of each. */
-	argument_add(arguments, "-m%zu", (2 * bytes + DRIVER_BYTES) / MEGABYTE);
+	argument_add(arguments, "-m%zu", (2 * bytes + EAL_DRIVER_BYTES) / MEGABYTE);
 }
 
-static int pci_check(const char *address)
+/* Returns whether there is any. */
+static bool arguments_add_pci(struct arguments *arguments, const struct device_spec *devices,
+			      size_t count)
 {
-	/* NVIDIA's and Microsoft's NICs are driven through their kernel driver. */
-	static const char *const usable[] = { "vfio-pci",  "igb_uio",	"uio_pci_generic",
-					      "mlx4_core", "mlx5_core", "mana" };
-	char path[PATH_MAX], target[PATH_MAX] = "";
-
-	if (sysfs_number(-1, SYSFS_PCI "/%s/vendor", address) < 0) {
-		log_error("device %s: there is no such PCI device; `moonlane nic list` shows the "
-			  "NICs",
-			  address);
-		return -ENODEV;
-	}
-	snprintf(path, sizeof(path), SYSFS_PCI "/%s/driver", address);
-	const char *driver =
-		readlink(path, target, sizeof(target) - 1) > 0 ? basename(target) : "no driver";
-	for (size_t i = 0; i < ARRAY_SIZE(usable); i++)
-		if (strcmp(driver, usable[i]) == 0)
-			return 0;
-	log_error("device %s: it is bound to %s, not to vfio-pci; run `moonlane nic bind %s`",
-		  address, driver, address);
-	return -EBUSY;
-}
-
-static int hugepages_check(size_t bytes, int node)
-{
-	static const size_t sizes_kb[] = { 2048, 32768, 524288, 1048576 };
-	char folder[64] = "/sys/kernel/mm/hugepages";
-	size_t available = 0;
-
-	if (node >= 0)
-		snprintf(folder, sizeof(folder), "/sys/devices/system/node/node%d/hugepages", node);
-	for (size_t i = 0; i < ARRAY_SIZE(sizes_kb); i++)
-		available += sizes_kb[i] * 1024 *
-			     (size_t)sysfs_number(0, "%s/hugepages-%zukB/free_hugepages", folder,
-						  sizes_kb[i]);
-	if (available >= bytes)
-		return 0;
-
-	size_t pages = (size_t)sysfs_number(0, "%s/hugepages-2048kB/nr_hugepages", folder) +
-		       howmany(bytes - available, 2 * MEGABYTE);
-	log_error("PCI ports need %zu MB of hugepages, and %zu MB are free; run "
-		  "`echo %zu > %s/hugepages-2048kB/nr_hugepages`",
-		  howmany(bytes, MEGABYTE), available / MEGABYTE, pages, folder);
-	return -ENOMEM;
-}
-
-/* Returns how many devices are PCI, or an error once all that is wrong has been logged. */
-static int arguments_add_pci(struct arguments *arguments, const struct device_spec *devices,
-			     size_t count)
-{
-	int found = 0, error = 0;
+	bool found = false;
 
 	for (size_t i = 0; i < count; i++) {
 		if (devices[i].kind != DEVICE_PCI)
 			continue;
-		int result = pci_check(devices[i].name);
-		error = error ? error : result;
 		argument_add(arguments, "-a%s", devices[i].name);
-		found++;
+		found = true;
 	}
-	return error ? error : found;
+	return found;
 }
 
 static int eal_init(struct arguments *arguments, bool hugepages)
@@ -171,14 +119,13 @@ static int eal_init(struct arguments *arguments, bool hugepages)
 		return 0;
 
 	log_error("DPDK cannot start; %s",
-		  hugepages ? "PCI ports need root, an IOMMU (intel_iommu=on) and NICs that no "
-			      "other process uses"
+		  hugepages ? "PCI ports need root, and `dmesg` may say what vfio objects to"
 			    : "check the limits on this process's memory and open files");
 	chatter_show();
 	return -EIO;
 }
 
-int eal_start(const struct device_spec *devices, size_t count, size_t bytes, int node)
+int eal_start(const struct device_spec *devices, size_t count, size_t bytes)
 {
 	static struct arguments arguments; /* the EAL may keep pointers to them */
 
@@ -189,16 +136,12 @@ int eal_start(const struct device_spec *devices, size_t count, size_t bytes, int
 	arguments_add_lcore(&arguments);
 	arguments_curb_netvsc(&arguments);
 
-	int pci = arguments_add_pci(&arguments, devices, count);
-	if (pci == 0) {
+	bool pci = arguments_add_pci(&arguments, devices, count);
+	if (pci)
+		argument_add(&arguments, "--in-memory");
+	else
 		arguments_add_small_pages(&arguments, bytes);
-		return eal_init(&arguments, false);
-	}
-	int error = hugepages_check(bytes + DRIVER_BYTES, node);
-	if (pci < 0 || error)
-		return pci < 0 ? pci : error;
-	argument_add(&arguments, "--in-memory");
-	return eal_init(&arguments, true);
+	return eal_init(&arguments, pci);
 }
 
 void eal_stop(void)

@@ -35,7 +35,7 @@ bool rig_isolate(void)
 
 int rig_start(void **state UNUSED)
 {
-	if (eal_start(NULL, 0, (size_t)POOL_MBUFS * POOL_ROOM, -1) < 0)
+	if (eal_start(NULL, 0, (size_t)POOL_MBUFS * POOL_ROOM) < 0)
 		return -1;
 	rig_pool = rte_pktmbuf_pool_create("test", POOL_MBUFS, 0, 0, POOL_ROOM, SOCKET_ID_ANY);
 	return rig_pool ? 0 : -1;

@@ -85,20 +85,6 @@ static void the_eal_leaves_no_trace(void **state UNUSED)
 	assert_int_equal(access(rte_eal_get_runtime_dir(), F_OK), -1);
 }
 
-static void pci_faults_are_named_before_the_eal_starts(void **state UNUSED)
-{
-	struct device_spec spec = { DEVICE_PCI, "ffff:ff:1f.7", 1500 };
-
-	rig_log_begin();
-	int error = eal_start(&spec, 1, (size_t)1 << 46, -1);
-	const char *log = rig_log_end();
-
-	assert_int_equal(error, -ENODEV);
-	assert_non_null(strstr(log, "ffff:ff:1f.7: there is no such PCI device"));
-	assert_non_null(strstr(log, "nr_hugepages"));
-	assert_int_equal(device_node(&spec), -1);
-}
-
 static void unfit_vdevs_are_refused(void **state UNUSED)
 {
 	const char *log = rig_refused(DEVICE_VDEV, "net_absent0,secret=sesame", 1500,
@@ -312,7 +298,6 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_eal_leaves_no_trace),
-		cmocka_unit_test(pci_faults_are_named_before_the_eal_starts),
 		cmocka_unit_test(unfit_vdevs_are_refused),
 		cmocka_unit_test(a_vdev_names_its_kernel_interface),
 		cmocka_unit_test(a_ring_returns_its_frames_in_one_piece),
