@@ -13,6 +13,9 @@ void log_line(int priority, const char *format, ...) __attribute__((format(print
 #define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
 #define log_info(...) log_line(LOG_INFO, __VA_ARGS__)
 
+/* From now on, only warnings and errors are written. Call it before other threads start. */
+void log_quieten(void);
+
 struct log_limit {
 	uint64_t window_end;
 	unsigned int lines;

@@ -4,17 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli.h"
+#include "bench.h"
 #include "moonlane/aead.h"
-#include "moonlane/bench.h"
 
-/* The value of an option that takes several, with commas between. */
-struct list {
-	char items[BENCH_LIST_MAX][32];
-	unsigned int count;
-};
-
-static struct list list_split(const struct cli_call *call, const char *option, const char *text)
+struct list list_split(const struct cli_call *call, const char *option, const char *text)
 {
 	struct list list = { 0 };
 
@@ -54,13 +47,14 @@ static void sizes_parse(const struct cli_call *call, const char *text, struct be
 				: number_parse(call, "sizes", list.items[i], 0, AEAD_LEN_MAX);
 }
 
-static void bursts_parse(const struct cli_call *call, const char *text, struct bench_crypto *plan)
+unsigned int numbers_parse(const struct cli_call *call, const char *option, const char *text,
+			   uint32_t min, uint32_t max, uint32_t numbers[BENCH_LIST_MAX])
 {
-	struct list list = list_split(call, "bursts", text);
+	struct list list = list_split(call, option, text);
 
 	for (unsigned int i = 0; i < list.count; i++)
-		plan->bursts[plan->burst_count++] =
-			number_parse(call, "bursts", list.items[i], 1, AEAD_BURST_MAX);
+		numbers[i] = number_parse(call, option, list.items[i], min, max);
+	return list.count;
 }
 
 /* With no text, all that this CPU can run. */
@@ -110,7 +104,7 @@ static int command_bench_crypto(struct cli_call *call)
 				  "7:4:1. ipsec-mb-avx2 is intel-ipsec-mb held to its AVX2 code.",
 		  });
 	sizes_parse(call, sizes, &plan);
-	bursts_parse(call, bursts, &plan);
+	plan.burst_count = numbers_parse(call, "bursts", bursts, 1, AEAD_BURST_MAX, plan.bursts);
 	if (!engines_parse(call, engines, &plan))
 		return EXIT_FAILURE;
 	return bench_crypto(&plan) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -121,6 +115,7 @@ int command_bench(struct cli_call *call)
 	static const struct cli_command commands[] = {
 		{ "crypto", "Compare the cipher engines, sealing and opening",
 		  command_bench_crypto },
+		{ "path", "Measure the whole gateway on in-memory ports", command_bench_path },
 		{ 0 },
 	};
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 cli_sources = files(
   'bench.c',
+  'bench_path.c',
   'check.c',
   'cli.c',
   'client.c',

@@ -12,7 +12,7 @@
 #define SWEEP_INTERVAL (200 * MILLISECOND)
 #define ITEM_CACHE 32
 /* See ports_poll. */
-#define FULL_POLLS_TO_DRAIN 1024
+#define FULL_POLLS_TO_DRAIN 256
 #define DRAIN_POLLS 16
 #define DRAIN_LINGER (20 * MILLISECOND)
 

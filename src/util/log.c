@@ -13,6 +13,13 @@
 #define LIMIT_LINES 20
 #define LIMIT_WINDOW (10 * SECOND)
 
+static int least_priority = LOG_INFO;
+
+void log_quieten(void)
+{
+	least_priority = LOG_WARNING;
+}
+
 /* systemd names the journal's stream by device and inode; see systemd.exec(5). */
 static bool stderr_is_journal(void)
 {
@@ -30,6 +37,8 @@ void log_line(int priority, const char *format, ...)
 	char text[1024];
 	va_list arguments;
 
+	if (priority > least_priority)
+		return;
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);

@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A place where a benchmark's gateway touches nothing of the host. Main thread. */
+#pragma once
+
+#include "moonlane/bench.h"
+#include "sites.h"
+
+/* Enters new namespaces, and writes and loads the gateway's files. Logs why if it returns NULL. */
+struct config *sandbox_enter(const struct bench_path *plan, const struct sites *sites);

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* `moonlane bench path`: its options, and a gateway for each mode. Main thread. */
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "bench.h"
+#include "gateway.h"
+#include "moonlane/log.h"
+
+#define SIZE_MAX_BYTES 1420
+#define SIZE_MIN_BYTES(family) ((family) == AF_INET ? 36 : 56)
+
+struct job {
+	struct path_bench *bench;
+	struct state *state;
+	int error;
+};
+
+static void *job_run(void *argument)
+{
+	struct job *job = argument;
+
+	job->error = bench_path_run(job->bench, job->state);
+	kill(getpid(), SIGTERM); /* which ends the control thread's loop */
+	return NULL;
+}
+
+static int mode_run(const struct bench_path *plan)
+{
+	struct config *config;
+	struct job job = { .bench = bench_path_prepare(plan, &config), .error = -1 };
+	struct gateway gateway;
+	pthread_t thread;
+
+	if (!job.bench)
+		return EXIT_FAILURE;
+	log_quieten();
+	if (gateway_start(&gateway, config) == 0) {
+		job.state = gateway.state;
+		if (pthread_create(&thread, NULL, job_run, &job) == 0) {
+			control_run(gateway.control);
+			/* After anyone else's signal the job would wait in vain for its answers. */
+			if (pthread_timedjoin_np(thread, NULL,
+						 &(struct timespec){ time(NULL) + 2, 0 }) != 0)
+				_exit(EXIT_FAILURE);
+		}
+	}
+	gateway_stop(&gateway);
+	bench_path_free(job.bench);
+	config_free(config);
+	return job.error ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+/* DPDK starts only once in a process. */
+static bool mode_run_apart(const struct bench_path *plan)
+{
+	pid_t child = fork();
+	int status;
+
+	if (child == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		cli_exit(mode_run(plan));
+	}
+	return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+/* All that we may run on: for a pipeline, one CPU would measure nothing. */
+static void cores_list(char *text, size_t room)
+{
+	cpu_set_t allowed;
+	size_t len = 0;
+
+	sched_getaffinity(0, sizeof(allowed), &allowed);
+	for (int cpu = CPU_SETSIZE - 1, count = 0; cpu >= 0 && count < 3; cpu--)
+		if (CPU_ISSET(cpu, &allowed))
+			len += (size_t)snprintf(text + len, room - len, "%s%d", count++ ? "," : "",
+						cpu);
+}
+
+static int modes_run(const struct cli_call *call, const char *text, struct bench_path *plan)
+{
+	struct list modes = list_split(call, "modes", text);
+	const char *chosen = plan->cores;
+	char cores[32] = "";
+
+	for (unsigned int i = 0; i < modes.count; i++)
+		if (strcmp(modes.items[i], "single") != 0 &&
+		    strcmp(modes.items[i], "pipeline") != 0)
+			cli_usage_error(call, "--modes takes single and pipeline, not \"%s\"",
+					modes.items[i]);
+	cores_list(cores, sizeof(cores));
+	for (unsigned int i = 0; i < modes.count; i++) {
+		plan->pipeline = strcmp(modes.items[i], "pipeline") == 0;
+		plan->cores = chosen || !plan->pipeline ? chosen : cores;
+		if (!mode_run_apart(plan))
+			return EXIT_FAILURE;
+	}
+	return EXIT_SUCCESS;
+}
+
+int command_bench_path(struct cli_call *call)
+{
+	struct bench_path plan = { .crypto = "auto", .rounds = 10 };
+	const char *modes = "single,pipeline", *sizes = NULL, *flows = "1,1024", *peers = "1,1000";
+	const char *loads = NULL;
+	bool ipv6 = false;
+	const struct cli_option options[] = {
+		{ "json", NULL, "Print one JSON object a line", .flag = &plan.json },
+		{ "modes", "LIST", "Default: single,pipeline", .text = &modes },
+		{ "sizes", "LIST", "Bytes of inner packet (default: 46,494,1420)", .text = &sizes },
+		{ "flows", "LIST", "Default: 1,1024", .text = &flows },
+		{ "peers", "LIST", "Active peers, mixed in each burst (default: 1,1000)",
+		  .text = &peers },
+		{ "loads", "LIST", "Also offer these percentages of the measured rate",
+		  .text = &loads },
+		{ "ipv6", NULL, "IPv6 inside and outside; the smallest size is 56", .flag = &ipv6 },
+		{ "cores", "LIST", "As Cores (default: the last CPU, or the last three)",
+		  .text = &plan.cores },
+		{ "workers", "N", "As Workers", .number = &plan.workers, .min = 1,
+		  .max = WORKERS_MAX },
+		{ "crypto", "NAME", "As Crypto (default: auto)", .text = &plan.crypto },
+		{ "rounds", "N", "Turns for each case (default: 10)", .number = &plan.rounds,
+		  .min = 1, .max = BENCH_ROUNDS_MAX },
+		{ 0 },
+	};
+
+	cli_parse(call,
+		  &(struct cli_syntax){
+			  .options = options,
+			  .details =
+				  "Runs the whole daemon in private namespaces, on in-memory "
+				  "ports, with\n"
+				  "real handshakes, and checks samples of its output. The cases "
+				  "take turns;\n"
+				  "a figure is their 90th percentile. Cycles are the TSC's. A load "
+				  "under\n"
+				  "100 gives latency, and one above it shows what overload does.",
+		  });
+	plan.family = ipv6 ? AF_INET6 : AF_INET;
+	if (!sizes)
+		sizes = ipv6 ? "64,494,1420" : "46,494,1420";
+	plan.size_count = numbers_parse(call, "sizes", sizes, SIZE_MIN_BYTES(plan.family),
+					SIZE_MAX_BYTES, plan.sizes);
+	plan.flow_count = numbers_parse(call, "flows", flows, 1, 64000, plan.flows);
+	plan.peer_count = numbers_parse(call, "peers", peers, 1, PEERS_MAX - 1, plan.peers);
+	if (loads)
+		plan.load_count = numbers_parse(call, "loads", loads, 1, 1000, plan.loads);
+	return modes_run(call, modes, &plan);
+}
