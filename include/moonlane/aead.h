@@ -19,7 +19,10 @@ struct aead_job {
 	uint32_t len;	  /* without the tag */
 };
 
-/* Both calls take 1 to AEAD_BURST_MAX jobs, and neither allocate, lock nor keep a key. */
+/*
+ * Both calls take 1 to AEAD_BURST_MAX jobs, and neither allocate, lock nor keep a key. The one
+ * exception: the ipsec-mb engines allocate at a thread's first call, which may be that of usable().
+ */
 struct aead_engine {
 	const char *name;
 	bool (*usable)(void); /* on this CPU */

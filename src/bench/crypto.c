@@ -148,32 +148,49 @@ static void rates_print(const struct bench_crypto *plan, struct rates *rates,
 		putchar('\n');
 }
 
-static int figure_measure(const struct bench_crypto *plan, uint32_t size, uint32_t burst)
+/* `rates` has one entry for each engine. */
+static int figure_measure(const struct bench_crypto *plan, unsigned int figure, struct rates *rates,
+			  unsigned int round)
 {
-	struct rates rates[BENCH_LIST_MAX];
 	struct window window;
-	int error = window_make(&window, size, burst);
+	int error = window_make(&window, plan->sizes[figure / plan->burst_count],
+				plan->bursts[figure % plan->burst_count]);
 
-	for (unsigned int round = 0; round < plan->rounds; round++)
-		for (unsigned int i = 0; i < plan->engine_count && !error; i++)
-			error = turn_run(plan->engines[i], &window, &rates[i], round);
+	for (unsigned int i = 0; i < plan->engine_count && !error; i++)
+		error = turn_run(plan->engines[i], &window, &rates[i], round);
 	free(window.packets);
-	if (error)
-		return error;
-	rates_print(plan, rates, SEAL, size, burst);
-	rates_print(plan, rates, OPEN, size, burst);
-	fflush(stdout);
-	return 0;
+	return error;
 }
 
-int bench_crypto(const struct bench_crypto *plan)
+static void figures_print(const struct bench_crypto *plan, struct rates *rates)
 {
-	int error = 0;
-
 	if (!plan->json)
 		heading_print(plan);
-	for (unsigned int i = 0; i < plan->size_count; i++)
-		for (unsigned int j = 0; j < plan->burst_count && !error; j++)
-			error = figure_measure(plan, plan->sizes[i], plan->bursts[j]);
+	for (unsigned int i = 0; i < plan->size_count; i++) {
+		for (unsigned int j = 0; j < plan->burst_count; j++, rates += plan->engine_count) {
+			rates_print(plan, rates, SEAL, plan->sizes[i], plan->bursts[j]);
+			rates_print(plan, rates, OPEN, plan->sizes[i], plan->bursts[j]);
+		}
+	}
+}
+
+/* Each round visits every figure, so that a noisy second cannot spoil all the turns of one. */
+int bench_crypto(const struct bench_crypto *plan)
+{
+	const size_t figures = (size_t)plan->size_count * plan->burst_count;
+	struct rates *rates = calloc(figures * plan->engine_count, sizeof(*rates));
+	int error = 0;
+
+	if (!rates) {
+		log_error("no memory for the results; try fewer sizes or bursts");
+		return -ENOMEM;
+	}
+	for (unsigned int round = 0; round < plan->rounds; round++)
+		for (size_t figure = 0; figure < figures && !error; figure++)
+			error = figure_measure(plan, figure, rates + figure * plan->engine_count,
+					       round);
+	if (!error)
+		figures_print(plan, rates);
+	free(rates);
 	return error;
 }

@@ -9,9 +9,6 @@
 #include "group_avx2.h"
 #endif
 
-/* Up to this many packets are done sooner one by one than in a group with idle lanes. */
-#define SINGLES_MAX (LANES == 16 ? 4 : 3)
-
 /* What the kernels use with gcc or clang, and a margin. A unit test looks for anything beyond. */
 #define SINGLE_STACK 2048
 #define GROUP_STACK (LANES == 16 ? 7680 : 4864)
@@ -21,6 +18,17 @@ struct sorted {
 	struct aead_job jobs[AEAD_BURST_MAX];
 	uint8_t origins[AEAD_BURST_MAX];
 };
+
+/* Whether they are done sooner one by one than in a group with idle lanes, as measured. */
+INLINE bool jobs_are_few(const struct aead_job *jobs, unsigned int count)
+{
+	if (count > (LANES == 16 ? 5 : 4))
+		return false;
+	for (unsigned int i = 0; i < count; i++)
+		if (jobs[i].len < 256)
+			return true;
+	return count <= 2;
+}
 
 INLINE bool jobs_are_sorted(const struct aead_job *jobs, unsigned int count)
 {
@@ -79,7 +87,7 @@ INLINE uint64_t rest_run(const struct aead_job *jobs, unsigned int count, bool o
 	uint8_t nowhere[AEAD_TAG_LEN] = { 0 };
 	struct aead_job filled[LANES];
 
-	if (count <= SINGLES_MAX)
+	if (jobs_are_few(jobs, count))
 		return singles_run(jobs, count, open);
 	for (unsigned int i = 0; i < LANES; i++)
 		filled[i] =
@@ -115,9 +123,10 @@ INLINE void stack_wipe(size_t size)
 
 INLINE uint64_t burst_run(const struct aead_job *jobs, unsigned int count, bool open)
 {
+	const bool few = jobs_are_few(jobs, count);
 	uint64_t authentic = 0;
 
-	if (count <= SINGLES_MAX) {
+	if (few) {
 		authentic = singles_run(jobs, count, open);
 	} else if (jobs_are_sorted(jobs, count)) {
 		authentic = groups_run(jobs, count, open);
@@ -130,7 +139,7 @@ INLINE uint64_t burst_run(const struct aead_job *jobs, unsigned int count, bool 
 		for (unsigned int i = 0; open && i < count; i++)
 			authentic |= (in_order >> i & 1) << sorted.origins[i];
 	}
-	stack_wipe(count <= SINGLES_MAX ? SINGLE_STACK : GROUP_STACK);
+	stack_wipe(few ? SINGLE_STACK : GROUP_STACK);
 	return authentic;
 }
 

@@ -18,6 +18,17 @@ struct group {
 #define JOB_WORD(member) (offsetof(struct aead_job, member) / 4)
 _Static_assert(sizeof(struct aead_job) == 32, "words_gather reads a job whole");
 
+/* Opening starts with Poly1305, which is too quick to hide a miss in the cache. */
+INLINE void group_prefetch(const struct aead_job jobs[LANES])
+{
+	UNROLLED
+	for (int lane = 0; lane < LANES; lane++) {
+		__builtin_prefetch(jobs[lane].data + CHACHA_BLOCK);
+		__builtin_prefetch(jobs[lane].data + jobs[lane].len);
+		__builtin_prefetch(jobs[lane].data + MIN(jobs[lane].len, 2 * CHACHA_BLOCK));
+	}
+}
+
 INLINE void group_start(struct group *group, const struct aead_job jobs[LANES])
 {
 	const uint8_t *places[LANES];

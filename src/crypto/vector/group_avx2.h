@@ -57,10 +57,11 @@ KERNEL uint64_t group_open(const struct aead_job jobs[LANES])
 	struct hash hashes[LANES];
 	struct group group;
 
+	group_prefetch(jobs);
+	group_start(&group, jobs);
 	UNROLLED
 	for (int lane = 0; lane < LANES; lane++)
 		tag_take(&jobs[lane], received[lane]);
-	group_start(&group, jobs);
 	hashes_start(hashes, &group);
 	if (hashed > 0)
 		chacha_xor_hash(&group.chacha, group.texts, 0, hashed, hashes, 0);

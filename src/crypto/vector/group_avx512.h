@@ -16,7 +16,7 @@ KERNEL void group_seal(const struct aead_job jobs[LANES])
 	UNROLLED
 	for (int lane = 0; lane < LANES; lane++)
 		tag_clear(&jobs[lane]);
-	poly_lanes(jobs, &group.lens, group.poly_key, &tags);
+	poly_lanes(jobs, &group.lens, group.poly_key, false, &tags);
 	UNROLLED
 	for (int lane = 0; lane < LANES; lane++)
 		tag_put(&jobs[lane], tags.low[lane / HALF][lane % HALF],
@@ -29,11 +29,12 @@ KERNEL uint64_t group_open(const struct aead_job jobs[LANES])
 	struct poly_tags tags;
 	struct group group;
 
+	group_prefetch(jobs);
+	group_start(&group, jobs);
 	UNROLLED
 	for (int lane = 0; lane < LANES; lane++)
 		tag_take(&jobs[lane], received[lane]);
-	group_start(&group, jobs);
-	poly_lanes(jobs, &group.lens, group.poly_key, &tags);
+	poly_lanes(jobs, &group.lens, group.poly_key, true, &tags);
 	group_xor(&group, 0);
 	UNROLLED
 	for (int lane = 0; lane < LANES; lane++)

@@ -16,6 +16,7 @@
 #define LOW_32 UINT64_C(0xffffffff)
 #define LOW_34 UINT64_C(0x3ffffffff) /* of the last limb: the bits below 2^130 */
 
+#define PREFETCH_AHEAD 192
 #define EVEN_WORDS 0x5555
 
 typedef uint64_t wides __attribute__((vector_size(64)));
@@ -52,6 +53,13 @@ INLINE void blocks_gather(__m512 quads[2][2], const uint8_t *const places[HALF],
 		quads[0][odd] = (__m512)_mm512_shuffle_i32x4(front, back, EVEN_QUADS);
 		quads[1][odd] = (__m512)_mm512_shuffle_i32x4(front, back, ODD_QUADS);
 	}
+}
+
+INLINE void half_prefetch(const uint8_t *const places[HALF], ptrdiff_t offset)
+{
+	UNROLLED
+	for (int lane = 0; lane < HALF; lane++)
+		__builtin_prefetch(places[lane] + offset + PREFETCH_AHEAD);
 }
 
 /* The last limb gets the bit that ends a block. */
@@ -100,14 +108,11 @@ INLINE wides poly_column(const wides h[4], wides a, wides b, wides c, wides d)
 	       wides_multiply(h[3], d);
 }
 
-/* sum = (sum + block) * r. As `top` is at most 6, its products fit 32 bits, two to a lane. */
-INLINE void poly_step(wides sum[4], const struct poly_half *poly, const wides block[4])
+/* sum = h * r. As `top` is at most 6, its products fit 32 bits, two to a lane. */
+INLINE void poly_multiply(wides sum[4], const wides h[4], const struct poly_half *poly)
 {
-	wides h[4];
-	words top;
+	words top = wides_high_twice(h[3]);
 
-	poly_carry(h, sum, block);
-	top = wides_high_twice(h[3]);
 	sum[3] =
 		poly_column(h, poly->r3, poly->r2, poly->r1, poly->r0) + (wides)(top * poly->s3_r0);
 	sum[0] = poly_column(h, poly->r0, poly->s3, poly->s2, poly->s1);
@@ -118,7 +123,7 @@ INLINE void poly_step(wides sum[4], const struct poly_half *poly, const wides bl
 
 /* Takes in the blocks from `from` bytes before each lane's end up to `to` bytes before it. */
 INLINE void poly_absorb(struct poly_half *poly, int halves, const uint8_t *const ends[LANES],
-			ptrdiff_t from, ptrdiff_t to)
+			ptrdiff_t from, ptrdiff_t to, bool cold)
 {
 	wides sum[2][4];
 
@@ -130,18 +135,29 @@ INLINE void poly_absorb(struct poly_half *poly, int halves, const uint8_t *const
 
 		/* Left to itself, the compiler copies all that the loop reads to the stack. */
 		__asm__("" : "+r"(poly), "+r"(ends));
+		/* A turn takes half a cache line, so the halves prefetch by turns. */
+		if (cold)
+			half_prefetch(ends + (offset & 32 ? HALF : 0), offset);
 		UNROLLED
 		for (int half = 0; half < halves; half++)
 			blocks_gather(quads[half], ends + half * HALF, offset);
 		UNROLLED
 		for (int i = 0; i < 2; i++) {
+			wides block[4], h[2][4];
+
+			/* The two chains of carries go side by side, so that neither idles the
+			 * ports. */
 			UNROLLED
 			for (int half = 0; half < halves; half++) {
-				wides block[4];
-
 				block_split(block, quads[half][i][0], quads[half][i][1]);
-				poly_step(sum[half], &poly[half], block);
+				poly_carry(h[half], sum[half], block);
+				__asm__ volatile(""
+						 : "+v"(h[half][0]), "+v"(h[half][1]),
+						   "+v"(h[half][2]), "+v"(h[half][3]));
 			}
+			UNROLLED
+			for (int half = 0; half < halves; half++)
+				poly_multiply(sum[half], h[half], &poly[half]);
 			offset += POLY_BLOCK;
 			if (offset == -to)
 				break;
@@ -167,7 +183,8 @@ INLINE void poly_finish(struct poly_half *poly, const words key[8], const words 
 	};
 	wides h[4], carry = (wides){ 0 } + 5;
 
-	poly_step(poly->sum, poly, lengths);
+	poly_carry(h, poly->sum, lengths);
+	poly_multiply(poly->sum, h, poly);
 	poly_carry(h, poly->sum, none);
 
 	/* h < 2p. If h + 5 reaches 2^130 then h >= p, and h - p has the low bits of h + 5. */
@@ -194,9 +211,10 @@ INLINE uint32_t poly_padded(uint32_t len)
 /*
  * The jobs come longest first, with zeros behind each text up to a whole block. All lanes end
  * together: until its turn comes, a shorter one reads the first packet, and then starts afresh.
+ * Texts are `cold` if they may not be in the cache.
  */
 KERNEL void poly_lanes(const struct aead_job jobs[LANES], const words *lens, const words key[8],
-		       struct poly_tags *tags)
+		       bool cold, struct poly_tags *tags)
 {
 	const words padded = (*lens + (POLY_BLOCK - 1)) & -(uint32_t)POLY_BLOCK;
 	uint32_t left = poly_padded(jobs[0].len);
@@ -217,9 +235,9 @@ KERNEL void poly_lanes(const struct aead_job jobs[LANES], const words *lens, con
 		for (; joined < due; joined++)
 			ends[joined] = jobs[joined].data + left;
 		if (joined > HALF)
-			poly_absorb(poly, 2, ends, left, next);
+			poly_absorb(poly, 2, ends, left, next, cold);
 		else
-			poly_absorb(poly, 1, ends, left, next);
+			poly_absorb(poly, 1, ends, left, next, cold);
 		for (unsigned int half = 0; half < 2 && joined < LANES; half++) {
 			wides running = (wides)(words_widen(&padded, half) >= left);
 
