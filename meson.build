@@ -35,6 +35,7 @@ libraries = [
   dependency('inih'),
   dependency('libb2'),
   dependency('jansson'),
+  dependency('libpcap'),
   dependency('libsystemd'),
   dependency('threads'),
   cc.find_library('m'),

@@ -56,6 +56,13 @@ struct peer {
 		uint32_t source[sizeof(struct peer_source) / sizeof(uint32_t)];
 	} tx OWN_LINE;
 
+	/* Written by tx: the last packet whose source was not the peer's to use. */
+	struct {
+		uint64_t when;
+		uint32_t version; /* odd while `source` changes */
+		uint32_t source[sizeof(struct addr) / sizeof(uint32_t)];
+	} refusal OWN_LINE;
+
 	/* Control's alone. */
 	struct wg_peer wg OWN_LINE;
 };
@@ -74,3 +81,6 @@ INLINE struct peer *session_peer(const struct wg_session *session)
 void peer_source_write(struct peer *peer, const struct peer_source *source);
 /* For control. False if there is none yet, or it is changing just now. */
 bool peer_source_read(const struct peer *peer, struct peer_source *source);
+/* Likewise, for the source of an inner packet that is outside the peer's AllowedIPs. */
+void peer_refusal_write(struct peer *peer, const uint8_t *ip, uint64_t now);
+bool peer_refusal_read(const struct peer *peer, struct addr *source);

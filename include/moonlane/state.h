@@ -15,6 +15,7 @@ struct aead_engine;
 struct device;
 struct rte_mempool;
 struct rte_rcu_qsbr;
+struct tap;
 
 struct port {
 	uint64_t mac; /* as mac_load gives it */
@@ -38,6 +39,7 @@ struct counters {
 	uint64_t driver_cycles; /* the part of them that was spent in devices */
 	uint64_t turns;		/* goes up as long as its thread is alive, busy or not */
 	uint64_t held;
+	struct tap *tap; /* NULL unless a capture runs; control writes it, twice a capture */
 	uint64_t drops[DROP_COUNT];
 	struct {
 		uint64_t packets, bytes;

@@ -11,6 +11,7 @@ static const struct cli_command commands[] = {
 	{ "run", "Run the gateway, in the foreground", command_run },
 	{ "show", "Show ports, tunnels, peers, drops and load", command_show },
 	{ "health", "Exit 0 only while the gateway forwards and its links are up", command_health },
+	{ "capture", "Write clear, encrypted or dropped packets as pcapng", command_capture },
 	{ "down", "Remove the guards that a stopped daemon has left", command_down },
 	{ "check", "Validate the configuration files", command_check },
 	{ "nic", "Show the PCI NICs, and move them to vfio-pci and back", command_nic },

@@ -2,6 +2,7 @@
 cli_sources = files(
   'bench.c',
   'bench_path.c',
+  'capture.c',
   'check.c',
   'cli.c',
   'client.c',
@@ -11,6 +12,7 @@ cli_sources = files(
   'keys.c',
   'main.c',
   'nic.c',
+  'pcapng.c',
   'run.c',
   'show.c',
 )

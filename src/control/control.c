@@ -5,6 +5,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "capture.h"
 #include "dns.h"
 #include "host.h"
 #include "moonlane/clock.h"
@@ -267,6 +268,8 @@ int control_open(struct state *state, struct config *config, struct control **ou
 	if (!error)
 		error = commands_open(control);
 	if (!error)
+		error = capture_open(control);
+	if (!error)
 		error = ports_open(control);
 	if (!error)
 		error = tunnels_apply(control, config->tunnels, config->tunnel_count, &applied);
@@ -282,6 +285,7 @@ void control_close(struct control *control)
 	if (!control)
 		return;
 	server_close(control->commands);
+	capture_close(control);
 	host_close(control->host);
 	tunnels_close(control);
 	if (control->kernel)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Carries handshake messages between the data path and the protocol core. Control thread. */
+#include "capture.h"
 #include "plane.h"
 
 #define TOS_HANDSHAKE 0x88 /* AF41, as Linux marks them */
@@ -33,6 +34,7 @@ void handshake_send(struct control_tunnel *tunnel, const struct peer_source *end
 	message.len = (uint16_t)(at + output->len);
 	message.id = way.port;
 	message.next_hop = way.next_hop;
+	capture_handshake(tunnel->control, ip, message.len, true, DROP_NONE);
 	if (!message_send(&tunnel->control->state->queues[CONTROL_TO_TX], message, ip))
 		control_drop(tunnel->control, DROP_PORT_FULL);
 }
@@ -44,8 +46,8 @@ static bool tunnel_listens(const struct control_tunnel *tunnel, const struct add
 		addr_equal(&tunnel->config->listen_address, local));
 }
 
-static void message_handle(struct control_tunnel *tunnel, const struct udp *udp,
-			   const struct peer_source *source, bool crowded)
+static enum drop message_handle(struct control_tunnel *tunnel, const struct udp *udp,
+				const struct peer_source *source, bool crowded)
 {
 	struct control *control = tunnel->control;
 	struct wg_now now = control_now();
@@ -58,8 +60,6 @@ static void message_handle(struct control_tunnel *tunnel, const struct udp *udp,
 	verdict = wg_receive(&tunnel->device, (const uint8_t *)(udp + 1),
 			     ntohs(udp->length) - sizeof(*udp), &source->remote,
 			     now.boot < control->under_load_until, now, &output);
-	if (verdict != WG_ACCEPTED)
-		control_drop(control, verdict_drops[verdict]);
 	peer = control_peer_of_wg(output.peer);
 	if (peer && output.roam) {
 		peer_move(peer, source, now.boot);
@@ -70,6 +70,7 @@ static void message_handle(struct control_tunnel *tunnel, const struct udp *udp,
 		handshake_send(tunnel, source, &output);
 	if (peer)
 		peer_follow(peer, &output, now.boot);
+	return verdict_drops[verdict];
 }
 
 void handshake_receive(struct control *control, const struct message *message, bool crowded)
@@ -82,11 +83,17 @@ void handshake_receive(struct control *control, const struct message *message, b
 		.remote = { addr_from(family, ip_source(family, ip)), ntohs(udp->source) },
 		.local = addr_from(family, ip_destination(family, ip)),
 	};
+	enum drop reason;
 
+	capture_handshake(control, ip, message->len, false, DROP_NONE);
 	if (!message->checksum_good && !udp_checksum_holds(ip, udp))
-		control_drop(control, DROP_BAD_CHECKSUM);
+		reason = DROP_BAD_CHECKSUM;
 	else if (!tunnel_listens(tunnel, &source.local))
-		control_drop(control, DROP_NOT_LISTENING);
+		reason = DROP_NOT_LISTENING;
 	else
-		message_handle(tunnel, udp, &source, crowded);
+		reason = message_handle(tunnel, udp, &source, crowded);
+	if (!reason)
+		return;
+	capture_handshake(control, ip, message->len, false, reason);
+	control_drop(control, reason);
 }

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
+  'capture.c',
   'commands.c',
   'control.c',
   'dns.c',

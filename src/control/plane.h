@@ -61,6 +61,7 @@ struct control {
 	struct host *host;
 	struct dns *dns;
 	struct server *commands;
+	struct capture *capture;
 	struct retirement retirement;
 	struct health health;
 	struct watch bell, signals;

@@ -7,6 +7,7 @@
 #include "moonlane/aead.h"
 #include "moonlane/fragment.h"
 #include "moonlane/state.h"
+#include "tap_points.h"
 
 /* Behind each packet there is room for the padding and for the cipher. */
 #define BUFFER_TAILROOM (16 + AEAD_TAILROOM)
@@ -45,8 +46,10 @@ INLINE void buffer_frame(struct rte_mbuf *buffer, int shift, unsigned int len)
 	buffer->pkt_len = len;
 }
 
+/* A capture sees all that the data spans, so frame it first to what is whole and authentic. */
 INLINE void buffer_drop(struct counters *counters, struct rte_mbuf *buffer, enum drop reason)
 {
+	TAP(counters, tap_dropped, buffer, reason);
 	COUNT(counters->drops[reason], 1);
 	rte_pktmbuf_free(buffer);
 }

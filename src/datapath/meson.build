@@ -12,6 +12,7 @@ sources += files(
   'rx_host.c',
   'rx_refuse.c',
   'rx_seal.c',
+  'tap_points.c',
   'tx.c',
   'tx_opened.c',
   'tx_port.c',

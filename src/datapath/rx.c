@@ -41,6 +41,7 @@ static void item_deal(struct rx *rx, struct item *item)
 	const struct pipeline *pipeline = rx->pipeline;
 	struct state *state = rx->state;
 
+	TAP(rx->counters, tap_dealt, item);
 	rx->dealt[state->dealt % ITEM_RING_SIZE] = (struct dealt){ item, rx->door, item->count };
 	rx->door->in_flight += item->count;
 	rx->in_flight += item->count;

@@ -16,6 +16,13 @@ static bool frame_is_multicast(const struct rte_mbuf *buffer)
 	return buffer_ether(buffer)->destination[0] & 1;
 }
 
+/* Drops a buffer that starts at its payload, with the header that says what that is. */
+static void frame_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
+{
+	buffer_frame(buffer, -ETHER_LEN, ETHER_LEN + buffer->data_len);
+	rx_drop(rx, buffer, reason);
+}
+
 static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *buffer, bool urgent)
 {
 	struct message message = { .kind = MESSAGE_FRAME,
@@ -26,7 +33,7 @@ static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *b
 			 buffer_ether(buffer)))
 		rte_pktmbuf_free(buffer);
 	else
-		rx_drop(rx, buffer, DROP_HOST_QUEUE_FULL);
+		frame_drop(rx, buffer, DROP_HOST_QUEUE_FULL);
 }
 
 static bool ip_is_dhcp_reply(const uint8_t *ip, unsigned int len)
@@ -81,7 +88,7 @@ static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *bu
 	unsigned int family = ip_family(ip);
 
 	if (port->role == ROLE_WAN && !wan_admits(rx, port, buffer, route)) {
-		rx_drop(rx, buffer, DROP_WAN_CLEAR_TEXT);
+		frame_drop(rx, buffer, DROP_WAN_CLEAR_TEXT);
 	} else if (routes_lookup(rx->routes, family, ip_source(family, ip))->flags & ROUTE_SECRET) {
 		rx_drop(rx, buffer, DROP_FORGED_SOURCE);
 	} else if (route->kind == ROUTE_BLACKHOLE && !frame_is_multicast(buffer)) {
@@ -182,7 +189,7 @@ static void multicast_ip_take(struct rx *rx, unsigned int family, const struct p
 	unsigned int len = ip_length(family, ip, buffer->data_len);
 
 	if (!len || !ip_checksum_holds(family, ip)) {
-		rx_drop(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
+		frame_drop(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
 		return;
 	}
 	buffer_frame(buffer, 0, len);
@@ -195,14 +202,14 @@ void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buf
 	unsigned int type = ntohs(ether->type);
 
 	if (!frame_is_multicast(buffer) && mac_load(ether->destination) != port->mac)
-		rx_drop(rx, buffer, DROP_OTHER_MAC);
+		frame_drop(rx, buffer, DROP_OTHER_MAC);
 	else if (type == TYPE_IPV4 || type == TYPE_IPV6)
 		multicast_ip_take(rx, type == TYPE_IPV4 ? AF_INET : AF_INET6, port, buffer);
 	/* The kernel would look behind a second tag, at a packet that nothing here has checked. */
 	else if (type == TYPE_VLAN || type == TYPE_QINQ)
-		rx_drop(rx, buffer, DROP_UNKNOWN_VLAN);
+		frame_drop(rx, buffer, DROP_UNKNOWN_VLAN);
 	else if (port->role == ROLE_WAN && type != TYPE_ARP && !frame_is_multicast(buffer))
-		rx_drop(rx, buffer, DROP_WAN_CLEAR_TEXT);
+		frame_drop(rx, buffer, DROP_WAN_CLEAR_TEXT);
 	else
 		host_send(rx, port, buffer, type == TYPE_ARP);
 }

@@ -49,6 +49,7 @@ static void sealed_send(struct tx *tx, struct item *item)
 
 void tx_finish(struct tx *tx, struct item *item)
 {
+	TAP(tx->counters, tap_collected, item);
 	if (item->job == ITEM_SEAL) {
 		sealed_send(tx, item);
 	} else {

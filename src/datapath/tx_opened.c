@@ -45,6 +45,22 @@ INLINE void peer_stamp(struct tx *tx, struct peer *peer, const struct rte_mbuf *
 		peer_hint(tx, peer);
 }
 
+/* What follows the outer headers has been decrypted in place, and is not to be looked at. */
+static COLD void message_drop(struct tx *tx, struct rte_mbuf *buffer,
+			      const struct item_result *result, enum drop reason)
+{
+	buffer_frame(buffer, -(int)result->outer_len, result->outer_len);
+	tx_drop(tx, buffer, reason);
+}
+
+static COLD void source_refuse(struct tx *tx, struct peer *peer, struct rte_mbuf *buffer,
+			       const struct item_result *result)
+{
+	peer_refusal_write(peer, buffer_data(buffer), tx->now);
+	buffer_frame(buffer, 0, result->len);
+	tx_drop(tx, buffer, DROP_SOURCE_NOT_ALLOWED);
+}
+
 static void hairpin_send(struct tx *tx, struct rte_mbuf *buffer)
 {
 	if (pipe_push(&tx->pipeline->hairpin, buffer))
@@ -174,7 +190,7 @@ static __attribute__((noinline)) void opened_route(struct tx *tx, const struct p
 }
 
 /* The fast path: a plain packet to a known neighbour, routed without reading its data. */
-INLINE void opened_forward(struct tx *tx, unsigned int family, const struct peer *peer,
+INLINE void opened_forward(struct tx *tx, unsigned int family, struct peer *peer,
 			   struct rte_mbuf *buffer, const struct item_result *result,
 			   const uint8_t *addresses)
 {
@@ -183,7 +199,7 @@ INLINE void opened_forward(struct tx *tx, unsigned int family, const struct peer
 
 	if (UNLIKELY(state_allowed(tx->state, peer->tunnel, family, addresses) !=
 		     peer_slot(peer->id))) {
-		tx_drop(tx, buffer, DROP_SOURCE_NOT_ALLOWED);
+		source_refuse(tx, peer, buffer, result);
 		return;
 	}
 	route = routes_lookup(tx->routes, family, destination);
@@ -213,18 +229,18 @@ INLINE void opened_take(struct tx *tx, const struct item *item, unsigned int i)
 	bool confirms = !session->window.next;
 
 	if (UNLIKELY(result->verdict)) {
-		tx_drop(tx, buffer, result->verdict);
+		message_drop(tx, buffer, result, result->verdict);
 		return;
 	}
 	if (UNLIKELY(!wg_window_accept(&session->window, result->counter))) {
-		tx_drop(tx, buffer, DROP_REPLAY);
+		message_drop(tx, buffer, result, DROP_REPLAY);
 		return;
 	}
 	peer_stamp(tx, peer, buffer, result, confirms);
 	if (UNLIKELY(!result->text_len))
 		rte_pktmbuf_free(buffer); /* a keepalive */
 	else if (UNLIKELY(!result->len))
-		tx_drop(tx, buffer, DROP_BAD_INNER);
+		message_drop(tx, buffer, result, DROP_BAD_INNER);
 	else if (result->flags & RESULT_IPV6)
 		opened_forward(tx, AF_INET6, peer, buffer, result, item->open.addresses[i]);
 	else

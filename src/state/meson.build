@@ -6,4 +6,5 @@ sources += files(
   'prefix_table.c',
   'routes.c',
   'state.c',
+  'tap.c',
 )

@@ -1,20 +1,48 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A peer's newest source, behind a sequence lock: tx writes it and never waits; control reads. */
+/* A peer's newest addresses, behind sequence locks: tx writes and never waits; control reads. */
 #include "moonlane/peer.h"
+
+/* Under a flood of refused packets, a reader must still find the address at rest. */
+#define REFUSAL_INTERVAL (10 * MILLISECOND)
+
+static void words_write(uint32_t *version, uint32_t *words, const void *from, size_t size)
+{
+	COUNT(*version, 1);
+	for (size_t i = 0; i < size / sizeof(*words); i++)
+		PUBLISH(words[i], load32((const uint8_t *)from + i * sizeof(*words)));
+	PUBLISH(*version, *version + 1);
+}
+
+static bool words_read(const uint32_t *version, const uint32_t *words, void *to, size_t size)
+{
+	uint32_t before = ACQUIRE(*version);
+
+	for (size_t i = 0; i < size / sizeof(*words); i++)
+		store32((uint8_t *)to + i * sizeof(*words), ACQUIRE(words[i]));
+	return before && before % 2 == 0 && before == PEEK(*version);
+}
 
 void peer_source_write(struct peer *peer, const struct peer_source *source)
 {
-	COUNT(peer->tx.source_version, 1);
-	for (size_t i = 0; i < ARRAY_SIZE(peer->tx.source); i++)
-		PUBLISH(peer->tx.source[i], load32((const uint8_t *)source + i * sizeof(uint32_t)));
-	PUBLISH(peer->tx.source_version, peer->tx.source_version + 1);
+	words_write(&peer->tx.source_version, peer->tx.source, source, sizeof(*source));
 }
 
 bool peer_source_read(const struct peer *peer, struct peer_source *source)
 {
-	uint32_t version = ACQUIRE(peer->tx.source_version);
+	return words_read(&peer->tx.source_version, peer->tx.source, source, sizeof(*source));
+}
 
-	for (size_t i = 0; i < ARRAY_SIZE(peer->tx.source); i++)
-		store32((uint8_t *)source + i * sizeof(uint32_t), ACQUIRE(peer->tx.source[i]));
-	return version && version % 2 == 0 && version == PEEK(peer->tx.source_version);
+void peer_refusal_write(struct peer *peer, const uint8_t *ip, uint64_t now)
+{
+	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));
+
+	if (now - peer->refusal.when < REFUSAL_INTERVAL)
+		return;
+	words_write(&peer->refusal.version, peer->refusal.source, &source, sizeof(source));
+	STAMP(peer->refusal.when, now);
+}
+
+bool peer_refusal_read(const struct peer *peer, struct addr *source)
+{
+	return words_read(&peer->refusal.version, peer->refusal.source, source, sizeof(*source));
 }
