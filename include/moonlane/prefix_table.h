@@ -53,17 +53,28 @@ INLINE uint32_t prefix_walk(const uint32_t *slots, uint64_t high, uint64_t low, 
 	return slot;
 }
 
-/* The value of the longest prefix that holds the address at `bytes`, or 0 if none does. */
-INLINE uint32_t prefix_lookup(const struct prefix_table *table, unsigned int family,
-			      const void *bytes)
+INLINE const uint32_t *prefix_slots(const struct prefix_table *table, unsigned int family)
+{
+	return family == AF_INET ? table->v4 : table->v6;
+}
+
+/* As prefix_lookup, for a loop that keeps one family's slots at hand. */
+INLINE uint32_t prefix_find(const uint32_t *slots, unsigned int family, const void *bytes)
 {
 	uint64_t halves[2];
 	uint32_t word;
 
 	if (family == AF_INET) {
 		memcpy(&word, bytes, sizeof(word));
-		return prefix_walk(table->v4, (uint64_t)be32toh(word) << 32, 0, false);
+		return prefix_walk(slots, (uint64_t)be32toh(word) << 32, 0, false);
 	}
 	memcpy(halves, bytes, sizeof(halves));
-	return prefix_walk(table->v6, be64toh(halves[0]), be64toh(halves[1]), true);
+	return prefix_walk(slots, be64toh(halves[0]), be64toh(halves[1]), true);
+}
+
+/* The value of the longest prefix that holds the address at `bytes`, or 0 if none does. */
+INLINE uint32_t prefix_lookup(const struct prefix_table *table, unsigned int family,
+			      const void *bytes)
+{
+	return prefix_find(prefix_slots(table, family), family, bytes);
 }

@@ -45,6 +45,7 @@ struct wg_session {
 	bool initiator;
 	struct wg_key open OWN_LINE;
 	struct wg_peer *peer;
+	uint32_t tunnel; /* the owner's */
 
 	/* Written by whoever hands out nonces. */
 	uint64_t counter OWN_LINE;

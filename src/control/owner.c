@@ -71,6 +71,7 @@ static struct wg_session *owner_session_new(struct wg_peer *peer)
 		return NULL;
 	memset(session, 0, sizeof(*session));
 	session->peer = peer;
+	session->tunnel = control_peer_of_wg(peer)->shared.tunnel;
 	do
 		session->open.index = randombytes_random();
 	while (claims[session->open.index % SESSION_SLOTS]);

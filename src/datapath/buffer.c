@@ -16,29 +16,21 @@ static unsigned int buffer_room(unsigned int len)
 	return MAX(MAX(filled, len + BUFFER_OVERHEAD), RTE_MBUF_DEFAULT_BUF_SIZE);
 }
 
-static size_t pool_size(unsigned int count, unsigned int len)
+size_t pools_size(struct pool_place place, unsigned int count, unsigned int mtu)
 {
-	size_t object =
-		rte_mempool_calc_obj_size(sizeof(struct rte_mbuf) + buffer_room(len), 0, NULL);
-
-	/* Without hugepages an object may not straddle pages that it could fit into. */
-	return (size_t)count * (roundup(object, 4096) + 2 * sizeof(void *));
+	return pool_eal_bytes(place, count, sizeof(struct rte_mbuf) + buffer_room(mtu)) +
+	       pool_eal_bytes(place, LONG_POOL_COUNT,
+			      sizeof(struct rte_mbuf) + buffer_room(LONG_POOL_LEN));
 }
 
-size_t pools_size(unsigned int count, unsigned int mtu)
-{
-	return pool_size(count, mtu) + pool_size(LONG_POOL_COUNT, LONG_POOL_LEN);
-}
-
-int pools_open(struct state *state, unsigned int count, unsigned int mtu, int node)
+int pools_open(struct state *state, struct pool_place place, unsigned int count, unsigned int mtu)
 {
 	state->pool_len = buffer_room(mtu) - BUFFER_OVERHEAD;
-	state->pool = rte_pktmbuf_pool_create("packets", count, POOL_CACHE, 0,
-					      (uint16_t)buffer_room(mtu), node);
+	state->pool = pool_new_mbufs(place, "packets", count, buffer_room(mtu), POOL_CACHE);
 	if (!state->pool)
 		return -rte_errno;
-	state->long_pool = rte_pktmbuf_pool_create("long_packets", LONG_POOL_COUNT, 0, 0,
-						   (uint16_t)buffer_room(LONG_POOL_LEN), node);
+	state->long_pool = pool_new_mbufs(place, "long_packets", LONG_POOL_COUNT,
+					  buffer_room(LONG_POOL_LEN), 0);
 	return state->long_pool ? 0 : -rte_errno;
 }
 

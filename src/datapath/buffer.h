@@ -6,6 +6,7 @@
 
 #include "moonlane/aead.h"
 #include "moonlane/fragment.h"
+#include "moonlane/pool.h"
 #include "moonlane/state.h"
 #include "tap_points.h"
 
@@ -64,7 +65,7 @@ struct rte_mbuf *buffer_new(struct state *state, struct counters *counters, cons
 struct rte_mbuf *buffer_cut(struct state *state, struct counters *counters, struct cutter *cutter);
 
 /* The bytes of EAL memory that the pools take, for `count` buffers on ports of that MTU. */
-size_t pools_size(unsigned int count, unsigned int mtu);
+size_t pools_size(struct pool_place place, unsigned int count, unsigned int mtu);
 /* Returns 0 or a negative errno. */
-int pools_open(struct state *state, unsigned int count, unsigned int mtu, int node);
+int pools_open(struct state *state, struct pool_place place, unsigned int count, unsigned int mtu);
 void pools_close(struct state *state);

@@ -22,7 +22,7 @@ struct datapath {
 	struct device *devices[PORTS_MAX];
 	unsigned int device_count;
 	bool eal_started;
-	int node;
+	struct pool_place place;
 
 	struct rx *rx;
 	struct tx *tx;
@@ -44,6 +44,7 @@ static unsigned int spec_claim(struct datapath *datapath, const struct config_po
 		datapath->specs[datapath->device_count++] =
 			(struct device_spec){ .kind = port->kind, .name = port->device };
 	datapath->specs[i].mtu = MAX(datapath->specs[i].mtu, port->mtu);
+	datapath->place.in_eal |= device_needs_eal_memory(&datapath->specs[i]);
 	return i;
 }
 
@@ -63,7 +64,8 @@ static void node_choose(struct datapath *datapath)
 				    datapath->specs[i].name, node, nic_node);
 	}
 	placement_review(datapath->state, nic_node);
-	datapath->node = nic_node >= 0 ? nic_node : cpu_node(datapath->state->stage_cpus[STAGE_RX]);
+	datapath->place.node =
+		nic_node >= 0 ? nic_node : cpu_node(datapath->state->stage_cpus[STAGE_RX]);
 }
 
 /* Returns the bytes of EAL memory for these devices, and the number and the MTU of the buffers. */
@@ -75,7 +77,8 @@ static size_t memory_plan(const struct datapath *datapath, unsigned int *count, 
 		*count += device_mbufs(&datapath->specs[i]);
 		*mtu = MAX(*mtu, datapath->specs[i].mtu);
 	}
-	return pools_size(*count, *mtu) + ITEMS_MAX * sizeof(struct item) * 5 / 4 + MEMORY_SLACK;
+	return pools_size(datapath->place, *count, *mtu) +
+	       pool_eal_bytes(datapath->place, ITEMS_MAX, sizeof(struct item)) + MEMORY_SLACK;
 }
 
 size_t datapath_memory(const struct config *config)
@@ -92,21 +95,16 @@ static int memory_open(struct datapath *datapath)
 {
 	unsigned int count, mtu;
 	size_t bytes = memory_plan(datapath, &count, &mtu);
-	bool hugepages = false;
 	int error;
 
-	for (unsigned int i = 0; i < datapath->device_count; i++)
-		hugepages |= datapath->specs[i].kind == DEVICE_PCI;
 	error = eal_start(datapath->specs, datapath->device_count, bytes);
 	if (error)
 		return error;
 	datapath->eal_started = true;
-	if (!hugepages)
-		datapath->node = SOCKET_ID_ANY; /* the EAL then knows no nodes */
-	error = pools_open(datapath->state, count, mtu, datapath->node);
+	error = pools_open(datapath->state, datapath->place, count, mtu);
 	if (error)
-		log_error("cannot allocate %u packet buffers: %s; the data path needs %zu MB%s",
-			  count, strerror(-error), bytes >> 20, hugepages ? " of hugepages" : "");
+		log_error("cannot allocate %u packet buffers: %s; free some memory%s", count,
+			  strerror(-error), rte_eal_has_hugepages() ? ", or add hugepages" : "");
 	return error;
 }
 
@@ -162,7 +160,8 @@ static int pipe_open(struct datapath *datapath, const struct config *config, str
 	char name[RTE_RING_NAMESIZE];
 
 	snprintf(name, sizeof(name), "pipe_%u_%u", from, to);
-	pipe->ring = rte_ring_create(name, size, datapath->node, RING_F_SP_ENQ | RING_F_SC_DEQ);
+	pipe->ring = rte_ring_create(name, size, pool_socket(datapath->place),
+				     RING_F_SP_ENQ | RING_F_SC_DEQ);
 	pipe->bell = config->busy_poll || cpus[from] == cpus[to] ? NULL : bell;
 	return pipe->ring ? 0 : -rte_errno;
 }
@@ -191,8 +190,8 @@ static int stages_open(struct datapath *datapath, const struct config *config)
 	struct state *state = datapath->state;
 	int error;
 
-	datapath->rx = rte_zmalloc_socket("rx", sizeof(struct rx), 0, datapath->node);
-	datapath->tx = rte_zmalloc_socket("tx", sizeof(struct tx), 0, datapath->node);
+	datapath->rx = rte_zmalloc_socket("rx", sizeof(struct rx), 0, pool_socket(datapath->place));
+	datapath->tx = rte_zmalloc_socket("tx", sizeof(struct tx), 0, pool_socket(datapath->place));
 	if (!datapath->rx || !datapath->tx)
 		return -ENOMEM;
 	core_claim(datapath, config, STAGE_RX, &state->rx_bell)->rx = datapath->rx;
@@ -206,7 +205,7 @@ static int stages_open(struct datapath *datapath, const struct config *config)
 	for (unsigned int i = 0; i < pipeline->worker_count && !error; i++)
 		error = worker_open(datapath, config, i);
 	if (!error)
-		error = rx_open(datapath->rx, state, pipeline, datapath->node);
+		error = rx_open(datapath->rx, state, pipeline, datapath->place);
 	return error ? error : tx_open(datapath->tx, state, pipeline);
 }
 

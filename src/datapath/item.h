@@ -9,8 +9,6 @@
 #include "moonlane/peer.h"
 
 #define ITEM_PACKETS AEAD_BURST_MAX
-#define ITEM_PORT_MIXED 0xff /* for `port`: see `ports` */
-#define ITEM_PORT_CUT 0x80   /* a flag in `ports`: the frame must leave in fragments */
 
 struct rte_mbuf;
 
@@ -24,6 +22,7 @@ enum packet_flag {
 	PACKET_FORWARD = 2,  /* sealing: it is not the host's own, so it loses a hop */
 	PACKET_CHECKSUM = 4, /* opening: it has a UDP checksum that nobody has verified */
 	PACKET_LONG = 8,     /* opening: its buffer is from the long pool */
+	PACKET_CUT = 16,     /* sealing: it is too long for its path, and leaves in fragments */
 };
 
 /* From rx to the worker, which so never touches an mbuf. */
@@ -70,13 +69,13 @@ struct item {
 	uint32_t clone_count;
 	uint32_t bytes; /* sealing: of all frames */
 	uint8_t job;
-	uint8_t port; /* sealing: where all frames go */
+	uint8_t port; /* sealing: where all frames go, */
+	bool mixed;   /* unless their paths differ, or some must be cut */
 
 	struct rte_mbuf *frames[ITEM_PACKETS] OWN_LINE; /* from rx to tx */
 	struct item_packet packets[ITEM_PACKETS];
 	union {
 		struct {
-			uint8_t ports[ITEM_PACKETS];
 			struct item_clone clones[ITEM_PACKETS];
 		} seal;
 		struct {

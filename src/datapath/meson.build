@@ -8,6 +8,7 @@ sources += files(
   'placement.c',
   'reassembly.c',
   'rx.c',
+  'rx_burst.c',
   'rx_classify.c',
   'rx_host.c',
   'rx_refuse.c',

@@ -32,7 +32,7 @@ static struct item *item_start(struct rx *rx, enum item_job job)
 			__builtin_prefetch((char *)item + at, 1);
 	item->count = item->clone_count = 0;
 	item->job = (uint8_t)job;
-	item->port = 0;
+	item->mixed = false;
 	return item;
 }
 
@@ -110,7 +110,7 @@ static unsigned int door_poll(struct rx *rx, struct door *door, uint64_t *driver
 	door_enter(rx, door);
 	if (rx->shedding)
 		rx->last_shed = rx->now;
-	rx_classify(rx, frames, count);
+	rx_burst(rx, frames, count);
 	rx_deal(rx);
 	COUNT(rx->counters->packets, count);
 	return count;
@@ -269,12 +269,14 @@ static void doors_open(struct rx *rx)
 			door++;
 		rx->door_count += !door->device;
 		door->device = port->device;
+		door->tagged |= port->vlan != 0;
 		if (!port->vlan)
 			door->untagged = port;
 	}
 }
 
-int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline, int node)
+int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
+	    struct pool_place place)
 {
 	rx->state = state;
 	rx->pipeline = pipeline;
@@ -283,10 +285,8 @@ int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
 	doors_open(rx);
 	if (getrandom(&rx->reassembly.salt, sizeof(rx->reassembly.salt), 0) < 0)
 		return -errno;
-	rx->items = rte_mempool_create(
-		"work_items", ITEMS_MAX + 2 * ITEM_CACHE, sizeof(struct item), ITEM_CACHE, 0, NULL,
-		NULL, NULL, NULL, node,
-		RTE_MEMPOOL_F_SP_PUT | RTE_MEMPOOL_F_SC_GET | RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+	rx->items = pool_new(place, "work_items", ITEMS_MAX + 2 * ITEM_CACHE, sizeof(struct item),
+			     ITEM_CACHE);
 	if (!rx->items)
 		return -rte_errno;
 	rx->seal = item_start(rx, ITEM_SEAL);

@@ -13,6 +13,7 @@
 struct door {
 	struct device *device;
 	const struct port *untagged; /* or NULL */
+	bool tagged;		     /* some port is on a VLAN */
 	unsigned int in_flight;
 };
 
@@ -20,11 +21,11 @@ struct door {
 struct lane {
 	struct peer *peer;
 	struct wg_session *session;
+	uint32_t count;
 	uint32_t bytes; /* of padded text */
-	uint16_t fit;
-	uint8_t count;
-	uint8_t header_len;
-	uint8_t port;
+	uint32_t fit;
+	uint16_t header_len;
+	uint16_t port;
 };
 
 struct rx {
@@ -40,7 +41,6 @@ struct rx {
 	/* A peer's or session's mark, less this, is the index of its clone in that item. */
 	uint64_t seal_mark, open_mark;
 	struct lane lanes[ITEM_PACKETS];
-	uint16_t open_tunnels[ITEM_PACKETS];
 
 	const struct pipeline *pipeline;
 	struct rte_mempool *items;
@@ -68,7 +68,8 @@ struct rx {
 };
 
 /* rx.c. Returns 0 or a negative errno. */
-int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline, int node);
+int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
+	    struct pool_place place);
 void rx_close(struct rx *rx);
 /* Does what there is to do, without blocking. Returns whether there was anything. */
 bool rx_poll(struct rx *rx);
@@ -83,10 +84,17 @@ static inline struct item *rx_oldest(const struct rx *rx)
 	return finished != rx->state->dealt ? rx->dealt[finished % ITEM_RING_SIZE].item : NULL;
 }
 
-/* rx_classify.c: the fast path. */
-void rx_classify(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
-/* Takes a whole datagram, at the start of its buffer, that is for a tunnel's UDP port. */
-void rx_datagram(struct rx *rx, struct rte_mbuf *buffer);
+/* rx_burst.c: the fast path. Takes frames from rx->door. */
+void rx_burst(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
+
+/* rx_classify.c */
+void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
+/* Takes any tag out of the frame. Returns the port that is on its VLAN, or NULL. */
+const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer);
+/* Whether clear text may enter a tunnel from this lan port, by the route to its source. */
+bool rx_source_plausible(const struct rx *rx, const struct port *port, const struct route *back);
+/* Takes an IP packet for the host if it is a whole datagram for a tunnel's UDP port. */
+bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer);
 
 /* rx_host.c: whatever is not for a tunnel. Each takes a buffer that starts at its payload. */
 void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
@@ -106,4 +114,10 @@ void rx_sweep(struct rx *rx);
 INLINE void rx_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
 {
 	buffer_drop(rx->counters, buffer, reason);
+}
+
+INLINE void rx_shed(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
+{
+	COUNT(rx->counters->drops[DROP_OVERLOAD], count);
+	rte_pktmbuf_free_bulk(frames, count);
 }

@@ -1,11 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The fast path: sorts received frames into packets to seal and to open. rx stage. */
-#include "rx_lane.h"
+/* Decides the fate of any one frame, with all the cases that rx_burst.c leaves out. rx stage. */
+#include "rx_open.h"
 
-#define PREFETCH_AHEAD 8
-
-/* Whether clear text may enter a tunnel from this port, by the route to its source. */
-static bool source_examine(const struct rx *rx, const struct port *port, const struct route *back)
+bool rx_source_plausible(const struct rx *rx, const struct port *port, const struct route *back)
 {
 	const struct route *hops = back;
 	unsigned int count = 1;
@@ -27,79 +24,28 @@ static bool source_examine(const struct rx *rx, const struct port *port, const s
 	return false;
 }
 
-/* The usual case of source_examine, without a call. */
-INLINE bool source_plausible(const struct rx *rx, const struct port *port, const struct route *back)
+/* From here on, a buffer starts at its IP packet. */
+static void clear_take(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		       unsigned int tunnel)
 {
-	if (LIKELY(back->kind == ROUTE_PORT && back->link == port->id && !back->flags))
-		return true;
-	return source_examine(rx, port, back);
-}
+	const uint8_t *ip = buffer_data(buffer);
+	const struct route *back =
+		routes_lookup(rx->routes, ip_family(ip), ip_source(ip_family(ip), ip));
 
-/* Clear text that is routed into a tunnel. Anything unusual is left to rx_seal. */
-INLINE void clear_take(struct rx *rx, unsigned int family, const struct port *port,
-		       struct rte_mbuf *buffer, uint8_t *ip, unsigned int len, unsigned int tunnel)
-{
-	const struct route *back = routes_lookup(rx->routes, family, ip_source(family, ip));
-	const struct state *state = rx->state;
-	struct peer *peer;
-	uint64_t lane;
-
-	if (UNLIKELY(!source_plausible(rx, port, back))) {
-		rx_drop(rx, buffer,
-			back->kind == ROUTE_LINK || back->kind == ROUTE_MARTIAN
-				? DROP_MARTIAN
-				: DROP_FORGED_SOURCE);
-		return;
-	}
-	if (UNLIKELY(rx->shedding)) {
+	if (back->kind == ROUTE_LINK || back->kind == ROUTE_MARTIAN) {
+		rx_drop(rx, buffer, DROP_MARTIAN);
+	} else if (!rx_source_plausible(rx, port, back)) {
+		rx_drop(rx, buffer, DROP_FORGED_SOURCE);
+	} else if (rx->shedding) {
 		rx_drop(rx, buffer, DROP_OVERLOAD);
-		return;
+	} else {
+		*buffer_note(buffer) = (struct note){ port->id, (uint16_t)tunnel, ORIGIN_PORT };
+		rx_seal(rx, buffer);
 	}
-	peer = ACQUIRE(
-		state->peers[state_allowed(state, tunnel, family, ip_destination(family, ip))]);
-	if (LIKELY(peer && ip_ttl(family, ip) > 1)) {
-		lane = lane_find(rx, peer);
-		if (lane >= ITEM_PACKETS && LIKELY(!peer->rx.holding))
-			lane = lane_start(rx, peer, len);
-		if (LIKELY(lane < ITEM_PACKETS && len <= rx->lanes[lane].fit)) {
-			lane_add(rx, (unsigned int)lane, buffer, ip, ETHER_LEN, len,
-				 MIN((len + 15) & ~15U, rx->lanes[lane].fit),
-				 PACKET_FORWARD | (family == AF_INET6 ? PACKET_IPV6 : 0));
-			return;
-		}
-	}
-	buffer_frame(buffer, ETHER_LEN, len);
-	*buffer_note(buffer) = (struct note){ port->id, (uint16_t)tunnel, ORIGIN_PORT };
-	rx_seal(rx, buffer);
 }
 
-/* Finds the index of the session's clone in the item being filled, or makes that clone. */
-INLINE enum drop clone_find(struct rx *rx, uint32_t index, unsigned int tunnel, uint64_t *clone)
-{
-	struct wg_session *session = ACQUIRE(rx->state->sessions[index % SESSION_SLOTS]);
-	struct item *item = rx->open;
-
-	if (UNLIKELY(!session || session->open.index != index))
-		return DROP_UNKNOWN_SESSION;
-	*clone = session->clone_mark - rx->open_mark;
-	if (*clone < ITEM_PACKETS)
-		return LIKELY(rx->open_tunnels[*clone] == tunnel) ? DROP_NONE
-								  : DROP_UNKNOWN_SESSION;
-
-	if (UNLIKELY(session_peer(session)->tunnel != tunnel))
-		return DROP_UNKNOWN_SESSION;
-	if (UNLIKELY(rx->now >= session->open.expires))
-		return DROP_KEY_EXPIRED;
-	*clone = item->clone_count++;
-	memcpy(item->open.keys[*clone], session->open.key, AEAD_KEY_LEN);
-	item->open.sessions[*clone] = session;
-	rx->open_tunnels[*clone] = (uint16_t)tunnel;
-	session->clone_mark = rx->open_mark + *clone;
-	return DROP_NONE;
-}
-
-static COLD void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const uint8_t *ip,
-				const struct udp *udp, unsigned int tunnel)
+static void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const uint8_t *ip,
+			   const struct udp *udp, unsigned int tunnel)
 {
 	static const uint16_t lengths[] = {
 		[WG_INITIATION] = WG_INITIATION_LEN,
@@ -112,8 +58,7 @@ static COLD void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const ui
 		.kind = MESSAGE_HANDSHAKE,
 		.len = (uint16_t)((const uint8_t *)(udp + 1) + len - ip),
 		.id = tunnel,
-		.checksum_good = (buffer->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) ==
-				 RTE_MBUF_F_RX_L4_CKSUM_GOOD,
+		.checksum_good = buffer_checksum_good(buffer),
 	};
 
 	if (!type || type >= ARRAY_SIZE(lengths) || len != lengths[type])
@@ -124,114 +69,79 @@ static COLD void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const ui
 		rte_pktmbuf_free(buffer);
 }
 
-/* A datagram for a tunnel's port. Its IP packet lies `offset` bytes into the buffer's data. */
-INLINE void datagram_take(struct rx *rx, unsigned int family, struct rte_mbuf *buffer, uint8_t *ip,
-			  int offset, unsigned int len, unsigned int tunnel, unsigned int flags)
+static void data_take(struct rx *rx, struct rte_mbuf *buffer, const struct udp *udp,
+		      unsigned int tunnel)
 {
-	unsigned int header_len = ip_header_len(family, ip), at;
-	const struct udp *udp = (const void *)(ip + header_len);
-	unsigned int udp_len = ntohs(udp->length);
-	unsigned int outer_len = header_len + sizeof(*udp) + WG_DATA_HEADER_LEN;
-	const uint8_t *message = (const uint8_t *)(udp + 1);
-	struct item *item = rx->open;
-	enum drop reason;
-	uint64_t clone;
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int flags = ip_family(ip) == AF_INET6 ? PACKET_IPV6 : 0, clone = 0;
+	enum drop reason =
+		rx->shedding ? DROP_OVERLOAD : clone_find(rx, data_index(udp), tunnel, &clone);
 
-	if (UNLIKELY(udp_len < sizeof(*udp) || udp_len > len - header_len)) {
-		rx_drop(rx, buffer, DROP_MALFORMED);
-		return;
-	}
-	if (UNLIKELY(family == AF_INET6 && !udp->checksum)) {
-		rx_drop(rx, buffer, DROP_BAD_CHECKSUM);
-		return;
-	}
-	if (UNLIKELY(udp_len < sizeof(*udp) + WG_DATA_MIN_LEN ||
-		     load32(message) != htole32(WG_DATA))) {
-		handshake_take(rx, buffer, ip, udp, tunnel);
-		return;
-	}
-	reason = UNLIKELY(rx->shedding) ? DROP_OVERLOAD
-					: clone_find(rx, load32(message + 4), tunnel, &clone);
-	if (UNLIKELY(reason)) {
+	if (buffer->pool != rx->state->pool)
+		flags |= PACKET_LONG;
+	if (reason)
 		rx_drop(rx, buffer, reason);
-		return;
-	}
-	if (udp->checksum &&
-	    (buffer->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) != RTE_MBUF_F_RX_L4_CKSUM_GOOD)
-		flags |= PACKET_CHECKSUM;
-
-	at = item->count;
-	item->frames[at] = buffer;
-	item->packets[at] = (struct item_packet){
-		.data = ip + outer_len,
-		.text_len = (uint16_t)(udp_len - sizeof(*udp) - WG_DATA_MIN_LEN),
-		.clone = (uint8_t)clone,
-		.flags = (uint8_t)(flags | (family == AF_INET6 ? PACKET_IPV6 : 0)),
-		.outer_len = (uint8_t)outer_len,
-	};
-	item->count = at + 1;
-	buffer->data_off = (uint16_t)(buffer->data_off + offset + (int)outer_len);
-}
-
-/* The id, plus 1, of the tunnel that listens on the packet's UDP port; or 0. */
-INLINE unsigned int listener_find(const struct rx *rx, unsigned int family, const uint8_t *ip,
-				  unsigned int len)
-{
-	unsigned int header_len = ip_header_len(family, ip);
-
-	if (UNLIKELY(ip_next_header(family, ip) != IPPROTO_UDP ||
-		     (family == AF_INET && ipv4_is_fragment(ip)) ||
-		     len < header_len + sizeof(struct udp)))
-		return 0;
-	return PEEK(rx->state->listeners[((const struct udp *)(ip + header_len))->destination]);
-}
-
-void rx_datagram(struct rx *rx, struct rte_mbuf *buffer)
-{
-	uint8_t *ip = buffer_data(buffer);
-	unsigned int listener = listener_find(rx, ip_family(ip), ip, buffer->data_len);
-
-	if (listener)
-		datagram_take(rx, ip_family(ip), buffer, ip, 0, buffer->data_len, listener - 1,
-			      buffer->pool == rx->state->pool ? 0 : PACKET_LONG);
 	else
-		rx_drop(rx, buffer, DROP_NOT_LISTENING);
+		opening_add(rx->open, rx->open->count++, buffer, 0,
+			    ip_header_len(ip_family(ip), ip), clone, flags);
 }
 
-INLINE void ip_classify(struct rx *rx, unsigned int family, const struct port *port,
-			struct rte_mbuf *buffer, uint8_t *ip, unsigned int room)
+bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer)
 {
-	unsigned int len = ip_length(family, ip, room), listener;
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int family = ip_family(ip), room = buffer->data_len - ip_header_len(family, ip);
+	const struct udp *udp = (const void *)(ip + ip_header_len(family, ip));
+	unsigned int listener, len;
+
+	if (ip_next_header(family, ip) != IPPROTO_UDP || room < sizeof(*udp) ||
+	    (family == AF_INET && ipv4_is_fragment(ip)))
+		return false;
+	listener = PEEK(rx->state->listeners[udp->destination]);
+	if (!listener)
+		return false;
+	len = ntohs(udp->length);
+	if (len < sizeof(*udp) || len > room)
+		rx_drop(rx, buffer, DROP_MALFORMED);
+	else if (family == AF_INET6 && !udp->checksum)
+		rx_drop(rx, buffer, DROP_BAD_CHECKSUM);
+	else if (len >= sizeof(*udp) + WG_DATA_MIN_LEN && load32(udp + 1) == htole32(WG_DATA))
+		data_take(rx, buffer, udp, listener - 1);
+	else
+		handshake_take(rx, buffer, ip, udp, listener - 1);
+	return true;
+}
+
+static void ip_classify(struct rx *rx, unsigned int family, const struct port *port,
+			struct rte_mbuf *buffer)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int len = ip_length(family, ip, buffer->data_len);
 	const struct route *route;
 
-	if (UNLIKELY(!len || !ip_checksum_holds(family, ip))) {
+	if (!len || !ip_checksum_holds(family, ip)) {
 		rx_drop(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
 		return;
 	}
+	buffer_frame(buffer, 0, len);
 	route = routes_lookup(rx->routes, family, ip_destination(family, ip));
-	if (UNLIKELY(route->kind == ROUTE_MULTIPATH))
+	if (route->kind == ROUTE_MULTIPATH)
 		route = routes_hop(rx->routes, route, ip_flow_hash(ip, len));
-	if (route->kind == ROUTE_TUNNEL && LIKELY(port->role & ROLE_LAN)) {
-		clear_take(rx, family, port, buffer, ip, len, route->link);
-		return;
-	}
-	listener = route->kind == ROUTE_LOCAL ? listener_find(rx, family, ip, len) : 0;
-	if (LIKELY(listener)) {
-		datagram_take(rx, family, buffer, ip, ETHER_LEN, len, listener - 1, 0);
-		return;
-	}
-	buffer_frame(buffer, ETHER_LEN, len);
-	rx_other_ip(rx, port, buffer, route);
+	if (route->kind == ROUTE_TUNNEL && port->role & ROLE_LAN)
+		clear_take(rx, port, buffer, route->link);
+	else if (route->kind != ROUTE_LOCAL || !rx_datagram(rx, buffer))
+		rx_other_ip(rx, port, buffer, route);
 }
 
-/* Takes the tag out of the frame. Returns the port that is on its VLAN, or NULL. */
-static const struct port *frame_untag(const struct rx *rx, struct rte_mbuf *buffer)
+const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer)
 {
-	uint8_t *frame = buffer_data(buffer);
-	unsigned int vlan =
-		ntohs(load16(frame + ETHER_LEN)) & 0xfff; /* 0 carries a priority only */
 	const struct state *state = rx->state;
+	uint8_t *frame = buffer_data(buffer);
+	unsigned int vlan;
 
+	if (buffer->data_len < ETHER_LEN + VLAN_LEN ||
+	    ((struct ether *)frame)->type != htons(TYPE_VLAN))
+		return rx->door->untagged;
+	vlan = ntohs(load16(frame + ETHER_LEN)) & 0xfff; /* 0 carries a priority only */
 	memmove(frame + VLAN_LEN, frame, offsetof(struct ether, type));
 	rte_pktmbuf_adj(buffer, VLAN_LEN);
 	for (unsigned int i = 0; i < state->port_count; i++)
@@ -240,48 +150,26 @@ static const struct port *frame_untag(const struct rx *rx, struct rte_mbuf *buff
 	return NULL;
 }
 
-INLINE void frame_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer)
+void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer)
 {
-	uint8_t *frame = buffer_data(buffer);
-	unsigned int room = buffer->data_len - ETHER_LEN;
-	uint16_t type = ((struct ether *)frame)->type;
+	const struct ether *ether;
 
-	/* A frame too short for its header wraps around; one in several buffers is too long. */
-	if (UNLIKELY(buffer->pkt_len - ETHER_LEN > port->mtu)) {
+	/* Where no port is on a VLAN, rx_burst does not look for tags. */
+	if (!rx->door->tagged && !rx_untag(rx, buffer)) {
+		rx_drop(rx, buffer, DROP_UNKNOWN_VLAN);
+		return;
+	}
+	if (buffer->pkt_len < ETHER_LEN || buffer->pkt_len - ETHER_LEN > port->mtu) {
 		rx_drop(rx, buffer,
 			buffer->pkt_len < ETHER_LEN ? DROP_MALFORMED : DROP_FRAME_TOO_LONG);
-	} else if (LIKELY(mac_load(frame) == port->mac && type == htons(TYPE_IPV4))) {
-		ip_classify(rx, AF_INET, port, buffer, frame + ETHER_LEN, room);
-	} else if (mac_load(frame) == port->mac && type == htons(TYPE_IPV6)) {
-		ip_classify(rx, AF_INET6, port, buffer, frame + ETHER_LEN, room);
-	} else {
-		buffer_frame(buffer, ETHER_LEN, room);
+		return;
+	}
+	ether = (const void *)buffer_data(buffer);
+	buffer_frame(buffer, ETHER_LEN, buffer->data_len - ETHER_LEN);
+	if (mac_load(ether) == port->mac && ether->type == htons(TYPE_IPV4))
+		ip_classify(rx, AF_INET, port, buffer);
+	else if (mac_load(ether) == port->mac && ether->type == htons(TYPE_IPV6))
+		ip_classify(rx, AF_INET6, port, buffer);
+	else
 		rx_other_frame(rx, port, buffer);
-	}
-}
-
-void rx_classify(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
-{
-	const struct port *untagged = rx->door->untagged;
-	struct counters *counters = rx->counters;
-
-	for (unsigned int i = 0; i < MIN(count, PREFETCH_AHEAD); i++)
-		__builtin_prefetch(buffer_data(frames[i]));
-	for (unsigned int i = 0; i < count; i++) {
-		struct rte_mbuf *buffer = frames[i];
-		const struct port *port = untagged;
-
-		if (i + PREFETCH_AHEAD < count)
-			__builtin_prefetch(buffer_data(frames[i + PREFETCH_AHEAD]));
-		if (((struct ether *)buffer_data(buffer))->type == htons(TYPE_VLAN) &&
-		    buffer->data_len >= ETHER_LEN + VLAN_LEN)
-			port = frame_untag(rx, buffer);
-		if (UNLIKELY(!port)) {
-			rx_drop(rx, buffer, DROP_UNKNOWN_VLAN);
-			continue;
-		}
-		COUNT(counters->ports[port->id].packets, 1);
-		COUNT(counters->ports[port->id].bytes, buffer->pkt_len);
-		frame_classify(rx, port, buffer);
-	}
 }

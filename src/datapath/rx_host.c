@@ -120,7 +120,8 @@ static void datagram_deliver(struct rx *rx, const struct datagram *datagram)
 		whole = buffer_new(rx->state, rx->counters, NULL, len);
 	if (whole) {
 		datagram_join(datagram, buffer_data(whole));
-		rx_datagram(rx, whole);
+		if (!rx_datagram(rx, whole))
+			rx_drop(rx, whole, DROP_NOT_LISTENING);
 	}
 	for (unsigned int i = 0; i < datagram->count; i++)
 		rte_pktmbuf_free(datagram->pieces[i].buffer);

@@ -46,31 +46,46 @@ INLINE unsigned int lane_start(struct rx *rx, struct peer *peer, unsigned int le
 	return index;
 }
 
-/*
- * Adds the packet at `ip`, and frames its buffer as it will leave, while the mbuf is still in this
- * core's cache. `ip` lies `offset` bytes into the buffer's data.
- */
-INLINE void lane_add(struct rx *rx, unsigned int index, struct rte_mbuf *buffer, uint8_t *ip,
-		     int offset, unsigned int len, unsigned int text_len, unsigned int flags)
-{
-	struct lane *lane = &rx->lanes[index];
-	struct item *item = rx->seal;
-	unsigned int at = item->count, nonce = lane->count, header_len = lane->header_len;
+/* A lane and its item while packets are added, in a form that can stay in registers. */
+struct lane_cursor {
+	struct item *item;
+	struct lane lane;
+	unsigned int index, at;
+};
 
-	item->seal.ports[at] = lane->port;
-	item->frames[at] = buffer;
-	item->packets[at] = (struct item_packet){
+INLINE struct lane_cursor lane_enter(const struct rx *rx, unsigned int index)
+{
+	return (struct lane_cursor){ rx->seal, rx->lanes[index], index, rx->seal->count };
+}
+
+INLINE void lane_leave(struct rx *rx, const struct lane_cursor *cursor)
+{
+	cursor->item->count = cursor->at;
+	rx->lanes[cursor->index].count = cursor->lane.count;
+	rx->lanes[cursor->index].bytes = cursor->lane.bytes;
+}
+
+/*
+ * Adds the packet that lies `offset` bytes into the buffer's data, and frames the buffer as it
+ * will leave, while the mbuf is still in this core's cache.
+ */
+INLINE void lane_add(struct lane_cursor *cursor, struct rte_mbuf *buffer, unsigned int offset,
+		     unsigned int len, unsigned int text_len, unsigned int flags)
+{
+	unsigned int header_len = cursor->lane.header_len;
+	uint8_t *ip = buffer_data(buffer) + offset;
+
+	buffer_frame(buffer, (int)(offset - header_len), header_len + text_len + AEAD_TAG_LEN);
+	cursor->item->frames[cursor->at] = buffer;
+	cursor->item->packets[cursor->at++] = (struct item_packet){
 		.data = ip,
 		.len = (uint16_t)len,
 		.text_len = (uint16_t)text_len,
-		.clone = (uint8_t)index,
+		.clone = (uint8_t)cursor->index,
 		.flags = (uint8_t)flags,
-		.nonce = (uint8_t)nonce,
+		.nonce = (uint8_t)cursor->lane.count++,
 	};
-	item->count = at + 1;
-	lane->count = (uint8_t)(nonce + 1);
-	lane->bytes += text_len;
-	buffer_frame(buffer, offset - (int)header_len, header_len + text_len + AEAD_TAG_LEN);
+	cursor->lane.bytes += text_len;
 }
 
 /* Before the item is dealt: uses up the nonces, and stamps the peers. */
@@ -91,8 +106,8 @@ static inline void lanes_close(struct rx *rx)
 			STAMP(lane.peer->rx.data_sent, now);
 		bytes += lane.bytes + lane.count * (lane.header_len + AEAD_TAG_LEN);
 		if (lane.port != port)
-			port = ITEM_PORT_MIXED;
+			item->mixed = true;
 	}
 	item->bytes = bytes;
-	item->port |= port;
+	item->port = (uint8_t)port;
 }

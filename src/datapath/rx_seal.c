@@ -47,21 +47,18 @@ static void lane_add_noted(struct rx *rx, unsigned int lane, struct rte_mbuf *bu
 {
 	const struct path *path = &rx->seal->seal.clones[lane].path;
 	unsigned int len = buffer->data_len, origin = buffer_note(buffer)->origin, flags = 0;
-	uint8_t *ip = buffer_data(buffer);
+	struct lane_cursor cursor = lane_enter(rx, lane);
+	const uint8_t *ip = buffer_data(buffer);
 	bool fits = len <= path->fit;
 
 	if (origin == ORIGIN_PORT || origin == ORIGIN_PEER)
 		flags |= PACKET_FORWARD;
 	if (len && ip_family(ip) == AF_INET6)
 		flags |= PACKET_IPV6;
-	lane_add(rx, lane, buffer, ip, 0, len, wg_padded_len(len, fits ? path->fit : path->mtu),
-		 flags);
-	if (!fits) {
-		/* From here on the note tells tx how long a frame may be. */
-		buffer_note(buffer)->from = path->header_len + path->fit + AEAD_TAG_LEN;
-		rx->seal->seal.ports[rx->seal->count - 1] |= ITEM_PORT_CUT;
-		rx->seal->port = ITEM_PORT_MIXED;
-	}
+	lane_add(&cursor, buffer, 0, len, wg_padded_len(len, fits ? path->fit : path->mtu),
+		 fits ? flags : flags | PACKET_CUT);
+	lane_leave(rx, &cursor);
+	rx->seal->mixed |= !fits;
 }
 
 void rx_release(struct rx *rx, struct peer *peer)

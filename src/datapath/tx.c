@@ -13,14 +13,15 @@
 #define ITEMS_A_POLL 4
 
 /* An outer packet that is longer than its path allows, because the tunnel's MTU asks for it. */
-static COLD void sealed_cut(struct tx *tx, const struct port *port, struct rte_mbuf *buffer)
+static COLD void sealed_cut(struct tx *tx, const struct path *path, struct rte_mbuf *buffer)
 {
+	const struct port *port = &tx->state->ports[path->port];
 	unsigned int ether_len = port_ether_len(port);
 	const uint8_t *frame = buffer_data(buffer);
 	struct cutter cutter = {
 		.ip = frame + ether_len,
 		.len = buffer->data_len - ether_len,
-		.mtu = buffer_note(buffer)->from - ether_len,
+		.mtu = path->header_len + path->fit + AEAD_TAG_LEN - ether_len,
 		.id = htonl(tx->fragment_id++),
 	};
 	struct rte_mbuf *piece;
@@ -33,17 +34,17 @@ static COLD void sealed_cut(struct tx *tx, const struct port *port, struct rte_m
 static void sealed_send(struct tx *tx, struct item *item)
 {
 	/* Usually all go one way, and neither their mbufs nor their data need a look. */
-	if (LIKELY(item->port != ITEM_PORT_MIXED)) {
+	if (LIKELY(!item->mixed)) {
 		tx_transmit(tx, item->port, item->frames, item->count, item->bytes);
 		return;
 	}
 	for (unsigned int i = 0; i < item->count; i++) {
-		unsigned int port = item->seal.ports[i] & ~ITEM_PORT_CUT;
+		const struct path *path = &item->seal.clones[item->packets[i].clone].path;
 
-		if (item->seal.ports[i] & ITEM_PORT_CUT)
-			sealed_cut(tx, &tx->state->ports[port], item->frames[i]);
+		if (item->packets[i].flags & PACKET_CUT)
+			sealed_cut(tx, path, item->frames[i]);
 		else
-			tx_frame(tx, port, item->frames[i], item->frames[i]->pkt_len);
+			tx_frame(tx, path->port, item->frames[i], item->frames[i]->pkt_len);
 	}
 }
 

@@ -16,6 +16,7 @@ sources += files(
   'pci.c',
   'pci_bind.c',
   'pmd.c',
+  'pool.c',
   'segment.c',
   'sysfs.c',
   'vdev.c',
