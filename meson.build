@@ -55,6 +55,24 @@ core = declare_dependency(
 subdir('src/cli')
 moonlane = executable('moonlane', cli_sources, dependencies: core, install: true)
 
+doc_dir = get_option('datadir') / 'doc/moonlane'
+install_data('conf/moonlane.service', install_dir: 'lib/systemd/system')
+install_data('conf/moonlane.bash', rename: 'moonlane',
+  install_dir: get_option('datadir') / 'bash-completion/completions')
+install_subdir('conf', install_dir: doc_dir / 'examples', strip_directory: true,
+  exclude_files: ['moonlane.bash', 'moonlane.service'])
+install_subdir('docs', install_dir: doc_dir, strip_directory: true)
+
+lowdown = find_program('lowdown', required: get_option('man').require(meson.can_run_host_binaries()))
+if lowdown.found()
+  manual = find_program('scripts/manual.py')
+  custom_target(output: 'moonlane.8', command: [manual, 'commands', moonlane], capture: true,
+    install: true, install_dir: get_option('mandir') / 'man8')
+  custom_target(input: 'docs/configuration.md', output: 'moonlane.conf.5',
+    command: [manual, 'files', lowdown, '@INPUT@'], capture: true,
+    install: true, install_dir: get_option('mandir') / 'man5')
+endif
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests/unit')

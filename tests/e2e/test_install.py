@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""What is installed beside the program keeps in step with it."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness.gateway import BINARY, ROOT
+
+COMPLETE = """
+source "$0"
+compopt() { echo FILES; }
+COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+_moonlane "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+echo "${COMPREPLY[@]}"
+"""
+
+
+def output(*argv, **options):
+    done = subprocess.run(argv, capture_output=True, text=True, check=True, **options)
+    assert not done.stderr
+    return done.stdout
+
+
+def need(program):
+    return shutil.which(program) or pytest.skip(f"needs {program}")
+
+
+def offers(*words):
+    """Yields each command's words, with the commands or the options that its help lists."""
+    table = output(BINARY, *words, "--help").split("\n\n")[1]
+    if table.startswith("Commands:"):
+        names = re.findall(r"^  (\S+)", table, re.MULTILINE)
+        for name in names:
+            yield from offers(*words, name)
+    else:
+        names = re.findall(r"^ {2,6}(?:-\w, )?(--\S+)", table, re.MULTILINE)
+    assert names
+    yield words, names
+
+
+@pytest.fixture(scope="module")
+def commands():
+    return dict(offers())
+
+
+def complete(*words):
+    return output("bash", "-c", COMPLETE, ROOT / "conf/moonlane.bash", BINARY, *words).split()
+
+
+def test_completion_offers_all_that_help_does(commands):
+    for words, names in commands.items():
+        assert complete(*words, "") == names + ([] if words else ["--help", "--version"])
+    assert complete("nic", "u") == ["unbind"]
+    assert complete("show", "-c", "x", "--j") == ["--json"]
+    assert complete("show", "--json", "--c") == ["--config"]
+    assert complete("check", "-c", "") == complete("check", "--config", "") == ["FILES"]
+    assert complete("health", "--timeout", "") == []
+
+
+def manual(*arguments):
+    return output(ROOT / "scripts/manual.py", *arguments).replace("\\-", "-")
+
+
+def test_the_man_page_has_every_command_and_option(commands):
+    sections = manual("commands", BINARY).split('\n.SS "moonlane ')[1:]
+    found = {tuple(text.split(" [OPTION]")[0].split()):
+             re.findall(r"^\.TP\n\\fB(?:-\w, )?(--[\w-]+)", text, re.MULTILINE)
+             for text in sections}
+    assert found == {words: names for words, names in commands.items() if "--help" in names}
+
+
+def test_the_man_page_of_the_files_has_every_key_of_the_examples():
+    page = manual("files", need("lowdown"), ROOT / "docs/configuration.md")
+    examples = "".join(path.read_text() for path in ROOT.glob("conf/**/*.conf")
+                       if path.name == "moonlane.conf" or "tunnels" in path.parts)
+    keys = set(re.findall(r"^#?(\w+) = ", examples, re.MULTILINE))
+    assert "Device" in keys and keys <= set(re.findall(r"\\f\w(\w+)", page))
+
+
+def test_the_package_has_the_version_and_the_needs_of_the_build():
+    version = output(BINARY, "--version").split()[1]
+    assert (ROOT / "debian/changelog").read_text().startswith(f"moonlane ({version}) ")
+    needs = re.findall(r"^lib\S+", (ROOT / "scripts/packages/build.txt").read_text(), re.MULTILINE)
+    declared = re.findall(r"^ (lib[^\s,]+)", (ROOT / "debian/control").read_text(), re.MULTILINE)
+    assert set(declared) == set(needs) - {"libc6-dev", "libcmocka-dev"}
+
+
+def test_the_unit_is_as_hardened_as_the_manual_says():
+    score, version = re.search(r"exposure \*\*([\d.]+)\*\*.*systemd (\d+)",
+                               (ROOT / "docs/install.md").read_text()).groups()
+    if output(need("systemd-analyze"), "--version").split()[1] != version:
+        pytest.skip(f"the score is that of systemd {version}")
+    report = output("systemd-analyze", "security", "--offline=true", ROOT / "conf/moonlane.service")
+    assert f"moonlane.service: {score} OK" in report

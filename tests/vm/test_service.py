@@ -1,0 +1,211 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""
+The package's life on a server, as docs/install.md tells it: in a guest at site a, under systemd,
+with hugepages and emulated NICs on vfio-pci. One test, since the boot takes minutes.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.config import KeyPair, section
+from harness.frames import Wire
+from harness.gateway import ROOT
+from harness.guest import GUEST_PATIENCE, Guest
+from harness.interop import check_tunnel
+from harness.wait import wait_for
+
+DEVICES = ["0000:00:10.0", "0000:00:11.0"]
+
+
+def output(*argv):
+    return subprocess.check_output(argv, text=True)
+
+
+@pytest.fixture(scope="module")
+def package():
+    if not shutil.which("dh") or not Path("/usr/lib/systemd/systemd").exists():
+        pytest.skip("needs debhelper and systemd")
+    subprocess.run([ROOT / "scripts/package"], check=True)
+    [path] = ROOT.glob("build/package/moonlane_*.deb")
+    return path
+
+
+def drivers_not_required(package):
+    """DPDK's drivers that this machine has, and that the package would not pull in."""
+    depends = re.findall(r"librte-[\w.-]+", output("dpkg-deb", "--field", package, "Depends"))
+    needed = output("apt-cache", "depends", "--recurse", "--important", *depends).split()
+    owners = re.findall(r"^([^:]+).*: (.*)", output("dpkg-query", "--search", "*/dpdk/pmds-*/*"),
+                        re.MULTILINE)
+    return [path for owner, path in owners if owner not in needed]
+
+
+class Server:
+    def __init__(self, net):
+        self.net = net
+        self.files = net.a.router.directory
+        self.guest = Guest(net.a.router, "e1000", "-device intel-iommu,intremap=on,caching-mode=on",
+                           "intel_iommu=on iommu=pt net.ifnames=0 with_systemd=1")
+        self.run = self.guest.run
+
+    def fails(self, command):
+        return self.run(f"! {command}")
+
+    def write(self, path, text):
+        (self.files / "file").write_text(text)
+        self.run(f"install -D -m 600 {self.files}/file {path}")
+
+    def configure(self, devices):
+        ports = [{**port, "Device": device} for port, device in zip(self.net.a.ports(), devices)]
+        self.write("/etc/moonlane/moonlane.conf", "".join(section("Port", port) for port in ports))
+
+    def unit(self):
+        lines = self.run("systemctl show moonlane -p SubState,MainPID,NRestarts,UnitFileState")
+        return dict(line.split("=") for line in lines.splitlines())
+
+    def journal(self, options=""):
+        """What has been logged since the last call."""
+        return self.run("journalctl --sync", "journalctl --quiet --output cat --unit moonlane "
+                                             f"--cursor-file /run/cursor {options}")
+
+    def drivers(self):
+        return [row.split()[4] for row in self.run("moonlane nic list").splitlines()[1:]]
+
+    def peers(self):
+        [tunnel] = json.loads(self.run("moonlane show --json"))["tunnels"]
+        return {peer["name"]: peer for peer in tunnel["peers"]}
+
+    def guards(self):
+        return self.run("ip -4 route show type blackhole", "ip -6 route show type blackhole")
+
+    def await_daemon(self, other_than="0"):
+        def running():
+            unit = self.unit()
+            return unit["SubState"] == "running" and unit["MainPID"] != other_than
+        wait_for(running, "the service to run", GUEST_PATIENCE)
+        wait_for(lambda: self.run("moonlane health >/dev/null; echo $?").endswith("0\n"),
+                 "the links", GUEST_PATIENCE)
+
+    def await_traffic(self):
+        wait_for(lambda: self.net.a.host.ping(self.net.b.host_ip[4], timeout=2), "the tunnel",
+                 GUEST_PATIENCE)
+
+
+def install(server, package):
+    (server.files / "spare").write_text("\n".join(drivers_not_required(package)))
+    shutil.copy("/var/lib/dpkg/status", server.files)
+    server.run("systemctl start basic.target", "modprobe e1000", f"xargs rm <{server.files}/spare",
+               "mkdir -p /var/log /var/lib/dpkg/info /var/lib/dpkg/updates",
+               "echo 1 >/var/lib/dpkg/info/format", f"cp {server.files}/status /var/lib/dpkg",
+               f"dpkg --install {package}")
+    assert server.unit() == {"SubState": "dead", "MainPID": "0", "NRestarts": "0",
+                             "UnitFileState": "disabled"}
+    assert server.drivers() == ["e1000", "e1000"]
+
+
+def refusals_are_not_retried(server):
+    server.configure(DEVICES)
+    server.write("/etc/moonlane/tunnels/wg0.conf", "[Interface]\nListenPrt = 1\n")
+    server.fails("systemctl enable --now moonlane")
+    assert server.unit()["SubState"] == "failed"
+    assert "wg0.conf:2: unknown key" in server.journal()
+
+    server.write("/etc/moonlane/tunnels/wg0.conf", server.net.a.tunnel().text())
+    server.run("ip address add 198.51.100.1/24 dev eth1")
+    server.fails("systemctl start moonlane")
+    assert server.unit()["SubState"] == "failed"
+    assert "holds the address 198.51.100.1" in server.journal()
+    assert server.drivers() == ["e1000", "e1000"]
+
+
+def it_binds_and_waits_for_hugepages(server):
+    server.write("/etc/systemd/system/moonlane.service.d/override.conf",
+                 "[Service]\nEnvironment=BIND_OPTIONS=--force\n")
+    server.run("systemctl daemon-reload")
+    server.fails("systemctl start moonlane")
+    assert server.drivers() == ["vfio-pci", "vfio-pci"]
+    server.run(re.search(r"none are free; run `(.*?)`", server.journal())[1])
+    server.await_daemon()
+
+
+def it_forwards_and_reloads(server):
+    net = server.net
+    check_tunnel(net, Wire(net.b.router, "eth1", outgoing=True), net.a, size=1 << 18)
+    assert net.b.host.ping(net.a.tunnel_ip[4])
+    assert server.run("wg show wg0 listen-port") == "51820\n"
+
+    before = server.unit()
+    server.write("/etc/moonlane/tunnels/wg0.d/c.conf",
+                 section("Peer", {"PublicKey": KeyPair().public, "AllowedIPs": "10.3.0.0/24"}))
+    server.run("systemctl reload moonlane")
+    assert server.peers().keys() == {"b", "c"}
+    server.write("/etc/moonlane/tunnels/wg0.d/d.conf", "[Peer]\n")
+    server.fails("systemctl reload moonlane")
+    server.run("rm /etc/moonlane/tunnels/wg0.d/d.conf")
+    assert server.unit() == before
+    assert net.a.host.ping(net.b.host_ip[4])
+
+
+def its_nics_are_its_own(server):
+    server.write("/run/second.conf", "[Gateway]\nRuntimeDir = /run/second\n" + section(
+        "Port", {"Name": "second0", "Role": "both", "Device": DEVICES[0]}))
+    assert f"{DEVICES[0]}: another process is using it" in server.fails(
+        "moonlane run -c /run/second.conf")
+    assert "a process is using it" in server.fails("moonlane nic unbind")
+    assert server.run("moonlane nic list").count("held by a process") == 2
+
+
+def it_comes_back(server):
+    server.journal()
+    for command in ["systemctl restart moonlane", "kill -SEGV {}", "kill -STOP {}",
+                    "ip link delete wg0"]:
+        daemon = server.unit()["MainPID"]
+        server.run(command.format(daemon))
+        server.await_daemon(other_than=daemon)
+        server.await_traffic()
+    log = server.journal()
+    assert "cannot" not in log and "dumped" not in log, log
+    assert "Watchdog timeout" in log and server.unit()["NRestarts"] == "3"
+
+
+def it_runs_on_kernel_interfaces(server):
+    server.run("systemctl stop moonlane")
+    assert server.net.b.lan_prefix[4] in server.guards()
+    server.run("moonlane nic unbind")
+    assert server.drivers() == ["e1000", "e1000"]
+
+    server.configure(["eth0", "eth1"])
+    server.write("/etc/hosts", f"{server.net.b.wan_ip[4]} b.example\n")
+    server.write("/etc/moonlane/tunnels/wg0.conf",
+                 server.net.a.tunnel(Endpoint="b.example:51820").text())
+    server.run("systemctl start moonlane")
+    server.await_traffic()
+
+
+def removal_leaves_the_guards_and_says_so(server):
+    said = server.run("dpkg --remove moonlane 2>&1 | grep -v 'files list file'")
+    assert server.unit()["SubState"] == "dead"
+    assert server.guards() and "bpf" in server.run("tc filter show dev eth0 ingress")
+    for command in re.findall(r"^  ((?:ip|tc) [^#\n]*)", said, re.MULTILINE):
+        server.run(command.replace("DEVICE", "eth0"))
+    assert not server.guards() and not server.run("tc filter show dev eth0 ingress")
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+def test_the_service(package, net):
+    net.b.wireguard_go(net.b.tunnel(calls=False))
+    server = Server(net)
+    install(server, package)
+    try:
+        for step in [refusals_are_not_retried, it_binds_and_waits_for_hugepages,
+                     it_forwards_and_reloads, its_nics_are_its_own, it_comes_back,
+                     it_runs_on_kernel_interfaces, removal_leaves_the_guards_and_says_so]:
+            print(step.__name__)
+            step(server)
+    finally:
+        print(server.run("journalctl --no-pager --unit moonlane"))
