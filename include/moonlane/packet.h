@@ -148,17 +148,22 @@ INLINE unsigned int ip_length(unsigned int family, const void *ip, unsigned int 
 	return len >= ip_header_len(AF_INET, ip) ? len : 0;
 }
 
+/* For a header without options. Sums in ones' complement are sums modulo 0xffff. */
+INLINE bool ipv4_plain_checksum_holds(const uint8_t *ip)
+{
+	return ((uint64_t)load32(ip) + load32(ip + 4) + load32(ip + 8) + load32(ip + 12) +
+		load32(ip + 16)) %
+		       0xffff ==
+	       0;
+}
+
 INLINE bool ip_checksum_holds(unsigned int family, const uint8_t *ip)
 {
-	uint64_t sum;
-
 	if (family == AF_INET6)
 		return true;
-	sum = (uint64_t)load32(ip) + load32(ip + 4) + load32(ip + 8) + load32(ip + 12) +
-	      load32(ip + 16);
-	if (UNLIKELY(*ip != 0x45))
-		sum = checksum_sum(ip, ip_header_len(AF_INET, ip));
-	return checksum_fold(sum) == 0xffff;
+	if (LIKELY(*ip == 0x45))
+		return ipv4_plain_checksum_holds(ip);
+	return checksum_fold(checksum_sum(ip, ip_header_len(AF_INET, ip))) == 0xffff;
 }
 
 INLINE const uint8_t *ip_source(unsigned int family, const void *ip)

@@ -9,6 +9,8 @@
 #define PREFIX_ROOT_BITS 16
 /* Marks a slot that holds a node's offset, not a value. */
 #define PREFIX_NODE UINT32_C(0x80000000)
+/* Likewise for 256 bare slots, which an IPv4 address's next byte picks from: the quickest step. */
+#define PREFIX_BYTES UINT32_C(0xc0000000)
 
 struct prefix_entry {
 	struct prefix prefix; /* masked */
@@ -38,10 +40,9 @@ struct prefix_table {
 struct prefix_table *prefix_table_build(struct prefix_entry *entries, size_t count);
 void prefix_table_free(struct prefix_table *table);
 
-INLINE uint32_t prefix_walk(const uint32_t *slots, uint64_t high, uint64_t low, bool long_key)
+INLINE uint32_t prefix_walk(const uint32_t *slots, uint32_t slot, uint64_t high, uint64_t low,
+			    bool long_key)
 {
-	uint32_t slot = slots[high >> (64 - PREFIX_ROOT_BITS)];
-
 	while (slot & PREFIX_NODE) {
 		const struct prefix_node *node = (const void *)(slots + (slot & ~PREFIX_NODE));
 		uint64_t key = long_key && node->half ? low : high;
@@ -62,14 +63,24 @@ INLINE const uint32_t *prefix_slots(const struct prefix_table *table, unsigned i
 INLINE uint32_t prefix_find(const uint32_t *slots, unsigned int family, const void *bytes)
 {
 	uint64_t halves[2];
-	uint32_t word;
+	uint32_t word, slot;
 
-	if (family == AF_INET) {
-		memcpy(&word, bytes, sizeof(word));
-		return prefix_walk(slots, (uint64_t)be32toh(word) << 32, 0, false);
+	if (family == AF_INET6) {
+		memcpy(halves, bytes, sizeof(halves));
+		slot = slots[be64toh(halves[0]) >> (64 - PREFIX_ROOT_BITS)];
+		return prefix_walk(slots, slot, be64toh(halves[0]), be64toh(halves[1]), true);
 	}
-	memcpy(halves, bytes, sizeof(halves));
-	return prefix_walk(slots, be64toh(halves[0]), be64toh(halves[1]), true);
+	memcpy(&word, bytes, sizeof(word));
+	word = be32toh(word);
+	slot = slots[word >> (32 - PREFIX_ROOT_BITS)];
+	if (slot >= PREFIX_BYTES) {
+		slot = slots[slot - PREFIX_BYTES + (uint8_t)(word >> 8)];
+		if (slot >= PREFIX_BYTES)
+			return slots[slot - PREFIX_BYTES + (uint8_t)word];
+	}
+	return UNLIKELY(slot & PREFIX_NODE)
+		       ? prefix_walk(slots, slot, (uint64_t)word << 32, 0, false)
+		       : slot;
 }
 
 /* The value of the longest prefix that holds the address at `bytes`, or 0 if none does. */

@@ -64,6 +64,13 @@ struct item_result {
 	uint8_t outer_len;
 };
 
+/* Whether it is an authentic IP packet of that family, with nothing special about it. */
+INLINE bool result_is_plain(const struct item_result *result, unsigned int family)
+{
+	return !result->verdict && result->len &&
+	       result->flags == (family == AF_INET6 ? RESULT_IPV6 : 0);
+}
+
 struct item {
 	uint32_t count;
 	uint32_t clone_count;

@@ -15,6 +15,7 @@ sources += files(
   'rx_seal.c',
   'tap_points.c',
   'tx.c',
+  'tx_burst.c',
   'tx_opened.c',
   'tx_port.c',
   'worker.c',

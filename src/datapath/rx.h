@@ -118,6 +118,8 @@ INLINE void rx_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
 
 INLINE void rx_shed(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
 {
+	for (unsigned int i = 0; i < count; i++)
+		TAP(rx->counters, tap_dropped, frames[i], DROP_OVERLOAD);
 	COUNT(rx->counters->drops[DROP_OVERLOAD], count);
 	rte_pktmbuf_free_bulk(frames, count);
 }

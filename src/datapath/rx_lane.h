@@ -84,6 +84,7 @@ INLINE void lane_add(struct lane_cursor *cursor, struct rte_mbuf *buffer, unsign
 		.clone = (uint8_t)cursor->index,
 		.flags = (uint8_t)flags,
 		.nonce = (uint8_t)cursor->lane.count++,
+		.outer_len = 0,
 	};
 	cursor->lane.bytes += text_len;
 }

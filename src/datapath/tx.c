@@ -56,7 +56,7 @@ void tx_finish(struct tx *tx, struct item *item)
 	} else {
 		tx->now = clock_boot();
 		tx->routes = ACQUIRE(tx->state->routes);
-		tx_opened(tx, item);
+		tx_burst(tx, item);
 	}
 	tx_flush(tx);
 	if (tx->hairpinned)

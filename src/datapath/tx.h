@@ -7,8 +7,8 @@
 #include "moonlane/icmp.h"
 #include "pipe.h"
 
-#define TX_HOLD_LINES \
-	512 /* the kernel's table has 1,024 neighbours by default, for the whole host */
+/* The kernel's table has 1,024 neighbours by default, for the whole host. */
+#define TX_HOLD_LINES 512
 #define TX_HOLD_BUFFERS 2048
 
 struct outbox {
@@ -42,8 +42,9 @@ bool tx_poll(struct tx *tx);
 /* Sends what a worker has made of the item that was dealt next. */
 void tx_finish(struct tx *tx, struct item *item);
 
-/* tx_opened.c */
-void tx_opened(struct tx *tx, struct item *item);
+/* tx_burst.c takes an opened item, and leaves to tx_opened.c each packet that is not plain. */
+void tx_burst(struct tx *tx, const struct item *item);
+void tx_opened(struct tx *tx, const struct item *item, unsigned int i);
 
 /* tx_port.c */
 void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
@@ -60,36 +61,76 @@ INLINE void tx_drop(struct tx *tx, struct rte_mbuf *buffer, enum drop reason)
 	buffer_drop(tx->counters, buffer, reason);
 }
 
-/* Takes a whole frame of that length. It leaves at the next flush, or before. */
-INLINE void tx_frame(struct tx *tx, unsigned int port, struct rte_mbuf *buffer, unsigned int len)
+/* The port's outbox, with room for that many frames. They leave at the next flush. */
+INLINE struct outbox *tx_outbox(struct tx *tx, unsigned int port, unsigned int room)
 {
 	struct outbox *outbox = &tx->outboxes[port];
 
-	if (UNLIKELY(outbox->count == ARRAY_SIZE(outbox->frames)))
+	if (UNLIKELY(outbox->count + room > ARRAY_SIZE(outbox->frames)))
 		tx_flush(tx);
+	tx->filled |= UINT32_C(1) << port;
+	return outbox;
+}
+
+/* Takes a whole frame of that length. */
+INLINE void tx_frame(struct tx *tx, unsigned int port, struct rte_mbuf *buffer, unsigned int len)
+{
+	struct outbox *outbox = tx_outbox(tx, port, 1);
+
 	outbox->frames[outbox->count++] = buffer;
 	outbox->bytes += len;
-	tx->filled |= UINT32_C(1) << port;
+}
+
+/* Makes a frame of an IP packet of that length, and returns the frame's. */
+INLINE unsigned int packet_frame(const struct port *port, uint64_t mac, unsigned int family,
+				 struct rte_mbuf *buffer, unsigned int len)
+{
+	uint8_t *ip = buffer_data(buffer);
+	unsigned int ether_len = port_ether_len(port);
+
+	buffer_frame(buffer, -(int)ether_len, ether_len + len);
+	port_ether_write(port, ip, mac, family_ether_type(family));
+	return ether_len + len;
 }
 
 /* Takes an IP packet of that length. */
 INLINE void tx_packet(struct tx *tx, const struct port *port, uint64_t mac, unsigned int family,
 		      struct rte_mbuf *buffer, unsigned int len)
 {
-	unsigned int ether_len =
-		port_ether_write(port, buffer_data(buffer), mac, family_ether_type(family));
-
-	buffer_frame(buffer, -(int)ether_len, ether_len + len);
-	tx_frame(tx, port->id, buffer, ether_len + len);
+	tx_frame(tx, port->id, buffer, packet_frame(port, mac, family, buffer, len));
 }
 
 /* The neighbour's MAC, or 0. The stamp has control keep the kernel's entry fresh. */
-INLINE uint64_t tx_neighbour_mac(struct tx *tx, unsigned int port, const struct addr *next_hop)
+INLINE uint64_t tx_neighbour_mac(struct tx *tx, unsigned int port, unsigned int family,
+				 const uint8_t *address)
 {
-	struct neighbour *neighbour = neighbour_find(&tx->state->neighbours, port, next_hop);
+	struct neighbour *neighbour =
+		neighbour_lookup(&tx->state->neighbours, port, family, address);
 
 	if (UNLIKELY(!neighbour))
 		return 0;
 	STAMP(neighbour->used, tx->now);
 	return PEEK(neighbour->mac);
+}
+
+/* Towards the WAN a packet needs NAT, which is the kernel's business. */
+INLINE bool route_leads_to_lan(const struct tx *tx, const struct route *route)
+{
+	enum role role;
+
+	if (route->kind != ROUTE_PORT)
+		return false;
+	role = tx->state->ports[route->link].role;
+	return role == ROLE_LAN || (role == ROLE_BOTH && !(route->flags & ROUTE_DEFAULT));
+}
+
+/* For authentic, fresh packets only. */
+INLINE void peer_received(struct peer *peer, uint64_t now, unsigned int packets,
+			  unsigned int text_bytes)
+{
+	PUBLISH(peer->tx.received, now);
+	if (LIKELY(text_bytes))
+		STAMP(peer->tx.data_received, now);
+	COUNT(peer->tx.packets, packets);
+	COUNT(peer->tx.bytes, text_bytes + packets * WG_DATA_MIN_LEN);
 }

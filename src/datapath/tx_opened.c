@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Checks opened packets for replay and source, and routes them. tx stage. */
+/* Checks one opened packet for replay and source, and routes it, whatever its case. tx stage. */
 #include "answer.h"
 #include "tx.h"
 #include "urgent.h"
@@ -13,8 +13,8 @@ static void peer_hint(struct tx *tx, struct peer *peer)
 	message_hint(&tx->state->queues[TX_TO_CONTROL], MESSAGE_PEER, peer->id);
 }
 
-static COLD void source_record(struct peer *peer, const struct rte_mbuf *buffer,
-			       const struct item_result *result)
+static void source_record(struct peer *peer, const struct rte_mbuf *buffer,
+			  const struct item_result *result)
 {
 	const uint8_t *ip = buffer_data(buffer) - result->outer_len;
 	const struct udp *udp = (const struct udp *)(buffer_data(buffer) - WG_DATA_HEADER_LEN) - 1;
@@ -29,32 +29,28 @@ static COLD void source_record(struct peer *peer, const struct rte_mbuf *buffer,
 }
 
 /* The packet is authentic and fresh: only now may it have any effect. */
-INLINE void peer_stamp(struct tx *tx, struct peer *peer, const struct rte_mbuf *buffer,
+static void peer_stamp(struct tx *tx, struct peer *peer, const struct rte_mbuf *buffer,
 		       const struct item_result *result, bool confirms)
 {
 	bool moved = result->source_tag != peer->tx.source_tag;
 
-	if (UNLIKELY(moved))
+	if (moved)
 		source_record(peer, buffer, result);
-	PUBLISH(peer->tx.received, tx->now);
-	if (LIKELY(result->text_len))
-		STAMP(peer->tx.data_received, tx->now);
-	COUNT(peer->tx.packets, 1);
-	COUNT(peer->tx.bytes, result->text_len + WG_DATA_MIN_LEN);
-	if (UNLIKELY(confirms || (moved && tx->now - peer->tx.hinted > ROAM_HINT_INTERVAL)))
+	peer_received(peer, tx->now, 1, result->text_len);
+	if (confirms || (moved && tx->now - peer->tx.hinted > ROAM_HINT_INTERVAL))
 		peer_hint(tx, peer);
 }
 
 /* What follows the outer headers has been decrypted in place, and is not to be looked at. */
-static COLD void message_drop(struct tx *tx, struct rte_mbuf *buffer,
-			      const struct item_result *result, enum drop reason)
+static void message_drop(struct tx *tx, struct rte_mbuf *buffer, const struct item_result *result,
+			 enum drop reason)
 {
 	buffer_frame(buffer, -(int)result->outer_len, result->outer_len);
 	tx_drop(tx, buffer, reason);
 }
 
-static COLD void source_refuse(struct tx *tx, struct peer *peer, struct rte_mbuf *buffer,
-			       const struct item_result *result)
+static void source_refuse(struct tx *tx, struct peer *peer, struct rte_mbuf *buffer,
+			  const struct item_result *result)
 {
 	peer_refusal_write(peer, buffer_data(buffer), tx->now);
 	buffer_frame(buffer, 0, result->len);
@@ -95,29 +91,14 @@ static void opened_to_host(struct tx *tx, const struct peer *peer, struct rte_mb
 		tx_drop(tx, buffer, DROP_HOST_QUEUE_FULL);
 }
 
-INLINE struct addr route_next_hop(const struct route *route, unsigned int family,
-				  const uint8_t *destination)
-{
-	return route->gateway.family ? route->gateway : addr_from(family, destination);
-}
-
-/* Towards the WAN a packet needs NAT, which is the kernel's business. */
-INLINE bool route_leads_to_lan(const struct tx *tx, const struct route *route)
-{
-	enum role role;
-
-	if (route->kind != ROUTE_PORT)
-		return false;
-	role = tx->state->ports[route->link].role;
-	return role == ROLE_LAN || (role == ROLE_BOTH && !(route->flags & ROUTE_DEFAULT));
-}
-
 static void opened_to_lan(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer,
 			  const struct route *route)
 {
 	uint8_t *ip = buffer_data(buffer);
 	unsigned int family = ip_family(ip), mtu = MAX(route->mtu, MTU_MIN);
-	struct addr next_hop = route_next_hop(route, family, ip_destination(family, ip));
+	struct addr next_hop = route->gateway.family
+				       ? route->gateway
+				       : addr_from(family, ip_destination(family, ip));
 	struct cutter cutter = { .ip = ip, .len = buffer->data_len, .mtu = mtu };
 	struct rte_mbuf *piece;
 
@@ -156,12 +137,13 @@ static struct rte_mbuf *opened_restore(struct tx *tx, const struct peer *peer,
 	return copy;
 }
 
-/* Every case of routing an opened packet. */
-static __attribute__((noinline)) void opened_route(struct tx *tx, const struct peer *peer,
-						   struct rte_mbuf *buffer,
-						   const struct item_result *result,
-						   const struct route *route)
+static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer,
+			 const struct item_result *result)
 {
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int family = ip_family(ip);
+	const struct route *route = routes_lookup(tx->routes, family, ip_destination(family, ip));
+
 	buffer = opened_restore(tx, peer, buffer, result);
 	if (!buffer)
 		return;
@@ -189,38 +171,13 @@ static __attribute__((noinline)) void opened_route(struct tx *tx, const struct p
 	}
 }
 
-/* The fast path: a plain packet to a known neighbour, routed without reading its data. */
-INLINE void opened_forward(struct tx *tx, unsigned int family, struct peer *peer,
-			   struct rte_mbuf *buffer, const struct item_result *result,
-			   const uint8_t *addresses)
+static bool source_allowed(const struct tx *tx, const struct peer *peer, const uint8_t *ip)
 {
-	const uint8_t *destination = addresses + family_bits(family) / 8;
-	const struct route *route;
-
-	if (UNLIKELY(state_allowed(tx->state, peer->tunnel, family, addresses) !=
-		     peer_slot(peer->id))) {
-		source_refuse(tx, peer, buffer, result);
-		return;
-	}
-	route = routes_lookup(tx->routes, family, destination);
-	if (LIKELY(!(result->flags & ~RESULT_IPV6) && route_leads_to_lan(tx, route) &&
-		   result->len <= route->mtu)) {
-		struct addr next_hop = route_next_hop(route, family, destination);
-		uint64_t mac = tx_neighbour_mac(tx, route->link, &next_hop);
-
-		if (LIKELY(mac && !tx->hold.count)) {
-			tx_packet(tx, &tx->state->ports[route->link], mac, family, buffer,
-				  result->len);
-		} else {
-			buffer_frame(buffer, 0, result->len);
-			tx_to_neighbour(tx, route->link, &next_hop, buffer);
-		}
-		return;
-	}
-	opened_route(tx, peer, buffer, result, route);
+	return state_allowed(tx->state, peer->tunnel, ip_family(ip),
+			     ip_source(ip_family(ip), ip)) == peer_slot(peer->id);
 }
 
-INLINE void opened_take(struct tx *tx, const struct item *item, unsigned int i)
+void tx_opened(struct tx *tx, const struct item *item, unsigned int i)
 {
 	const struct item_result *result = &item->open.results[i];
 	struct wg_session *session = item->open.sessions[result->clone];
@@ -228,37 +185,21 @@ INLINE void opened_take(struct tx *tx, const struct item *item, unsigned int i)
 	struct peer *peer = session_peer(session);
 	bool confirms = !session->window.next;
 
-	if (UNLIKELY(result->verdict)) {
+	if (result->verdict) {
 		message_drop(tx, buffer, result, result->verdict);
 		return;
 	}
-	if (UNLIKELY(!wg_window_accept(&session->window, result->counter))) {
+	if (!wg_window_accept(&session->window, result->counter)) {
 		message_drop(tx, buffer, result, DROP_REPLAY);
 		return;
 	}
 	peer_stamp(tx, peer, buffer, result, confirms);
-	if (UNLIKELY(!result->text_len))
+	if (!result->text_len)
 		rte_pktmbuf_free(buffer); /* a keepalive */
-	else if (UNLIKELY(!result->len))
+	else if (!result->len)
 		message_drop(tx, buffer, result, DROP_BAD_INNER);
-	else if (result->flags & RESULT_IPV6)
-		opened_forward(tx, AF_INET6, peer, buffer, result, item->open.addresses[i]);
+	else if (!source_allowed(tx, peer, buffer_data(buffer)))
+		source_refuse(tx, peer, buffer, result);
 	else
-		opened_forward(tx, AF_INET, peer, buffer, result, result->addresses);
-}
-
-void tx_opened(struct tx *tx, struct item *item)
-{
-	unsigned int count = item->count;
-
-	if (tx->pipeline->worker_count) {
-		for (unsigned int i = 0; i < count; i++) {
-			__builtin_prefetch(&item->open.results[i]);
-			__builtin_prefetch(item->frames[i], 1);
-		}
-		for (unsigned int i = 0; i < count; i++)
-			__builtin_prefetch(buffer_data(item->frames[i]) - ETHER_LEN, 1);
-	}
-	for (unsigned int i = 0; i < count; i++)
-		opened_take(tx, item, i);
+		opened_route(tx, peer, buffer, result);
 }

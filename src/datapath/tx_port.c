@@ -35,7 +35,8 @@ void tx_flush(struct tx *tx)
 		unsigned int port = (unsigned int)__builtin_ctz(tx->filled);
 		struct outbox *outbox = &tx->outboxes[port];
 
-		tx_transmit(tx, port, outbox->frames, outbox->count, outbox->bytes);
+		if (outbox->count)
+			tx_transmit(tx, port, outbox->frames, outbox->count, outbox->bytes);
 		outbox->count = outbox->bytes = 0;
 	}
 }
@@ -57,7 +58,7 @@ static void packet_send(struct tx *tx, unsigned int port, uint64_t mac, struct r
 void tx_to_neighbour(struct tx *tx, unsigned int port, const struct addr *next_hop,
 		     struct rte_mbuf *buffer)
 {
-	uint64_t mac = tx_neighbour_mac(tx, port, next_hop);
+	uint64_t mac = tx_neighbour_mac(tx, port, next_hop->family, next_hop->bytes);
 	struct hold_key key = { port, *next_hop };
 	struct hold_line *line = hold_find(&tx->hold, &key);
 	struct rte_mbuf *evicted;
@@ -78,7 +79,7 @@ void tx_to_neighbour(struct tx *tx, unsigned int port, const struct addr *next_h
 static void line_sweep(struct tx *tx, struct hold_line *line, bool ask)
 {
 	struct hold_key key = line->key;
-	uint64_t mac = tx_neighbour_mac(tx, key.id, &key.addr);
+	uint64_t mac = tx_neighbour_mac(tx, key.id, key.addr.family, key.addr.bytes);
 
 	while (line && mac)
 		packet_send(tx, key.id, mac, hold_take(&tx->hold, &line));

@@ -14,6 +14,8 @@
  */
 #define SPARE_BITS 19
 #define SPARSE_BITS_MAX 12
+/* IPv4 goes byte by byte until the table is this large, which only scattered prefixes make it. */
+#define BYTEWISE_SLOTS ((size_t)1 << 19)
 
 struct trie {
 	uint32_t *slots;
@@ -32,6 +34,7 @@ struct branch {
 	size_t slots;	    /* the offset of its first slot */
 	unsigned int start; /* the first bit of the key that picks a slot */
 	unsigned int bits;
+	bool bytewise; /* what hangs below it may be PREFIX_BYTES */
 };
 
 /* Stands for every family without prefixes. Never written, so it takes no memory. */
@@ -67,7 +70,7 @@ static size_t trie_take(struct trie *trie, size_t count)
 		uint32_t *slots = NULL;
 
 		trie->capacity = trie->used + trie->used / 2;
-		if (trie->used < PREFIX_NODE)
+		if (trie->used < PREFIX_BYTES - PREFIX_NODE)
 			slots = reallocarray(trie->slots, trie->capacity, sizeof(*slots));
 		if (slots)
 			trie->slots = slots;
@@ -103,6 +106,7 @@ static void slots_set(uint32_t *slots, size_t count, uint32_t value)
 
 /* NOLINTBEGIN(misc-no-recursion): each level uses up bits of a key that has only 128. */
 static uint32_t node_build(struct trie *trie, struct span span, unsigned int depth, uint32_t miss);
+static uint32_t bytes_build(struct trie *trie, struct span span, unsigned int depth, uint32_t miss);
 
 /* A prefix sorts before those inside it, so they overwrite it or inherit from it. */
 static void branch_fill(struct trie *trie, const struct branch *branch, struct span span,
@@ -123,7 +127,10 @@ static void branch_fill(struct trie *trie, const struct branch *branch, struct s
 
 			while (below.end < span.end && entry_slot(below.end, branch) == slot)
 				below.end++;
-			node = node_build(trie, below, depth, trie->slots[offset]);
+			if (branch->bytewise && trie->used < BYTEWISE_SLOTS)
+				node = bytes_build(trie, below, depth, trie->slots[offset]);
+			else
+				node = node_build(trie, below, depth, trie->slots[offset]);
 			trie->slots[offset] = node; /* only now, as the slots may have moved */
 		}
 		span.first = below.end;
@@ -153,6 +160,16 @@ static uint32_t node_build(struct trie *trie, struct span span, unsigned int dep
 	branch_fill(trie, &branch, span, miss);
 	return PREFIX_NODE | (uint32_t)offset;
 }
+
+static uint32_t bytes_build(struct trie *trie, struct span span, unsigned int depth, uint32_t miss)
+{
+	struct branch branch = { trie_take(trie, 256), depth, 8, true };
+
+	if (trie->failed)
+		return miss;
+	branch_fill(trie, &branch, span, miss);
+	return PREFIX_BYTES | (uint32_t)branch.slots;
+}
 /* NOLINTEND(misc-no-recursion) */
 
 static const uint32_t *family_build(const struct prefix_entry *entries, size_t count)
@@ -164,7 +181,8 @@ static const uint32_t *family_build(const struct prefix_entry *entries, size_t c
 		.used = ROOT_SLOTS,
 		.capacity = ROOT_SLOTS,
 	};
-	const struct branch root = { .bits = PREFIX_ROOT_BITS };
+	const struct branch root = { .bits = PREFIX_ROOT_BITS,
+				     .bytewise = entries->prefix.addr.family == AF_INET };
 	uint32_t *trimmed;
 
 	if (!trie.slots)

@@ -73,19 +73,14 @@ static uint32_t model_lookup(const struct prefix_entry *entries, size_t count,
 	return best ? best->value : 0;
 }
 
-/* How many nodes an IPv4 lookup visits after the root. */
-static unsigned int nodes_visited(const struct prefix_table *table, const struct addr *addr)
+/* Whether an IPv4 lookup ends in the root or by whole bytes, without a compressed node. */
+static bool lookup_is_bytewise(const struct prefix_table *table, const struct addr *addr)
 {
-	uint64_t key = (uint64_t)be32toh(addr->words[0]) << 32;
-	uint32_t slot = table->v4[key >> (64 - PREFIX_ROOT_BITS)];
-	unsigned int count = 0;
+	uint32_t slot = table->v4[addr->bytes[0] << 8 | addr->bytes[1]];
 
-	for (; slot & PREFIX_NODE; count++) {
-		const struct prefix_node *node = (const void *)(table->v4 + (slot & ~PREFIX_NODE));
-
-		slot = node->slots[key >> node->shift & node->slot_mask];
-	}
-	return count;
+	for (unsigned int i = 2; slot >= PREFIX_BYTES; i++)
+		slot = table->v4[slot - PREFIX_BYTES + addr->bytes[i]];
+	return !(slot & PREFIX_NODE);
 }
 
 static void empty_families_share_one_root(UNUSED void **state)
@@ -167,21 +162,21 @@ static void agrees_with_linear_search(UNUSED void **state)
 	}
 }
 
-static void assert_one_node(struct prefix_entry *entries, size_t count)
+static void assert_bytewise(struct prefix_entry *entries, size_t count)
 {
 	struct prefix_table *table = prefix_table_build(entries, count);
 
 	for (size_t i = 0; i < count; i++) {
 		const struct addr *addr = &entries[i].prefix.addr;
 
-		assert_in_range(nodes_visited(table, addr), 0, 1);
+		assert_true(lookup_is_bytewise(table, addr));
 		assert_int_equal(prefix_lookup(table, AF_INET, addr->bytes),
 				 model_lookup(entries, count, addr));
 	}
 	prefix_table_free(table);
 }
 
-static void usual_tables_take_one_node(UNUSED void **state)
+static void usual_tables_go_by_bytes(UNUSED void **state)
 {
 	static struct prefix_entry row[1000];
 	struct prefix_entry site[] = {
@@ -190,15 +185,44 @@ static void usual_tables_take_one_node(UNUSED void **state)
 		entry_of("10.1.0.255/32", 5), entry_of("10.2.0.0/16", 6),
 	};
 
-	assert_one_node(site, ARRAY_SIZE(site));
+	assert_bytewise(site, ARRAY_SIZE(site));
 	for (unsigned int len = 24; len <= 32; len += 8) {
 		for (uint32_t i = 0; i < ARRAY_SIZE(row); i++) {
 			uint32_t word = htobe32(0x0a400000 + ((i + 700) << (32 - len)));
 
 			row[i] = (struct prefix_entry){ { addr_from(AF_INET, &word), len }, i + 1 };
 		}
-		assert_one_node(row, ARRAY_SIZE(row));
+		assert_bytewise(row, ARRAY_SIZE(row));
 	}
+}
+
+/* Past its budget for whole bytes, an IPv4 table goes on with compressed nodes. */
+static void scattered_ipv4_agrees_with_linear_search(UNUSED void **state)
+{
+	static struct prefix_entry entries[6000];
+	struct prefix_table *table;
+	unsigned int compressed = 0;
+
+	for (uint32_t i = 0; i < ARRAY_SIZE(entries); i++) {
+		uint32_t word = htobe32(i / 2 * UINT32_C(0x9e3779b1));
+
+		entries[i] = (struct prefix_entry){ { addr_from(AF_INET, &word),
+						      i % 2 ? 25 + random_below(8)
+							    : 16 + random_below(9) },
+						    i + 1 };
+		prefix_mask(&entries[i].prefix);
+	}
+	table = prefix_table_build(entries, ARRAY_SIZE(entries));
+	for (unsigned int i = 0; i < 600; i++) {
+		struct addr addr =
+			addr_near(entries[random_below(ARRAY_SIZE(entries))].prefix.addr);
+
+		compressed += !lookup_is_bytewise(table, &addr);
+		assert_int_equal(prefix_lookup(table, AF_INET, addr.bytes),
+				 model_lookup(entries, ARRAY_SIZE(entries), &addr));
+	}
+	assert_in_range(compressed, 50, 550);
+	prefix_table_free(table);
 }
 
 static void many_hosts_take_linear_memory(UNUSED void **state)
@@ -232,7 +256,8 @@ int main(void)
 		cmocka_unit_test(empty_families_share_one_root),
 		cmocka_unit_test(default_after_both_halves),
 		cmocka_unit_test(agrees_with_linear_search),
-		cmocka_unit_test(usual_tables_take_one_node),
+		cmocka_unit_test(usual_tables_go_by_bytes),
+		cmocka_unit_test(scattered_ipv4_agrees_with_linear_search),
 		cmocka_unit_test(many_hosts_take_linear_memory),
 	};
 

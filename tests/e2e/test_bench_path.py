@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""`moonlane bench path`, which checks the gateway's output itself. No speed is asserted."""
+import itertools
+import json
+import os
+import subprocess
+
+import pytest
+
+from harness.gateway import BINARY
+
+
+def bench(*options):
+    done = subprocess.run([BINARY, "bench", "path", "--json", "--rounds", "1", *options],
+                          capture_output=True, text=True, timeout=110)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root for its namespaces")
+
+
+def test_every_case_is_reported():
+    rows = bench("--sizes", "46,1420", "--flows", "300", "--peers", "1,100", "--workers", "2")
+    cases = [(row["mode"], row["direction"], row["size"], row["flows"], row["peers"])
+             for row in rows]
+    assert cases == list(itertools.product(["single", "pipeline"], ["seal", "open"], [46, 1420],
+                                           [300], [1, 100]))
+    for row in rows:
+        assert row["mpps"] > 0
+        assert sorted(row["cycles"]) == ["driver", "rx", "tx", "worker"]
+        assert row["cycles"]["worker"] > 0
+
+
+def test_ipv6_under_and_over_its_capacity():
+    rows = bench("--ipv6", "--modes", "single", "--sizes", "501", "--flows", "4", "--peers", "3",
+                 "--loads", "5,200")
+    assert [row.get("load") for row in rows] == [None, 5, 200] * 2
+    assert "median_us" in rows[1] and "missed" in rows[2]
+
+
+@pytest.mark.parametrize("options", [["--sizes", "35"], ["--ipv6", "--sizes", "46"],
+                                     ["--modes", "both"], ["--peers", "0"]])
+def test_wrong_usage(options):
+    done = subprocess.run([BINARY, "bench", "path", *options], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert options[-2] in done.stderr
