@@ -51,7 +51,10 @@ def test_pci_ports(net, nic):
     assert net.a.host.ping(net.a.lan_ip[4])
     assert net.b.router.ping(net.a.wan_ip[4])
 
-    check_tunnel(net, Wire(net.b.router, "eth1", outgoing=True), net.b, size=1 << 18)
+    try:
+        check_tunnel(net, Wire(net.b.router, "eth1", outgoing=True), net.b, size=1 << 18)
+    finally:
+        print(log.read_text(), guest.run(command("show")))
     assert [port["device"] for port in show()["ports"]] == DEVICES
 
     guest.run("kill $(cat /run/pid)")
