@@ -91,11 +91,19 @@ static int port_choose_mtu(const struct ethdev *ethdev, const struct device_spec
 	return -EMSGSIZE;
 }
 
+/*
+ * A NIC checks sums for nothing; a vdev would do it in software, for every frame. To virtio the
+ * offload means that the hypervisor may leave sums unfinished, which we would then pass on.
+ */
+static bool port_checks_sums(const struct ethdev *ethdev, const struct rte_eth_dev_info *info)
+{
+	return ethdev->pci && strcmp(info->driver_name, "net_virtio") != 0;
+}
+
 static int port_configure(struct ethdev *ethdev, const struct rte_eth_dev_info *info,
 			  unsigned int mtu, bool interrupts)
 {
-	/* A NIC checks sums for nothing; a vdev would do it in software, for every frame. */
-	uint64_t rx_offloads = ethdev->pci ? RTE_ETH_RX_OFFLOAD_CHECKSUM : 0;
+	uint64_t rx_offloads = port_checks_sums(ethdev, info) ? RTE_ETH_RX_OFFLOAD_CHECKSUM : 0;
 	struct rte_eth_conf conf = {
 		.rxmode = { .mtu = mtu, .offloads = rx_offloads & info->rx_offload_capa },
 		/* Any other tx offload would turn i40e's vector path off. */
