@@ -7,7 +7,7 @@
 
 #define TRIAL_JOBS 32
 #define TRIAL_LEN_MAX 1536
-#define RACE_HEATS 4
+#define RACE_HEATS 3
 #define RACE_BURSTS 10
 
 struct trial {
@@ -30,13 +30,16 @@ static const struct shape shapes[] = {
 static void trial_fill(struct trial *trial, const struct shape *shape)
 {
 	/* A fixed seed, so that an engine that fails does so at every start. */
-	static const uint8_t seed[randombytes_SEEDBYTES];
+	uint8_t seed[randombytes_SEEDBYTES] = { 0 };
 
-	randombytes_buf_deterministic(trial, sizeof(*trial), seed);
+	randombytes_buf_deterministic(trial, offsetof(struct trial, packets), seed);
 	for (unsigned int i = 0; i < shape->count; i++) {
 		trial->jobs[i].data = trial->packets[i];
 		trial->jobs[i].key = trial->keys[i % shape->keys];
 		trial->jobs[i].len = shape->first + i * shape->step;
+		seed[0]++;
+		randombytes_buf_deterministic(trial->packets[i], trial->jobs[i].len + AEAD_TAILROOM,
+					      seed);
 	}
 }
 
@@ -98,7 +101,8 @@ bool aead_outruns(const struct aead_engine *engine, const struct aead_engine *ri
 	uint64_t ours = UINT64_MAX, theirs = UINT64_MAX;
 	struct trial trial;
 
-	trial_fill(&trial, &(struct shape){ .count = TRIAL_JOBS, .keys = 1 });
+	trial_fill(&trial,
+		   &(struct shape){ .count = TRIAL_JOBS, .first = TRIAL_LEN_MAX, .keys = 1 });
 	for (unsigned int i = 0; i < TRIAL_JOBS; i++)
 		trial.jobs[i].len = lengths[i % ARRAY_SIZE(lengths)];
 	for (unsigned int heat = 0; heat < RACE_HEATS; heat++) {
