@@ -50,7 +50,7 @@ void chatter_show(void)
 	flockfile(stream);
 	for (size_t i = finished - MIN(finished, KEPT_LINES); i < finished; i++) {
 		const char *line = lines[i % ARRAY_SIZE(lines)];
-		/* DPDK quotes a vdev string that it cannot parse, and memif's may hold a secret. */
+		/* DPDK quotes a vdev string that it cannot parse, which may hold a secret. */
 		const char *secret = strstr(line, "secret");
 
 		log_info("  DPDK: %.*s%s", (int)(secret ? (size_t)(secret - line) : strlen(line)),

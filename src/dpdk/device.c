@@ -27,9 +27,15 @@ void *device_new(size_t size, const struct driver *driver, const struct device_s
 	return device;
 }
 
+static bool spec_is_memif(const struct device_spec *spec)
+{
+	return spec->kind == DEVICE_VDEV && vdev_is(spec->name, "memif");
+}
+
 unsigned int device_mbufs(const struct device_spec *spec)
 {
-	return spec->kind == DEVICE_KERNEL ? DEVICE_BURST : ethdev_mbufs(spec);
+	return spec->kind == DEVICE_KERNEL || spec_is_memif(spec) ? DEVICE_BURST
+								  : ethdev_mbufs(spec);
 }
 
 int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out)
@@ -41,6 +47,8 @@ int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct
 	}
 	if (spec->kind == DEVICE_KERNEL)
 		return packet_open(spec, pool, out);
+	if (spec_is_memif(spec))
+		return memif_open(spec, pool, out);
 	return ethdev_open(spec, pool, out);
 }
 

@@ -36,4 +36,5 @@ static inline unsigned int pool_frame_room(struct rte_mempool *pool)
 
 unsigned int ethdev_mbufs(const struct device_spec *spec);
 int ethdev_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
+int memif_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
 int packet_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);

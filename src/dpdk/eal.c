@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "chatter.h"
-#include "memif.h"
 #include "moonlane/log.h"
 
 #define MEGABYTE ((size_t)1 << 20)
@@ -148,7 +147,6 @@ void eal_stop(void)
 {
 	if (!started)
 		return;
-	memif_freeze();
 	rte_eal_cleanup();
 	started = false;
 }

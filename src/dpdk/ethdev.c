@@ -6,9 +6,7 @@
 #include <rte_interrupts.h>
 #include <stdlib.h>
 
-#include "memif.h"
 #include "moonlane/log.h"
-#include "vdev.h"
 
 #define SHORTEST_FRAME_BITS 672 /* 64 bytes, with preamble and gap */
 #define ASSUMED_MBPS 40000
@@ -92,24 +90,6 @@ static unsigned int ethdev_send(struct device *device, struct rte_mbuf **frames,
 	return rte_eth_tx_burst(ethdev->port, 0, frames, (uint16_t)MIN(count, UINT16_MAX));
 }
 
-static unsigned int gated_receive(struct device *device, struct rte_mbuf **frames)
-{
-	struct ethdev *ethdev = CONTAINER_OF(device, struct ethdev, device);
-	unsigned int count = memif_enter(&ethdev->receiving) ? ethdev_receive(device, frames) : 0;
-
-	memif_leave(&ethdev->receiving);
-	return count;
-}
-
-static unsigned int gated_send(struct device *device, struct rte_mbuf **frames, unsigned int count)
-{
-	struct ethdev *ethdev = CONTAINER_OF(device, struct ethdev, device);
-	unsigned int sent = memif_enter(&ethdev->sending) ? ethdev_send(device, frames, count) : 0;
-
-	memif_leave(&ethdev->sending);
-	return sent;
-}
-
 /*
  * A tap's descriptor is always live. A NIC may accept every call and never interrupt, so nobody
  * sleeps on its descriptor until it has.
@@ -141,10 +121,7 @@ static void ethdev_close(struct device *device)
 {
 	struct ethdev *ethdev = CONTAINER_OF(device, struct ethdev, device);
 
-	if (ethdev->memif)
-		memif_detach(ethdev);
-	else
-		ethdev_teardown(ethdev);
+	ethdev_teardown(ethdev);
 	free(ethdev);
 }
 
@@ -157,28 +134,16 @@ static const struct driver ethdev_driver = {
 	.send = ethdev_send,
 };
 
-static const struct driver memif_driver = {
-	.close = ethdev_close,
-	.status = ethdev_status,
-	.receive = gated_receive,
-	.arm = ethdev_arm,
-	.disarm = ethdev_disarm,
-	.send = gated_send,
-};
-
 int ethdev_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out)
 {
-	bool memif = vdev_is(spec->name, "memif");
-	struct ethdev *ethdev =
-		device_new(sizeof(*ethdev), memif ? &memif_driver : &ethdev_driver, spec);
+	struct ethdev *ethdev = device_new(sizeof(*ethdev), &ethdev_driver, spec);
 
 	if (!ethdev)
 		return -ENOMEM;
 	ethdev->wake_fd = -1;
 	ethdev->pci = spec->kind == DEVICE_PCI;
-	ethdev->memif = memif;
 
-	int error = memif ? memif_attach(ethdev, spec, pool) : ethdev_setup(ethdev, spec, pool);
+	int error = ethdev_setup(ethdev, spec, pool);
 	if (error) {
 		free(ethdev);
 		return error;

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A port of DPDK's ethdev API, as ethdev.c, ethdev_setup.c and memif.c share it. */
+/* A port of DPDK's ethdev API, as ethdev.c and ethdev_setup.c share it. */
 #pragma once
 
 #include <rte_ethdev.h>
-#include <sys/queue.h>
 
 #include "driver.h"
 
@@ -13,15 +12,11 @@ struct ethdev {
 	uint16_t rx_slots;
 	int wake_fd; /* an epoll set that holds the rx interrupt, or -1 */
 	bool pci;
-	bool memif, memif_client;
 	bool halted;	  /* interrupt thread: the port is out of service and must not be polled */
 	bool halt_logged; /* control thread */
-	LIST_ENTRY(ethdev) memifs; /* under memif.c's lock */
 
-	OWN_LINE bool receiving; /* rx: inside the memif driver */
-	uint64_t too_long;	 /* rx */
-	bool woken;		 /* rx: the interrupt has been seen to fire */
-	OWN_LINE bool sending;	 /* tx: inside the memif driver */
+	OWN_LINE uint64_t too_long; /* rx */
+	bool woken;		    /* rx: the interrupt has been seen to fire */
 };
 
 /* Main thread. Probes, configures and starts the port, and logs why if it cannot. */

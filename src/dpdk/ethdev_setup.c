@@ -226,10 +226,8 @@ static int port_bring_up(struct ethdev *ethdev, const struct device_spec *spec,
 		return rte_eth_dev_callback_register(ethdev->port, RTE_ETH_EVENT_INTR_RESET,
 						     port_halt, ethdev);
 
-	log_error("device %s: its driver, %s, cannot start it; %s", ethdev->device.name,
-		  info->driver_name,
-		  ethdev->memif_client ? "start the memif server first, or set role=server"
-				       : "check the Device and MTU settings");
+	log_error("device %s: its driver, %s, cannot start it; check the Device and MTU settings",
+		  ethdev->device.name, info->driver_name);
 	chatter_show();
 	return -EIO;
 }

@@ -177,7 +177,7 @@ static void device_check(struct survey *survey, const struct config_port *port)
 	vdev_name(port->device, name, sizeof(name)); /* its arguments may hold a secret */
 	if (port->kind == DEVICE_PCI)
 		pci_check(survey, name);
-	else if (port->kind == DEVICE_VDEV && !pmd_for_vdev(name))
+	else if (port->kind == DEVICE_VDEV && !vdev_is(name, "memif") && !pmd_for_vdev(name))
 		fault(survey,
 		      "device %s: no installed DPDK driver has that name; check it, or install its "
 		      "librte-net-* package",

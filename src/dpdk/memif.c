@@ -1,214 +1,110 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Makes DPDK's memif driver safe against a peer that comes and goes. Runs on DPDK's interrupt
- * thread, but for what memif.h says.
+ * The driver for memif, which passes frames to another process through shared memory. This file
+ * opens and closes a port, on the main thread, and passes its link to rx and tx and back.
  *
- * When a peer leaves, the driver unmaps the shared rings on the interrupt thread, with no regard
- * for a burst in progress, and it offers no hook before it does. So that thread is kept waiting in
- * a callback of ours, and rx and tx may enter the driver only while it is there. When anything else
- * wants the thread, the callback shuts the gate, waits for rx and tx to leave, and returns; it is
- * called again as soon as the rest has been served.
+ * The peer may vanish at any time, and may write anything to the memory. memif_socket.c has the
+ * thread that meets it, memif_channel.c what is said, and memif_link.c the memory.
  */
-#define ALLOW_EXPERIMENTAL_API /* interrupt handles, in DPDK 22.11 */
 #include "memif.h"
 
 #include <errno.h>
-#include <poll.h>
-#include <pthread.h>
-#include <rte_interrupts.h>
+#include <sodium.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#include "moonlane/clock.h"
 #include "moonlane/log.h"
-#include "vdev.h"
 
-#define DEFAULT_SOCKET "/run/memif.sock"
-#define REDIAL_MS 1000
-#define BLIND_MS 10 /* how often to let the thread go if we cannot see what it waits for */
-
-static struct {
-	OWN_LINE bool open;
-	OWN_LINE bool started; /* main thread */
-	int recall_fd;	       /* readable while the interrupt thread should come to us */
-	uint64_t next_redial;
-	pthread_mutex_t lock; /* for the list; never taken by rx or tx */
-	LIST_HEAD(, ethdev) ports;
-} gate = { .lock = PTHREAD_MUTEX_INITIALIZER };
-
-bool memif_enter(bool *inside)
+/* By their edges, so that nobody has to read an eventfd, which the peer could make block. */
+static bool wake_watch(struct memif *memif, int fd, uint32_t mark)
 {
-	__atomic_store_n(inside, true, __ATOMIC_SEQ_CST);
-	return __atomic_load_n(&gate.open, __ATOMIC_SEQ_CST);
+	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.u32 = mark };
+
+	return epoll_ctl(memif->wake_fd, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-void memif_leave(bool *inside)
+bool memif_publish(struct memif *memif, struct memif_link *link)
 {
-	PUBLISH(*inside, false);
+	if (!wake_watch(memif, link->rx.signal_fd, MEMIF_EVENT_SIGNAL))
+		return false;
+	PUBLISH(memif->link, link);
+	eventfd_write(memif->news_fd, 1);
+	return true;
 }
 
-static void gate_shut(void)
+void memif_withdraw(struct memif *memif)
 {
-	struct ethdev *ethdev;
+	struct memif_link *link = __atomic_exchange_n(&memif->link, NULL, __ATOMIC_SEQ_CST);
 
-	__atomic_store_n(&gate.open, false, __ATOMIC_SEQ_CST);
-	LIST_FOREACH (ethdev, &gate.ports, memifs)
-		while (__atomic_load_n(&ethdev->receiving, __ATOMIC_SEQ_CST) ||
-		       __atomic_load_n(&ethdev->sending, __ATOMIC_SEQ_CST))
-			usleep(1);
+	while (__atomic_load_n(&memif->receiving, __ATOMIC_SEQ_CST))
+		usleep(10);
+	while (__atomic_load_n(&memif->sending, __ATOMIC_SEQ_CST))
+		usleep(10);
+	epoll_ctl(memif->wake_fd, EPOLL_CTL_DEL, link->rx.signal_fd, NULL);
 }
 
-/* The interrupt thread's epoll set is the one that holds our descriptor, as the EAL entered it. */
-static int gate_find_epoll(void)
+static struct device_status memif_status(struct device *device)
 {
-	struct epoll_event event = { .events = EPOLLIN | EPOLLPRI, .data.fd = gate.recall_fd };
-	int limit = MIN(getdtablesize(), 1 << 16);
+	struct memif *memif = CONTAINER_OF(device, struct memif, device);
 
-	for (int fd = 0; fd < limit; fd++)
-		if (epoll_ctl(fd, EPOLL_CTL_MOD, gate.recall_fd, &event) == 0)
-			return fd;
-	return -1;
+	return (struct device_status){ .link_up = PEEK(memif->link) != NULL,
+				       .rx_errors = PEEK(memif->rx_errors),
+				       .tx_errors = PEEK(memif->tx_errors) };
 }
 
-/* The driver connects a client once, when its port starts. */
-static void clients_redial(void)
+static void memif_close(struct device *device)
 {
-	struct rte_eth_link link;
-	struct ethdev *ethdev;
+	struct memif *memif = CONTAINER_OF(device, struct memif, device);
 
-	LIST_FOREACH (ethdev, &gate.ports, memifs) {
-		if (!ethdev->memif_client ||
-		    (rte_eth_link_get_nowait(ethdev->port, &link) == 0 && link.link_status))
-			continue;
-		gate_shut();
-		STAMP(ethdev->halted,
-		      rte_eth_dev_stop(ethdev->port) != 0 || rte_eth_dev_start(ethdev->port) != 0);
-	}
+	if (memif->socket)
+		memif_socket_leave(memif);
+	if (memif->news_fd >= 0)
+		close(memif->news_fd);
+	if (memif->wake_fd >= 0)
+		close(memif->wake_fd);
+	sodium_memzero(memif->options.secret, sizeof(memif->options.secret));
+	free(memif);
 }
 
-static void gate_hold(void *context UNUSED)
+static const struct driver memif_driver = {
+	.close = memif_close,
+	.status = memif_status,
+	.receive = memif_receive,
+	.arm = memif_arm,
+	.disarm = memif_disarm,
+	.send = memif_send,
+};
+
+static int wake_open(struct memif *memif)
 {
-	eventfd_t count;
-
-	eventfd_read(gate.recall_fd, &count);
-	PUBLISH(gate.open, true);
-	struct pollfd work = { .fd = gate_find_epoll(), .events = POLLIN };
-	bool wanted = false;
-	while (!wanted) {
-		wanted = poll(&work, 1, work.fd < 0 ? BLIND_MS : REDIAL_MS) != 0 || work.fd < 0;
-
-		pthread_mutex_lock(&gate.lock);
-		if (clock_boot() >= gate.next_redial) {
-			clients_redial();
-			gate.next_redial = clock_boot() + REDIAL_MS * MILLISECOND;
-		}
-		wanted |= !PEEK(gate.open);
-		if (wanted)
-			gate_shut();
-		pthread_mutex_unlock(&gate.lock);
-	}
-	eventfd_write(gate.recall_fd, 1);
-}
-
-/* The gate stays until the process ends. */
-static int gate_start(void)
-{
-	struct rte_intr_handle *handle = rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE);
-
-	gate.recall_fd = eventfd(1, EFD_NONBLOCK | EFD_CLOEXEC);
-	gate.started = gate.recall_fd >= 0 && handle &&
-		       rte_intr_fd_set(handle, gate.recall_fd) == 0 &&
-		       rte_intr_type_set(handle, RTE_INTR_HANDLE_EXT) == 0 &&
-		       rte_intr_callback_register(handle, gate_hold, NULL) == 0;
-	rte_intr_instance_free(handle); /* the EAL keeps a copy */
-	if (gate.started)
+	memif->wake_fd = epoll_create1(EPOLL_CLOEXEC);
+	memif->news_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (memif->wake_fd >= 0 && memif->news_fd >= 0 && wake_watch(memif, memif->news_fd, 0))
 		return 0;
-	log_error("cannot watch memif connections; check the limits on memory and open files");
-	if (gate.recall_fd >= 0)
-		close(gate.recall_fd);
-	return -ENOMEM;
+	log_error("device %s: cannot open it; check the limit on open files", memif->device.name);
+	return -EMFILE;
 }
 
-/* Takes the lock while the interrupt thread is waiting, which keeps it so until the unlock. */
-static void gate_seize(void)
+int memif_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out)
 {
-	pthread_mutex_lock(&gate.lock);
-	while (!ACQUIRE(gate.open)) {
-		pthread_mutex_unlock(&gate.lock);
-		usleep(100);
-		pthread_mutex_lock(&gate.lock);
-	}
-}
+	struct memif *memif = device_new(sizeof(*memif), &memif_driver, spec);
 
-/*
- * A killed server leaves its socket file, and the driver cannot bind over it. A datagram socket
- * tells the two apart unnoticed: a live listener refuses it for its type, and not for want of one.
- * Returns whether there is a live one.
- */
-static bool socket_remove_stale(const char *vdev)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct stat status;
+	if (!memif)
+		return -ENOMEM;
+	memif->pool = pool;
+	memif->frame_room = pool_frame_room(pool);
 
-	if (!vdev_argument(vdev, "socket", address.sun_path, sizeof(address.sun_path)))
-		snprintf(address.sun_path, sizeof(address.sun_path), DEFAULT_SOCKET);
-	if (lstat(address.sun_path, &status) < 0 || !S_ISSOCK(status.st_mode))
-		return false;
-
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	if (fd < 0)
-		return false;
-	int error = connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? errno : 0;
-	close(fd);
-	if (error == ECONNREFUSED)
-		unlink(address.sun_path);
-	return error == EPROTOTYPE;
-}
-
-int memif_attach(struct ethdev *ethdev, const struct device_spec *spec, struct rte_mempool *pool)
-{
-	/* The driver still takes the role's old name. */
-	ethdev->memif_client = !vdev_argument_is(spec->name, "role", "server") &&
-			       !vdev_argument_is(spec->name, "role", "master");
-	bool live = !ethdev->memif_client &&
-		    vdev_argument_is(spec->name, "socket-abstract", "no") &&
-		    socket_remove_stale(spec->name);
-
-	int error = gate.started ? 0 : gate_start();
+	int error = wake_open(memif);
+	if (!error)
+		error = memif_configure(memif, spec);
+	if (!error)
+		error = memif_socket_join(memif);
 	if (error)
-		return error;
-
-	/* Seized, so that a client that comes early waits, and is not turned away. */
-	gate_seize();
-	error = ethdev_setup(ethdev, spec, pool);
-	if (!error) {
-		LIST_INSERT_HEAD(&gate.ports, ethdev, memifs);
-		gate.next_redial = clock_boot() + REDIAL_MS * MILLISECOND;
-	}
-	pthread_mutex_unlock(&gate.lock);
-	/* Only after a failure, since ports with different ids may share a socket. */
-	if (error == -ENODEV && live)
-		log_error("device %s: a server listens on its socket already; stop it, or choose "
-			  "another socket or id",
-			  ethdev->device.name);
+		memif_close(&memif->device);
+	else
+		*out = &memif->device;
 	return error;
-}
-
-void memif_detach(struct ethdev *ethdev)
-{
-	gate_seize();
-	LIST_REMOVE(ethdev, memifs);
-	ethdev_teardown(ethdev);
-	pthread_mutex_unlock(&gate.lock);
-}
-
-void memif_freeze(void)
-{
-	if (gate.started)
-		gate_seize();
 }

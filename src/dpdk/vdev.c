@@ -10,7 +10,7 @@
 
 #include "moonlane/log.h"
 
-#define DEFAULT_BUFFER 2048   /* memif's bsize and af_packet's framesz */
+#define DEFAULT_BUFFER 2048   /* af_packet's framesz */
 #define AF_PACKET_OVERHEAD 66 /* what precedes a frame in its ring slot */
 #define AF_XDP_FRAME 1792     /* its 2,048-byte buffers, less XDP's headroom */
 #define MAC_GROUP 0x01
@@ -28,7 +28,8 @@ bool vdev_is(const char *vdev, const char *driver)
 	       strncmp(vdev + 4, driver, strlen(driver)) == 0;
 }
 
-bool vdev_argument(const char *vdev, const char *key, char *value, size_t size)
+/* Copies the value of `key`. False if it is absent or too long. */
+static bool vdev_argument(const char *vdev, const char *key, char *value, size_t size)
 {
 	size_t key_length = strlen(key);
 	const char *found = NULL;
@@ -39,13 +40,6 @@ bool vdev_argument(const char *vdev, const char *key, char *value, size_t size)
 			found = comma + key_length + 2;
 	return found &&
 	       (size_t)snprintf(value, size, "%.*s", (int)strcspn(found, ","), found) < size;
-}
-
-bool vdev_argument_is(const char *vdev, const char *key, const char *expected)
-{
-	char value[32];
-
-	return vdev_argument(vdev, key, value, sizeof(value)) && strcmp(value, expected) == 0;
 }
 
 static unsigned long vdev_buffer_size(const char *vdev, const char *key)
@@ -64,7 +58,7 @@ bool vdev_interface(const char *vdev, char name[IFNAMSIZ])
 
 bool vdev_sizes_own_frames(const char *vdev)
 {
-	return vdev_is(vdev, "memif") || vdev_is(vdev, "af_packet");
+	return vdev_is(vdev, "af_packet");
 }
 
 /* af_packet truncates what exceeds a slot, and copies a whole slot into an mbuf of any size. */
@@ -87,14 +81,6 @@ int vdev_check_frames(const struct device_spec *spec, const char *name, unsigned
 
 	if (vdev_is(spec->name, "af_packet"))
 		return af_packet_check(spec, name, room);
-	if (vdev_is(spec->name, "memif") && frame > vdev_buffer_size(spec->name, "bsize")) {
-		log_error("device %s: MTU %u does not fit memif buffers of %lu bytes; set bsize=%u "
-			  "at "
-			  "both ends, or lower the MTU",
-			  name, spec->mtu, vdev_buffer_size(spec->name, "bsize"),
-			  rte_align32pow2(frame));
-		return -EMSGSIZE;
-	}
 	if (vdev_is(spec->name, "af_xdp") && frame > AF_XDP_FRAME) {
 		log_error(
 			"device %s: af_xdp carries an MTU of at most %d, not %u; lower the MTU, or "
@@ -115,18 +101,25 @@ static void machine_identify(char *text, size_t size)
 		fclose(file);
 }
 
-bool vdev_settle_mac(const char *vdev, uint8_t mac[ETHER_ADDR_LEN])
+void vdev_derive_mac(const char *vdev, uint8_t mac[ETHER_ADDR_LEN])
 {
-	char given[32], interface[IFNAMSIZ], machine[crypto_generichash_KEYBYTES_MAX] = "";
+	char machine[crypto_generichash_KEYBYTES_MAX] = "";
 	uint8_t hash[crypto_generichash_BYTES_MIN];
 
-	if (!(mac[0] & MAC_LOCAL) || vdev_argument(vdev, "mac", given, sizeof(given)) ||
-	    vdev_interface(vdev, interface))
-		return false;
 	machine_identify(machine, sizeof(machine));
 	crypto_generichash(hash, sizeof(hash), (const uint8_t *)vdev, strlen(vdev),
 			   (const uint8_t *)machine, sizeof(machine));
 	memcpy(mac, hash, ETHER_ADDR_LEN);
 	mac[0] = (mac[0] & ~MAC_GROUP) | MAC_LOCAL;
+}
+
+bool vdev_settle_mac(const char *vdev, uint8_t mac[ETHER_ADDR_LEN])
+{
+	char given[32], interface[IFNAMSIZ];
+
+	if (!(mac[0] & MAC_LOCAL) || vdev_argument(vdev, "mac", given, sizeof(given)) ||
+	    vdev_interface(vdev, interface))
+		return false;
+	vdev_derive_mac(vdev, mac);
 	return true;
 }

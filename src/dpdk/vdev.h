@@ -9,9 +9,6 @@
 /* The part before the first comma. */
 void vdev_name(const char *vdev, char *name, size_t size);
 bool vdev_is(const char *vdev, const char *driver);
-/* Copies the value of `key`. False if it is absent or too long. */
-bool vdev_argument(const char *vdev, const char *key, char *value, size_t size);
-bool vdev_argument_is(const char *vdev, const char *key, const char *expected);
 /* The existing kernel interface that the vdev attaches to, if any. */
 bool vdev_interface(const char *vdev, char name[IFNAMSIZ]);
 
@@ -19,5 +16,7 @@ bool vdev_interface(const char *vdev, char name[IFNAMSIZ]);
 bool vdev_sizes_own_frames(const char *vdev);
 /* Logs why the vdev's buffers do not suit the MTU or the pool's `room`, if they do not. */
 int vdev_check_frames(const struct device_spec *spec, const char *name, unsigned int room);
-/* Replaces a random MAC by one that follows from the machine and the string. False if it stays. */
+/* A local MAC that follows from the machine and the string. */
+void vdev_derive_mac(const char *vdev, uint8_t mac[ETHER_ADDR_LEN]);
+/* Replaces a random MAC by that one. False if it stays. */
 bool vdev_settle_mac(const char *vdev, uint8_t mac[ETHER_ADDR_LEN]);

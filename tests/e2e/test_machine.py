@@ -99,8 +99,8 @@ def test_missing_drivers(machine):
                                    "mount -t tmpfs tmpfs $folder; done"])
     machine.device(NIC)
     expect(faults(machine), "install the package librte-mempool-ring", "model 8086:1583")
-    lines = faults(machine, "net_memif0,secret=hush")
-    expect(lines, "librte-mempool-ring", "net_memif0: no installed DPDK driver has that name")
+    lines = faults(machine, "net_tap0,secret=hush")
+    expect(lines, "librte-mempool-ring", "net_tap0: no installed DPDK driver has that name")
     assert "hush" not in str(lines)
 
 
