@@ -71,6 +71,7 @@ struct config_peer {
 	struct prefix_list allowed_ips;	   /* masked, and without duplicates */
 	struct endpoint endpoint;	   /* family 0 if none, or if it has a name */
 	char *endpoint_name;		   /* a DNS name, for endpoint.port; or NULL */
+	bool endpoint_insisted; /* wg(8) has just set it, so it overrides a learned one */
 	unsigned int persistent_keepalive; /* seconds; 0 for off */
 	unsigned int mtu;		   /* 0 for the tunnel's */
 };
@@ -117,3 +118,23 @@ enum config_scope {
 struct config *config_load(const char *path, enum config_scope scope, FILE *report);
 /* Wipes the secrets too. */
 void config_free(struct config *config);
+
+/*
+ * Reads the files of a running daemon again. Warns of each change that takes a restart, and fits
+ * the tunnels to the ports that are running.
+ */
+struct config *config_reload(const struct config *running, FILE *report);
+/* Exchanges the tunnels alone. Pointers to them, and to the ports, stay good. */
+void config_tunnels_swap(struct config *a, struct config *b);
+/*
+ * Makes a copy of one of the running tunnels, changed as a `set` request of wg(8) says, and checks
+ * it as a file. `text` lacks the blank line, and is cut up. On failure the copy is empty.
+ */
+bool config_tunnel_edit(const struct config *running, const struct config_tunnel *tunnel,
+			char *text, struct config_tunnel *edited, FILE *report);
+void config_tunnel_clear(struct config_tunnel *tunnel);
+
+size_t config_prefix_count(const struct config_tunnel *tunnel);
+bool config_endpoints_equal(const struct config_peer *a, const struct config_peer *b);
+/* In the same order, too. */
+bool prefixes_equal(const struct prefix_list *a, const struct prefix_list *b);

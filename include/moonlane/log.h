@@ -2,6 +2,7 @@
 /* Log lines on stderr. Any thread, but never the packet path. */
 #pragma once
 
+#include <stdio.h>
 #include <syslog.h>
 
 #include "moonlane/base.h"
@@ -16,6 +17,9 @@ void log_line(int priority, const char *format, ...) __attribute__((format(print
 /* From now on, only warnings and errors are written. Call it before other threads start. */
 void log_quieten(void);
 
+/* Until it is called with NULL, this thread's lines also go to `copy`. */
+void log_copy_to(FILE *copy);
+
 struct log_limit {
 	uint64_t window_end;
 	unsigned int lines;
@@ -23,6 +27,7 @@ struct log_limit {
 
 /* Whether a place in the code may log again: 20 lines in 10 s, then one that says so. */
 bool log_admit(struct log_limit *limit);
+bool log_admit_up_to(struct log_limit *limit, unsigned int lines);
 
 /* For whatever traffic can cause. Each place that uses it must run on one thread only. */
 #define log_limited(priority, ...)                       \

@@ -63,5 +63,7 @@ int command_genpsk(struct cli_call *call);
 int command_health(struct cli_call *call);
 int command_nic(struct cli_call *call);
 int command_pubkey(struct cli_call *call);
+int command_reload(struct cli_call *call);
 int command_run(struct cli_call *call);
 int command_show(struct cli_call *call);
+int command_top(struct cli_call *call);

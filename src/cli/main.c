@@ -9,7 +9,9 @@
 
 static const struct cli_command commands[] = {
 	{ "run", "Run the gateway, in the foreground", command_run },
+	{ "reload", "Apply the configuration files to the running gateway", command_reload },
 	{ "show", "Show ports, tunnels, peers, drops and load", command_show },
+	{ "top", "Show the same live, with rates", command_top },
 	{ "health", "Exit 0 only while the gateway forwards and its links are up", command_health },
 	{ "capture", "Write clear, encrypted or dropped packets as pcapng", command_capture },
 	{ "down", "Remove the guards that a stopped daemon has left", command_down },

@@ -13,6 +13,9 @@ cli_sources = files(
   'main.c',
   'nic.c',
   'pcapng.c',
+  'reload.c',
   'run.c',
   'show.c',
+  'top.c',
+  'view.c',
 )

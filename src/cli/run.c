@@ -9,8 +9,9 @@ int command_run(struct cli_call *call)
 	const char *path;
 	const struct cli_syntax syntax = {
 		.config = &path,
-		.details = "Stays in the foreground and logs to standard error. SIGTERM stops it.\n"
-			   "Its guards against clear-text leaks stay until `moonlane down`.",
+		.details = "Stays in the foreground and logs to standard error. SIGHUP reloads it, "
+			   "and\n"
+			   "SIGTERM stops it. Its guards against leaks stay until `moonlane down`.",
 	};
 	struct gateway gateway;
 	struct config *config;

@@ -1,37 +1,32 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane show`: the state of the running daemon. Main thread. */
-#include <string.h>
-
 #include "cli.h"
 #include "client.h"
 #include "moonlane/drop.h"
-
-static const char *text(const json_t *object, const char *key)
-{
-	const char *value = json_string_value(json_object_get(object, key));
-
-	return value ? value : "none";
-}
-
-static json_int_t number(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
+#include "view.h"
 
 static void traffic_print(const char *indent, const json_t *object)
 {
-	printf("%sreceived %lld packets, %lld bytes; sent %lld packets, %lld bytes\n", indent,
-	       number(object, "rx_packets"), number(object, "rx_bytes"),
-	       number(object, "tx_packets"), number(object, "tx_bytes"));
+	printf("%sreceived %s in %.0f packets; sent %s in %.0f packets\n", indent,
+	       units_bytes(view_number(object, "rx_bytes")).text, view_number(object, "rx_packets"),
+	       units_bytes(view_number(object, "tx_bytes")).text,
+	       view_number(object, "tx_packets"));
 }
 
 static void port_print(const json_t *port)
 {
-	printf("\nport %s: %s, on %s, link %s, %lld missed\n", text(port, "name"),
-	       text(port, "role"), text(port, "device"),
-	       json_is_true(json_object_get(port, "link")) ? "up" : "down",
-	       number(port, "rx_missed"));
+	double mbps = view_number(port, "speed_mbps");
+
+	printf("\nport %s: %s, on %s, link %s", view_text(port, "name"), view_text(port, "role"),
+	       view_text(port, "device"), view_flag(port, "link") ? "up" : "down");
+	if (mbps > 0 && view_flag(port, "link"))
+		printf(" at %g %s", mbps >= 1000 ? mbps / 1000 : mbps,
+		       mbps >= 1000 ? "Gbit/s" : "Mbit/s");
+	putchar('\n');
 	traffic_print("  ", port);
+	printf("  %.0f missed, %.0f receive errors, %.0f send errors\n",
+	       view_number(port, "rx_missed"), view_number(port, "rx_errors"),
+	       view_number(port, "tx_errors"));
 }
 
 static void peer_print(const json_t *peer)
@@ -39,13 +34,16 @@ static void peer_print(const json_t *peer)
 	const json_t *prefix;
 	size_t i;
 
-	printf("  peer %s: %s\n    endpoint %s, MTU %lld, ", text(peer, "name"),
-	       text(peer, "public_key"), text(peer, "endpoint"), number(peer, "mtu"));
+	printf("  peer %s: %s\n    %s, endpoint %s, MTU %.0f, ", view_text(peer, "name"),
+	       view_text(peer, "public_key"), view_flag(peer, "up") ? "up" : "down",
+	       view_text(peer, "endpoint"), view_number(peer, "mtu"));
 	if (json_is_integer(json_object_get(peer, "handshake_age")))
-		printf("handshake %lld s ago\n", number(peer, "handshake_age"));
+		printf("handshake %s ago", units_handshake(peer).text);
 	else
-		puts("no handshake yet");
-	fputs("    allowed", stdout);
+		fputs("no handshake yet", stdout);
+	if (view_number(peer, "persistent_keepalive") > 0)
+		printf(", keepalive %.0f s", view_number(peer, "persistent_keepalive"));
+	fputs("\n    allowed", stdout);
 	json_array_foreach (json_object_get(peer, "allowed_ips"), i, prefix)
 		printf("%s %s", i ? "," : "", json_string_value(prefix));
 	puts(i ? "" : " nothing");
@@ -57,17 +55,21 @@ static void tunnel_print(const json_t *tunnel)
 	const json_t *peer;
 	size_t i;
 
-	printf("\ntunnel %s: %s, UDP port %lld, MTU %lld\n", text(tunnel, "name"),
-	       text(tunnel, "public_key"), number(tunnel, "listen_port"), number(tunnel, "mtu"));
+	printf("\ntunnel %s: %s, UDP port %.0f, MTU %.0f%s\n", view_text(tunnel, "name"),
+	       view_text(tunnel, "public_key"), view_number(tunnel, "listen_port"),
+	       view_number(tunnel, "mtu"), view_flag(tunnel, "active") ? "" : ", standing by");
 	json_array_foreach (json_object_get(tunnel, "peers"), i, peer)
 		peer_print(peer);
 }
 
-static void stage_print(const json_t *stage)
+static void stage_print(const char *name, const json_t *stage)
 {
-	printf("  %-10s CPU %-3lld %3.0f%% busy, %lld packets\n", text(stage, "name"),
-	       number(stage, "cpu"), 100 * json_number_value(json_object_get(stage, "load")),
-	       number(stage, "packets"));
+	printf("  %-10s %3.0f%% busy", name, 100 * view_number(stage, "load"));
+	if (json_object_get(stage, "cpu"))
+		printf(" on CPU %.0f", view_number(stage, "cpu"));
+	if (json_object_get(stage, "packets"))
+		printf(", %.0f packets", view_number(stage, "packets"));
+	putchar('\n');
 }
 
 static void drops_print(const json_t *drops)
@@ -75,10 +77,10 @@ static void drops_print(const json_t *drops)
 	bool any = false;
 
 	for (enum drop reason = DROP_NONE + 1; reason < DROP_COUNT; reason++) {
-		if (!number(drops, drop_name(reason)))
+		if (view_number(drops, drop_name(reason)) == 0)
 			continue;
-		printf("%s  %-20s %10lld  %s\n", any ? "" : "\ndrops\n", drop_name(reason),
-		       number(drops, drop_name(reason)), drop_help(reason));
+		printf("%s  %-20s %10.0f  %s\n", any ? "" : "\ndrops\n", drop_name(reason),
+		       view_number(drops, drop_name(reason)), drop_help(reason));
 		any = true;
 	}
 	if (!any)
@@ -87,14 +89,14 @@ static void drops_print(const json_t *drops)
 
 static void report_print(const json_t *report)
 {
-	const json_t *buffers = json_object_get(report, "buffers"), *each;
+	const json_t *each;
 	size_t i;
 
-	printf("moonlane %s: mode %s, engine %s, %lld of %lld buffers free\n",
-	       text(report, "version"), text(report, "mode"), text(report, "engine"),
-	       number(buffers, "free"), number(buffers, "total"));
+	view_heading(stdout, report);
 	json_array_foreach (json_object_get(report, "stages"), i, each)
-		stage_print(each);
+		stage_print(view_text(each, "name"), each);
+	stage_print("host", json_object_get(report, "host"));
+	stage_print("control", json_object_get(report, "control"));
 	json_array_foreach (json_object_get(report, "ports"), i, each)
 		port_print(each);
 	json_array_foreach (json_object_get(report, "tunnels"), i, each)

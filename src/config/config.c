@@ -24,6 +24,24 @@ static char *path_absolute(struct loader *loader, const char *path)
 	return path_beside(loader, base, path);
 }
 
+static void tunnels_load(struct loader *loader)
+{
+	struct config *config = loader->config;
+	struct config_port *ports = config->ports;
+	size_t port_count = config->port_count;
+
+	if (loader->running && !loader->errors) {
+		restart_check(loader, loader->running);
+		config->ports = loader->running->ports;
+		config->port_count = loader->running->port_count;
+	}
+	tunnels_read(loader);
+	if (!loader->stopped)
+		conflicts_check_prefixes(loader);
+	config->ports = ports;
+	config->port_count = port_count;
+}
+
 static void files_load(struct loader *loader, const char *path, enum config_scope scope)
 {
 	static const struct section *const sections[] = { &gateway_section, &port_section, NULL };
@@ -40,14 +58,13 @@ static void files_load(struct loader *loader, const char *path, enum config_scop
 	if (!config->port_count)
 		report_error(loader, (struct config_place){ config->path, 1 },
 			     "there is no port; add a [Port] section with Name, Role and Device");
-	tunnels_read(loader);
-	if (!loader->stopped)
-		conflicts_check_prefixes(loader);
+	tunnels_load(loader);
 }
 
-struct config *config_load(const char *path, enum config_scope scope, FILE *report)
+static struct config *config_read(const char *path, enum config_scope scope,
+				  const struct config *running, FILE *report)
 {
-	struct loader loader = { .report = report, .at = { path, 1 } };
+	struct loader loader = { .running = running, .report = report, .at = { path, 1 } };
 
 	loader.config = loader_alloc(&loader, 1, sizeof(*loader.config));
 	if (loader.config)
@@ -61,6 +78,51 @@ struct config *config_load(const char *path, enum config_scope scope, FILE *repo
 	return NULL;
 }
 
+struct config *config_load(const char *path, enum config_scope scope, FILE *report)
+{
+	return config_read(path, scope, NULL, report);
+}
+
+struct config *config_reload(const struct config *running, FILE *report)
+{
+	return config_read(running->path, CONFIG_ALL, running, report);
+}
+
+/* The names of the files go with the tunnels, so the ports' places must do without them. */
+static void tunnels_take(struct config *config, const struct config *from)
+{
+	config->tunnels = from->tunnels;
+	config->tunnel_count = from->tunnel_count;
+	config->files = from->files;
+	config->file_count = from->file_count;
+	for (size_t i = 0; i < config->port_count; i++)
+		config->ports[i].place.file = config->path;
+}
+
+void config_tunnels_swap(struct config *a, struct config *b)
+{
+	const struct config former = *a;
+
+	tunnels_take(a, b);
+	tunnels_take(b, &former);
+}
+
+size_t config_prefix_count(const struct config_tunnel *tunnel)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < tunnel->peer_count; i++)
+		count += tunnel->peers[i].allowed_ips.count;
+	return count;
+}
+
+bool config_endpoints_equal(const struct config_peer *a, const struct config_peer *b)
+{
+	return endpoint_equal(&a->endpoint, &b->endpoint) &&
+	       strcmp(a->endpoint_name ? a->endpoint_name : "",
+		      b->endpoint_name ? b->endpoint_name : "") == 0;
+}
+
 void config_peer_clear(struct config_peer *peer)
 {
 	free(peer->name);
@@ -69,7 +131,7 @@ void config_peer_clear(struct config_peer *peer)
 	sodium_memzero(peer, sizeof(*peer));
 }
 
-static void tunnel_clear(struct config_tunnel *tunnel)
+void config_tunnel_clear(struct config_tunnel *tunnel)
 {
 	for (size_t i = 0; i < tunnel->peer_count; i++)
 		config_peer_clear(&tunnel->peers[i]);
@@ -83,7 +145,7 @@ void config_free(struct config *config)
 	if (!config)
 		return;
 	for (size_t i = 0; i < config->tunnel_count; i++)
-		tunnel_clear(&config->tunnels[i]);
+		config_tunnel_clear(&config->tunnels[i]);
 	for (size_t i = 0; i < config->port_count; i++) {
 		free(config->ports[i].device);
 		free(config->ports[i].addresses.items);

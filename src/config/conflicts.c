@@ -238,7 +238,7 @@ static void prefixes_compact(struct prefix_list *list)
 	list->count = kept;
 }
 
-static void peers_compact(struct config_tunnel *tunnel)
+void conflicts_compact(struct config_tunnel *tunnel)
 {
 	size_t kept = 0;
 
@@ -260,5 +260,5 @@ void conflicts_check_prefixes(struct loader *loader)
 	while (claim && claim < loader->claims + loader->claim_count)
 		claim = claims_check(loader, claim);
 	for (size_t i = 0; i < loader->config->tunnel_count; i++)
-		peers_compact(&loader->config->tunnels[i]);
+		conflicts_compact(&loader->config->tunnels[i]);
 }

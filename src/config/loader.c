@@ -63,7 +63,7 @@ void report_limit(struct loader *loader, size_t limit, const char *what)
 	loader->stopped = true;
 }
 
-static void *memory_check(struct loader *loader, void *memory)
+void *loader_got(struct loader *loader, void *memory)
 {
 	if (!memory) {
 		report_error(loader, loader->at, "out of memory; give moonlane more");
@@ -74,7 +74,7 @@ static void *memory_check(struct loader *loader, void *memory)
 
 void *loader_alloc(struct loader *loader, size_t count, size_t size)
 {
-	return memory_check(loader, calloc(MAX(count, 1), size));
+	return loader_got(loader, calloc(MAX(count, 1), size));
 }
 
 void *loader_grow(struct loader *loader, void *items, size_t count, size_t size)
@@ -102,7 +102,7 @@ char *loader_text(struct loader *loader, const char *format, ...)
 	if (vasprintf(&text, format, arguments) < 0)
 		text = NULL;
 	va_end(arguments);
-	return memory_check(loader, text);
+	return loader_got(loader, text);
 }
 
 void text_replace(char **slot, char *text)

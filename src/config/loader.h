@@ -76,6 +76,7 @@ struct claim {
 
 struct loader {
 	struct config *config;
+	const struct config *running; /* for a reload */
 
 	FILE *report;
 	unsigned int errors, warnings;
@@ -116,6 +117,7 @@ REPORTS void report_warning(struct loader *loader, struct config_place at, const
 void report_limit(struct loader *loader, size_t limit, const char *what);
 
 /* These return NULL, and stop the loader, if memory runs out. */
+void *loader_got(struct loader *loader, void *memory);
 void *loader_alloc(struct loader *loader, size_t count, size_t size);
 /* The array, with room for one more item, which is zeroed. Leaves no copy behind. */
 void *loader_grow(struct loader *loader, void *items, size_t count, size_t size);
@@ -221,6 +223,10 @@ void ports_finish(struct loader *loader);
 void ports_check_name(struct loader *loader, size_t count, const char *name,
 		      struct config_place at);
 void tunnels_read(struct loader *loader);
+void peer_endpoint_set(struct loader *loader, struct config_peer *peer, const char *value);
+
+/* restart.c */
+void restart_check(struct loader *loader, const struct config *running);
 
 /* conflicts.c */
 
@@ -228,6 +234,8 @@ void tunnels_read(struct loader *loader);
 void conflicts_check_peers(struct loader *loader);
 /* Among all tunnels. Also takes out repeated prefixes and ignored peers. */
 void conflicts_check_prefixes(struct loader *loader);
+/* Closes the gaps that cleared peers and prefixes have left. */
+void conflicts_compact(struct config_tunnel *tunnel);
 
 /* config.c. Leaves the peer zeroed. */
 void config_peer_clear(struct config_peer *peer);

@@ -88,7 +88,9 @@ bool peer_name_valid(const char *name)
 	    strspn(name, ALPHANUMERIC "+/") == KEY_TEXT_LEN - 1)
 		return false;
 	for (const char *c = name; *c; c++)
-		if (iscntrl((unsigned char)*c))
+		if (iscntrl((
+			    unsigned char)*c) || /* or U+0080 to U+009F, which terminals obey too */
+		    (*c == '\xc2' && (unsigned char)c[1] < 0xa0))
 			return false;
 	utf8 = json_string(name);
 	if (!utf8)

@@ -66,7 +66,7 @@ static bool endpoint_addr_parse(struct loader *loader, char *host, struct addr *
 	return true;
 }
 
-static void endpoint_set(struct loader *loader, struct config_peer *peer, const char *value)
+void peer_endpoint_set(struct loader *loader, struct config_peer *peer, const char *value)
 {
 	struct host_port where;
 	struct addr addr;
@@ -121,7 +121,7 @@ static void peer_set(struct loader *loader, unsigned int key, char *value)
 		value_prefixes(loader, value, peer, allowed_ip_take);
 		break;
 	case PEER_ENDPOINT:
-		endpoint_set(loader, peer, value);
+		peer_endpoint_set(loader, peer, value);
 		break;
 	case PEER_PERSISTENT_KEEPALIVE:
 		if (strcasecmp(value, "off") == 0)

@@ -160,6 +160,12 @@ bool prefixes_append(struct loader *loader, struct prefix_list *list, struct pre
 	return true;
 }
 
+bool prefixes_equal(const struct prefix_list *a, const struct prefix_list *b)
+{
+	return a->count == b->count &&
+	       (!a->count || memcmp(a->items, b->items, a->count * sizeof(*a->items)) == 0);
+}
+
 bool prefixes_have_ipv6(const struct prefix_list *list)
 {
 	for (size_t i = 0; i < list->count; i++)

@@ -1,26 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Serves the socket through which the other commands reach the daemon. Control thread. */
 #include <errno.h>
-#include <jansson.h>
 #include <limits.h>
 
-#include "plane.h"
+#include "reload.h"
+#include "report.h"
 #include "server.h"
 
 static char *health_text(const struct health *health)
 {
-	json_t *answer = json_pack("{ss?}", "problem", health->problem[0] ? health->problem : NULL);
-	char *text = json_dumps(answer, JSON_COMPACT);
-
-	json_decref(answer);
-	return text;
+	return report_finish(
+		json_pack("{ss?}", "problem", health->problem[0] ? health->problem : NULL));
 }
 
 /* A request is one line, and its answer one JSON object. */
 static char *command_answer(void *context, char *request)
 {
 	if (request && strcmp(request, "show") == 0)
-		return report_text(context);
+		return report_text(context, true);
+	if (request && strcmp(request, "top") == 0)
+		return report_text(context, false);
+	if (request && strcmp(request, "reload") == 0)
+		return reload_files(context, false);
+	if (request && strcmp(request, "reload dry-run") == 0)
+		return reload_files(context, true);
 	if (request && strcmp(request, "health") == 0)
 		return health_text(&((struct control *)context)->health);
 	return strdup("{\"error\": \"the daemon does not know this command\"}");
@@ -28,7 +31,9 @@ static char *command_answer(void *context, char *request)
 
 int commands_open(struct control *control)
 {
-	static const struct server_protocol protocol = { "\n", 1024, command_answer };
+	static const struct server_protocol protocol = { .terminator = "\n",
+							 .request_max = 1024,
+							 .answer = command_answer };
 	char path[PATH_MAX];
 	int error;
 

@@ -10,7 +10,8 @@
 #include "host.h"
 #include "moonlane/clock.h"
 #include "moonlane/device.h"
-#include "plane.h"
+#include "reload.h"
+#include "report.h"
 #include "server.h"
 
 /* No job keeps the thread for longer at a time, so that none starves the others. */
@@ -66,8 +67,14 @@ static void on_signal(struct watch *watch, uint32_t events UNUSED)
 	struct control *control = CONTAINER_OF(watch, struct control, signals);
 	struct signalfd_siginfo info;
 
-	if (read(watch->fd, &info, sizeof(info)) == sizeof(info) && info.ssi_signo != SIGHUP)
-		control->stopping = true;
+	if (read(watch->fd, &info, sizeof(info)) != sizeof(info))
+		return;
+	if (info.ssi_signo == SIGHUP) {
+		free(reload_files(control, false));
+		return;
+	}
+	log_info("stopping, on SIG%s", info.ssi_signo == SIGINT ? "INT" : "TERM");
+	control->stopping = true;
 }
 
 static void message_take(struct control *control, const struct message *message, bool crowded)
@@ -114,12 +121,14 @@ static void links_follow(struct control *control, bool first)
 
 		if (first || status.link_up != control->devices[id].link_up) {
 			kernel_port_carrier(control->kernel, id, status.link_up);
-			log_limited(status.link_up ? LOG_INFO : LOG_WARNING, "%s: link is %s",
-				    control->config->ports[id].name,
-				    status.link_up ? "up" : "down");
+			if (log_admit(&control->link_logs[id]))
+				log_line(status.link_up ? LOG_INFO : LOG_WARNING, "%s: link is %s",
+					 control->config->ports[id].name,
+					 status.link_up ? "up" : "down");
 		}
 		control->devices[id] =
-			(struct device_report){ status.link_up, status.mbps, status.rx_missed };
+			(struct device_report){ status.link_up, status.mbps, status.rx_missed,
+						status.rx_errors, status.tx_errors };
 	}
 }
 
@@ -162,6 +171,7 @@ static uint64_t control_turn(struct control *control)
 	more |= queue_serve(control, RX_TO_CONTROL_HANDSHAKES);
 	due = tick_advance(control);
 	mirror_due = kernel_advance(control->kernel, clock_boot());
+	keeper_advance(control, clock_boot());
 	health_due = health_advance(control, clock_boot());
 	due = MIN(due, MIN(mirror_due, health_due));
 	if (retirement_advance(&control->retirement))
@@ -273,11 +283,15 @@ int control_open(struct state *state, struct config *config, struct control **ou
 		error = ports_open(control);
 	if (!error)
 		error = tunnels_apply(control, config->tunnels, config->tunnel_count, &applied);
-	if (error)
+	if (!error)
+		error = exporter_open(control);
+	if (error) {
 		control_close(control);
-	else
-		*out = control;
-	return error;
+		return error;
+	}
+	keeper_open(control);
+	*out = control;
+	return 0;
 }
 
 void control_close(struct control *control)
@@ -286,6 +300,8 @@ void control_close(struct control *control)
 		return;
 	server_close(control->commands);
 	capture_close(control);
+	exporter_close(control->exporter);
+	keeper_close(control);
 	host_close(control->host);
 	tunnels_close(control);
 	if (control->kernel)

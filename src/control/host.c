@@ -11,6 +11,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "moonlane/clock.h"
+
 #define BATCH 32
 #define PACKET_MAX (MTU_MAX + ETHER_LEN + VLAN_LEN + 1) /* one more shows that it was cut short */
 #define SLEEP_MAX_MS 200
@@ -149,6 +151,13 @@ void host_tunnel_remove(struct host *host, unsigned int id)
 {
 	epoll_ctl(host->epoll, EPOLL_CTL_DEL, host->state->tunnels[id].tun, NULL);
 	tun_set(host, id, -1);
+}
+
+uint64_t host_cpu_time(const struct host *host)
+{
+	clockid_t clock;
+
+	return pthread_getcpuclockid(host->thread, &clock) == 0 ? clock_read(clock) : 0;
 }
 
 int host_open(struct state *state, struct host **out)

@@ -10,6 +10,9 @@ struct host;
 int host_open(struct state *state, struct host **out);
 void host_close(struct host *host);
 
+/* In nanoseconds. */
+uint64_t host_cpu_time(const struct host *host);
+
 int host_tunnel_add(struct host *host, unsigned int id, int tun);
 /* Returns once the thread has let go of the descriptor. */
 void host_tunnel_remove(struct host *host, unsigned int id);

@@ -9,6 +9,25 @@
 
 #include "moonlane/clock.h"
 
+#define LOG_WINDOW (10 * SECOND)
+#define LOG_REPEATS 4 /* of one kind of line, by one peer */
+#define LOG_LINES 100 /* of one kind, by all peers */
+
+bool peer_log_admit(struct control_peer *peer, struct log_limit *place)
+{
+	uint64_t now = clock_boot();
+
+	if (peer->log.place != place || now >= peer->log.window_end)
+		peer->log = (struct peer_log){ place, now + LOG_WINDOW, 0 };
+	if (peer->log.lines > LOG_REPEATS || !log_admit_up_to(place, LOG_LINES))
+		return false;
+	if (peer->log.lines++ < LOG_REPEATS)
+		return true;
+	log_info("%s: peer %s repeats itself; such lines are left out for up to %d s",
+		 peer->tunnel->config->name, peer->config->name, (int)(LOG_WINDOW / SECOND));
+	return false;
+}
+
 static struct control_peer *peer_new(struct control_tunnel *tunnel, const uint8_t key[WG_KEY_LEN])
 {
 	struct control *control = tunnel->control;
@@ -45,17 +64,12 @@ static void peer_free(void *block)
 
 static void peer_remove(struct control_peer *peer)
 {
+	peer->control->departed_timestamp =
+		MAX(peer->control->departed_timestamp, peer->shared.wg.last_timestamp);
 	PUBLISH(peer->control->state->peers[peer_slot(peer->shared.id)], NULL);
 	PUBLISH(peer->shared.session, NULL);
 	wg_peer_wipe(&peer->shared.wg);
 	retire(&peer->control->retirement, peer, peer_free);
-}
-
-static bool endpoint_differs(const struct config_peer *a, const struct config_peer *b)
-{
-	return !endpoint_equal(&a->endpoint, &b->endpoint) ||
-	       strcmp(a->endpoint_name ? a->endpoint_name : "",
-		      b->endpoint_name ? b->endpoint_name : "") != 0;
 }
 
 /* An endpoint that the peer has taught us stands until the configured one is edited. */
@@ -66,11 +80,31 @@ static void endpoint_configure(struct control_peer *peer)
 	peer->lookup.due = config->endpoint_name ? clock_boot() : 0;
 	peer->lookup.failures = 0;
 	STAMP(peer->shared.expected, config->endpoint_name != NULL);
-	if (config->endpoint_name)
+	if (config->endpoint_name) {
 		peer->up = false; /* or the answer would be set aside */
-	else if (config->endpoint.addr.family)
+	} else if (config->endpoint.addr.family &&
+		   !endpoint_equal(&config->endpoint, &peer->endpoint.remote)) {
 		peer_move(peer, &(struct peer_source){ .remote = config->endpoint }, clock_boot());
+		/* A call to the old place would put off the first to the new one by 5 s. */
+		if (!peer->shared.session)
+			peer_restart(peer);
+	}
 	peer->call_wanted |= !peer->shared.session;
+}
+
+/* The timestamps outlast our key, since it may be changed back. */
+static void peer_key(struct control_peer *peer)
+{
+	struct wg_peer *wg = &peer->shared.wg;
+	uint8_t theirs[WG_TIMESTAMP_LEN];
+	uint64_t ours = wg->last_timestamp;
+
+	memcpy(theirs, wg->handshake.newest_timestamp, sizeof(theirs));
+	if (wg_peer_init(wg, &peer->tunnel->device, peer->config->public_key) != 0)
+		log_peer(LOG_WARNING, peer, "has a PublicKey that can never be used: replace it");
+	wg_peer_reset(wg); /* or it would take the data path's old stamps for news */
+	memcpy(wg->handshake.newest_timestamp, theirs, sizeof(theirs));
+	wg->last_timestamp = ours;
 }
 
 static void peer_configure(struct control_peer *peer, const struct config_peer *config,
@@ -82,40 +116,48 @@ static void peer_configure(struct control_peer *peer, const struct config_peer *
 	peer->config = config;
 	if (old && rekeyed)
 		peer_restart(peer);
-	if ((!old || rekeyed) && wg_peer_init(wg, &peer->tunnel->device, config->public_key) != 0)
-		log_peer(LOG_WARNING, peer, "has a PublicKey that can never be used: replace it");
+	if (!old || rekeyed)
+		peer_key(peer);
 	memcpy(wg->preshared_key, config->preshared_key, WG_KEY_LEN);
 	wg->persistent_keepalive = (uint16_t)config->persistent_keepalive;
-	if (!old || endpoint_differs(old, config))
+	if (!old || config->endpoint_insisted || !config_endpoints_equal(old, config))
 		endpoint_configure(peer);
 	path_refresh(peer);
 	PUBLISH(peer->control->state->peers[peer_slot(peer->shared.id)], &peer->shared);
 }
 
-static int tables_prepare(struct members *members)
+static bool table_holds(const struct members *members, const struct config_tunnel *old)
 {
 	const struct config_tunnel *config = members->config;
-	struct prefix_entry *entries;
+	const struct prefix_list none = { 0 };
+
+	if (!old || config_prefix_count(old) != config_prefix_count(config))
+		return false;
+	for (size_t i = 0; i < config->peer_count; i++) {
+		const struct config_peer *was = members->peers[i]->config;
+
+		if (!prefixes_equal(was ? &was->allowed_ips : &none, &config->peers[i].allowed_ips))
+			return false;
+	}
+	return true;
+}
+
+static int table_prepare(struct members *members)
+{
+	const struct config_tunnel *config = members->config;
+	struct prefix_entry *entries = calloc(config_prefix_count(config) + 1, sizeof(*entries));
 	size_t count = 0;
 
-	for (size_t i = 0; i < config->peer_count; i++)
-		count += config->peers[i].allowed_ips.count;
-	entries = calloc(count + 1, sizeof(*entries));
-	members->routed.items = calloc(count + 1, sizeof(struct prefix));
-	if (entries && members->routed.items) {
-		count = 0;
-		for (size_t i = 0; i < config->peer_count; i++) {
-			const struct prefix_list *list = &config->peers[i].allowed_ips;
+	if (!entries)
+		return -ENOMEM;
+	for (size_t i = 0; i < config->peer_count; i++) {
+		const struct prefix_list *list = &config->peers[i].allowed_ips;
+		unsigned int slot = peer_slot(members->peers[i]->shared.id);
 
-			for (size_t k = 0; k < list->count; k++, count++) {
-				entries[count].prefix = members->routed.items[count] =
-					list->items[k];
-				entries[count].value = peer_slot(members->peers[i]->shared.id);
-			}
-		}
-		members->routed.count = config->table ? count : 0;
-		members->allowed = prefix_table_build(entries, count);
+		for (size_t k = 0; k < list->count; k++)
+			entries[count++] = (struct prefix_entry){ list->items[k], slot };
 	}
+	members->allowed = prefix_table_build(entries, count);
 	free(entries);
 	return members->allowed ? 0 : -ENOMEM;
 }
@@ -136,7 +178,7 @@ int members_prepare(struct members *members, struct control_tunnel *tunnel,
 		    !tsearch(peer->shared.wg.public_key, &members->peers_by_key, key_compare))
 			return -ENOMEM;
 	}
-	return tables_prepare(members);
+	return table_holds(members, tunnel->config) ? 0 : table_prepare(members);
 }
 
 static void key_keep(void *key UNUSED)
@@ -155,8 +197,10 @@ static void members_replace(struct members *members, struct control_tunnel *tunn
 	struct control_peer **old_peers = tunnel->peers;
 	void *old_tree = tunnel->peers_by_key;
 
-	retire(&tunnel->control->retirement, shared->allowed, table_free);
-	PUBLISH(shared->allowed, members->allowed);
+	if (members->allowed || !members->peers) {
+		retire(&tunnel->control->retirement, shared->allowed, table_free);
+		PUBLISH(shared->allowed, members->allowed);
+	}
 	tunnel->peers = members->peers;
 	tunnel->peers_by_key = members->peers_by_key;
 	for (struct control_peer **peer = old_peers; peer && *peer; peer++)
@@ -190,5 +234,4 @@ void members_discard(struct members *members)
 	free((void *)members->peers);
 	if (members->allowed)
 		prefix_table_free(members->allowed);
-	free(members->routed.items);
 }

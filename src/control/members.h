@@ -10,8 +10,7 @@ struct members {
 	struct control_peer *
 		*peers; /* the running ones that stay, and new ones without a `config` */
 	void *peers_by_key;
-	struct prefix_table *allowed;
-	struct prefix_list routed;
+	struct prefix_table *allowed; /* NULL if the running one still holds */
 };
 
 /* Changes nothing that runs. Returns 0 or a negative errno; call members_discard either way. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "health.h"
+#include "keeper.h"
 #include "kernel/kernel.h"
 #include "moonlane/control.h"
 #include "moonlane/icmp.h"
@@ -21,6 +22,7 @@ struct control_tunnel {
 	const struct config_tunnel *config;
 	struct control_peer **peers; /* in the order of config->peers */
 	void *peers_by_key;	     /* a tsearch tree */
+	struct server *wg_socket;    /* or NULL */
 	unsigned int id;
 	unsigned int listen_port; /* the one that it got, if the configuration leaves it open */
 	int socket;		  /* reserves that port; nothing is read from it */
@@ -47,6 +49,17 @@ struct control_peer {
 		bool running;
 	} lookup;
 
+	struct {
+		uint64_t timestamp;
+		struct peer_source endpoint;
+	} written; /* to the state file */
+
+	struct peer_log {
+		const struct log_limit *place; /* of its last line */
+		uint64_t window_end;
+		unsigned int lines;
+	} log;
+
 	uint64_t handshakes;
 	bool started;	  /* it has had a path, so its timers run */
 	bool call_wanted; /* start a handshake as soon as there is a path */
@@ -63,7 +76,9 @@ struct control {
 	struct server *commands;
 	struct capture *capture;
 	struct retirement retirement;
+	struct exporter *exporter;
 	struct health health;
+	struct keeper keeper;
 	struct watch bell, signals;
 	bool stopping;
 	int error; /* why */
@@ -74,6 +89,9 @@ struct control {
 	uint16_t *free_slots; /* of state->peers, below slot_limit */
 	unsigned int free_slot_count, slot_limit;
 	uint16_t peer_serial;
+	/* The newest timestamp sent to any peer that has been removed, and may come back. */
+	uint64_t departed_timestamp;
+	bool reload_failed;
 
 	bool paths_stale;
 	uint64_t under_load_until;
@@ -83,12 +101,13 @@ struct control {
 	struct device_report {
 		bool link_up;
 		uint32_t mbps;
-		uint64_t rx_missed;
+		uint64_t rx_missed, rx_errors, tx_errors;
 	} devices[PORTS_MAX];
+	struct log_limit link_logs[PORTS_MAX];
 	struct load_sample {
-		uint64_t cycles;
+		uint64_t busy;
 		double load;
-	} loads[STAGES_MAX];
+	} loads[STAGES_MAX], host_load, control_load;
 	uint64_t load_sampled; /* TSC */
 };
 
@@ -107,9 +126,16 @@ static inline void control_drop(struct control *control, enum drop reason)
 	COUNT(control->state->control.drops[reason], 1);
 }
 
-#define log_peer(priority, peer, format, ...)                                      \
-	log_limited(priority, "%s: peer %s " format, (peer)->tunnel->config->name, \
-		    (peer)->config->name, ##__VA_ARGS__)
+/* members.c. A peer that keeps repeating itself is silenced before it can crowd out the others. */
+bool peer_log_admit(struct control_peer *peer, struct log_limit *place);
+
+#define log_peer(priority, peer, format, ...)                                                   \
+	do {                                                                                    \
+		static struct log_limit place_;                                                 \
+		if (peer_log_admit(peer, &place_))                                              \
+			log_line(priority, "%s: peer %s " format, (peer)->tunnel->config->name, \
+				 (peer)->config->name, ##__VA_ARGS__);                          \
+	} while (0)
 
 /* owner.c: what the protocol core borrows. */
 extern const struct wg_owner control_owner;
@@ -151,6 +177,11 @@ void lookup_answered(void *context, uint32_t peer_id, const char *name,
  */
 int tunnels_apply(struct control *control, const struct config_tunnel *tunnels, size_t count,
 		  bool *applied);
+/* Likewise for one running tunnel, and leaves the others alone. */
+int tunnel_apply(struct control *control, const struct config_tunnel *config, bool *applied);
+struct control_tunnel *tunnel_named(const struct control *control, const char *name);
+/* Gives departed_timestamp to the peers that have none. */
+void tunnels_inherit_timestamp(struct control *control);
 /* After the routes, addresses or neighbours have changed. */
 void tunnels_refresh(struct control *control);
 /* Frees all tunnels, but leaves their guards in place. */
@@ -158,8 +189,6 @@ void tunnels_close(struct control *control);
 
 /* report.c */
 void report_sample(struct control *control);
-/* Returns the JSON of `moonlane show`, from malloc; or NULL. */
-char *report_text(struct control *control);
 
 /* commands.c */
 int commands_open(struct control *control);

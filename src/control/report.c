@@ -1,29 +1,62 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Describes the running gateway as JSON. Control thread. */
-#include <jansson.h>
+#include "report.h"
+
+#include <stdlib.h>
 
 #include <rte_cycles.h>
 #include <rte_mempool.h>
 
+#include "host.h"
 #include "moonlane/aead.h"
 #include "moonlane/clock.h"
 #include "moonlane/key.h"
-#include "plane.h"
+
+static void load_update(struct load_sample *sample, uint64_t busy, double span)
+{
+	sample->load = MIN((double)(busy - sample->busy) / span, 1.0);
+	sample->busy = busy;
+}
 
 void report_sample(struct control *control)
 {
-	uint64_t now = rte_rdtsc(), span = now - control->load_sampled;
+	uint64_t now = rte_rdtsc();
+	double cycles = (double)(now - control->load_sampled);
+	double nanoseconds = cycles / (double)rte_get_tsc_hz() * (double)SECOND;
 
-	if (span < rte_get_tsc_hz() * 9 / 10)
+	if (nanoseconds < 0.9 * (double)SECOND)
 		return;
-	for (unsigned int i = 0; i < control->state->stage_count; i++) {
-		struct load_sample *sample = &control->loads[i];
-		uint64_t cycles = PEEK(control->state->stages[i].cycles);
-
-		sample->load = MIN((double)(cycles - sample->cycles) / (double)span, 1.0);
-		sample->cycles = cycles;
-	}
+	for (unsigned int i = 0; i < control->state->stage_count; i++)
+		load_update(&control->loads[i], PEEK(control->state->stages[i].cycles), cycles);
+	load_update(&control->host_load, host_cpu_time(control->host), nanoseconds);
+	load_update(&control->control_load, clock_read(CLOCK_THREAD_CPUTIME_ID), nanoseconds);
 	control->load_sampled = now;
+}
+
+json_t *report_string(const char *text)
+{
+	json_t *string = json_string(text);
+	bool utf8 = string;
+	char *copy = strdup(text);
+
+	json_decref(string);
+	for (uint8_t *c = (uint8_t *)copy; c && *c; c++) {
+		if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0) /* the second set of controls */
+			c[0] = c[1] = '?';
+		if ((*c < ' ' && *c != '\n') || *c == 0x7f || (*c > 0x7f && !utf8))
+			*c = '?';
+	}
+	string = json_string(copy);
+	free(copy);
+	return string;
+}
+
+char *report_finish(json_t *object)
+{
+	char *text = json_dumps(object, JSON_COMPACT | JSON_REAL_PRECISION(3));
+
+	json_decref(object);
+	return text;
 }
 
 static json_t *port_report(const struct control *control, unsigned int id)
@@ -34,30 +67,33 @@ static json_t *port_report(const struct control *control, unsigned int id)
 	const struct counters *rx = &control->state->stages[STAGE_RX];
 	const struct counters *tx = &control->state->stages[STAGE_TX];
 	const struct config_port *port = &control->config->ports[id];
+	const struct device_report *device = &control->devices[id];
 
-	return json_pack("{ss ss ss sb sI sI sI sI sI}", "name", port->name, "role",
-			 roles[port->role], "device", port->device, "link",
-			 control->devices[id].link_up, "rx_packets",
+	return json_pack("{ss ss so sb so sI sI sI sI sI sI sI}", "name", port->name, "role",
+			 roles[port->role], "device", report_string(port->device), "link",
+			 device->link_up, "speed_mbps",
+			 device->mbps ? json_integer(device->mbps) : json_null(), "rx_packets",
 			 (json_int_t)PEEK(rx->ports[id].packets), "rx_bytes",
 			 (json_int_t)PEEK(rx->ports[id].bytes), "tx_packets",
 			 (json_int_t)PEEK(tx->ports[id].packets), "tx_bytes",
 			 (json_int_t)PEEK(tx->ports[id].bytes), "rx_missed",
-			 (json_int_t)control->devices[id].rx_missed);
+			 (json_int_t)device->rx_missed, "rx_errors", (json_int_t)device->rx_errors,
+			 "tx_errors", (json_int_t)device->tx_errors);
 }
 
-static json_t *peer_report(const struct control_peer *peer, uint64_t wall)
+static json_t *peer_report(const struct control_peer *peer, uint64_t wall, bool with_prefixes)
 {
 	const struct prefix_list *allowed = &peer->config->allowed_ips;
 	const struct endpoint *endpoint = &peer->endpoint.remote;
 	uint64_t handshake = peer->shared.wg.last_handshake;
 	const struct peer *shared = &peer->shared;
-	json_t *prefixes = json_array();
+	json_t *prefixes = with_prefixes ? json_array() : NULL;
 
-	for (size_t i = 0; i < allowed->count; i++)
+	for (size_t i = 0; prefixes && i < allowed->count; i++)
 		json_array_append_new(prefixes, json_string(prefix_text(&allowed->items[i]).text));
 	return json_pack(
-		"{ss ss ss? so so sI sI sI sI sI si}", "name", peer->config->name, "public_key",
-		key_text(peer->config->public_key).text, "endpoint",
+		"{ss ss ss? so* so sI sI sI sI sI si si sb}", "name", peer->config->name,
+		"public_key", key_text(peer->config->public_key).text, "endpoint",
 		endpoint->addr.family ? endpoint_text(endpoint).text : NULL, "allowed_ips",
 		prefixes, "handshake_age",
 		handshake ? json_integer((json_int_t)((wall - MIN(wall, handshake)) / SECOND))
@@ -66,29 +102,28 @@ static json_t *peer_report(const struct control_peer *peer, uint64_t wall)
 		(json_int_t)PEEK(shared->tx.packets), "rx_bytes",
 		(json_int_t)PEEK(shared->tx.bytes), "tx_packets",
 		(json_int_t)PEEK(shared->rx.packets), "tx_bytes",
-		(json_int_t)PEEK(shared->rx.bytes), "mtu", shared->mtu);
+		(json_int_t)PEEK(shared->rx.bytes), "mtu", shared->mtu, "persistent_keepalive",
+		peer->config->persistent_keepalive, "up", peer->up);
 }
 
-static json_t *tunnel_report(const struct control_tunnel *tunnel)
+static json_t *tunnel_report(const struct control_tunnel *tunnel, bool with_prefixes)
 {
 	json_t *peers = json_array();
 	uint64_t wall = clock_wall();
 
 	for (struct control_peer **peer = tunnel->peers; *peer; peer++)
-		json_array_append_new(peers, peer_report(*peer, wall));
-	return json_pack("{ss ss si si so}", "name", tunnel->config->name, "public_key",
+		json_array_append_new(peers, peer_report(*peer, wall, with_prefixes));
+	return json_pack("{ss ss si si sb so}", "name", tunnel->config->name, "public_key",
 			 key_text(tunnel->device.public_key).text, "listen_port",
-			 tunnel->listen_port, "mtu", tunnel->config->mtu, "peers", peers);
+			 tunnel->listen_port, "mtu", tunnel->config->mtu, "active",
+			 tunnel->listening, "peers", peers);
 }
 
 static json_t *stage_report(const struct control *control, unsigned int stage)
 {
-	json_t *name = stage < STAGE_WORKER ? json_string(stage == STAGE_RX ? "rx" : "tx")
-					    : json_sprintf("worker%u", stage - STAGE_WORKER);
-
-	return json_pack("{so si sf sI}", "name", name, "cpu", control->state->stage_cpus[stage],
-			 "load", control->loads[stage].load, "packets",
-			 (json_int_t)PEEK(control->state->stages[stage].packets));
+	return json_pack("{ss si sf sI}", "name", stage_name(stage).text, "cpu",
+			 control->state->stage_cpus[stage], "load", control->loads[stage].load,
+			 "packets", (json_int_t)PEEK(control->state->stages[stage].packets));
 }
 
 static json_t *buffers_report(const struct state *state)
@@ -101,28 +136,29 @@ static json_t *buffers_report(const struct state *state)
 				 (json_int_t)PEEK(state->stages[STAGE_TX].held));
 }
 
-char *report_text(struct control *control)
+char *report_text(struct control *control, bool with_prefixes)
 {
 	json_t *ports = json_array(), *tunnels = json_array(), *stages = json_array();
-	json_t *drops = json_object(), *report;
+	json_t *drops = json_object();
 	const struct state *state = control->state;
-	char *text;
 
 	for (unsigned int id = 0; id < state->port_count; id++)
 		json_array_append_new(ports, port_report(control, id));
 	for (unsigned int id = 0; id < TUNNELS_MAX; id++)
 		if (control->tunnels[id])
-			json_array_append_new(tunnels, tunnel_report(control->tunnels[id]));
+			json_array_append_new(tunnels,
+					      tunnel_report(control->tunnels[id], with_prefixes));
 	for (unsigned int stage = 0; stage < state->stage_count; stage++)
 		json_array_append_new(stages, stage_report(control, stage));
 	for (enum drop reason = DROP_NONE + 1; reason < DROP_COUNT; reason++)
 		json_object_set_new(drops, drop_name(reason),
 				    json_integer((json_int_t)state_drops(state, reason)));
-	report = json_pack("{ss ss ss so so so so so}", "version", MOONLANE_VERSION, "mode",
-			   control->config->mode == MODE_SINGLE ? "single" : "pipeline", "engine",
-			   state->engine->name, "ports", ports, "tunnels", tunnels, "drops", drops,
-			   "stages", stages, "buffers", buffers_report(state));
-	text = json_dumps(report, JSON_COMPACT | JSON_REAL_PRECISION(3));
-	json_decref(report);
-	return text;
+	return report_finish(json_pack(
+		"{ss ss ss ss? so so so so s{sf sI} s{sf} so}", "version", MOONLANE_VERSION, "mode",
+		control->config->mode == MODE_SINGLE ? "single" : "pipeline", "engine",
+		state->engine->name, "problem",
+		control->health.problem[0] ? control->health.problem : NULL, "ports", ports,
+		"tunnels", tunnels, "drops", drops, "stages", stages, "host", "load",
+		control->host_load.load, "packets", (json_int_t)PEEK(state->host.packets),
+		"control", "load", control->control_load.load, "buffers", buffers_report(state)));
 }

@@ -3,6 +3,7 @@
 #include "server.h"
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -17,7 +18,8 @@ struct client {
 	struct watch watch;
 	TAILQ_ENTRY(client) link;
 	struct server *server;
-	char *text; /* the request, and then the answer */
+	uint64_t source; /* its IPv4 address or IPv6 network; 0 on a Unix socket */
+	char *text;	 /* the request, and then the answer */
 	size_t room, done;
 	bool answered;
 };
@@ -28,15 +30,18 @@ struct server {
 	const struct server_protocol *protocol;
 	void *context;
 	char *path;
-	TAILQ_HEAD(, client) clients;
+	TAILQ_HEAD(, client) clients; /* the one that has been idle longest comes first */
 	unsigned int client_count;
 };
 
 static void text_replace(struct client *client, char *text, size_t room)
 {
-	if (client->text)
+	if (client->answered && client->server->protocol->release) {
+		client->server->protocol->release(client->text);
+	} else if (client->text) {
 		explicit_bzero(client->text, client->room);
-	free(client->text);
+		free(client->text);
+	}
 	client->text = text;
 	client->room = room;
 }
@@ -119,26 +124,64 @@ static void client_ready(struct watch *watch, uint32_t events UNUSED)
 {
 	struct client *client = CONTAINER_OF(watch, struct client, watch);
 
+	TAILQ_REMOVE(&client->server->clients, client, link);
+	TAILQ_INSERT_TAIL(&client->server->clients, client, link);
 	if (!(client->answered ? client_write(client) : client_read(client)))
 		client_close(client);
+}
+
+static uint64_t source_of(const struct sockaddr_storage *address)
+{
+	const struct in6_addr *v6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
+
+	if (address->ss_family == AF_INET)
+		return ((const struct sockaddr_in *)address)->sin_addr.s_addr;
+	if (address->ss_family != AF_INET6)
+		return 0;
+	if (IN6_IS_ADDR_V4MAPPED(v6))
+		return v6->s6_addr32[3];
+	return (uint64_t)v6->s6_addr32[0] << 32 | v6->s6_addr32[1];
+}
+
+/* Whoever floods the server pushes out its own connections. */
+static struct client *victim_choose(const struct server *server)
+{
+	struct client *victim = TAILQ_FIRST(&server->clients), *client, *other;
+	unsigned int most = 0;
+
+	TAILQ_FOREACH (client, &server->clients, link) {
+		unsigned int count = 0;
+
+		TAILQ_FOREACH (other, &server->clients, link)
+			count += other->source == client->source;
+		if (count > most)
+			victim = client;
+		most = MAX(most, count);
+	}
+	return victim;
 }
 
 static void server_ready(struct watch *watch, uint32_t events UNUSED)
 {
 	struct server *server = CONTAINER_OF(watch, struct server, watch);
-	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	struct sockaddr_storage address = { 0 };
+	socklen_t len = sizeof(address);
+	int fd =
+		accept4(watch->fd, (struct sockaddr *)&address, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	struct client *client;
 
 	if (fd < 0)
 		return;
 	if (server->client_count == SERVER_CLIENTS_MAX)
-		client_close(TAILQ_FIRST(&server->clients));
+		client_close(victim_choose(server));
 	client = malloc(sizeof(*client));
 	if (!client) {
 		close(fd);
 		return;
 	}
-	*client = (struct client){ .watch = { fd, client_ready }, .server = server };
+	*client = (struct client){ .watch = { fd, client_ready },
+				   .server = server,
+				   .source = source_of(&address) };
 	TAILQ_INSERT_TAIL(&server->clients, client, link);
 	server->client_count++;
 	if (loop_watch(server->loop, &client->watch, EPOLLIN) != 0)

@@ -4,7 +4,7 @@
 
 #include "loop.h"
 
-#define SERVER_CLIENTS_MAX 32 /* one more pushes out the oldest */
+#define SERVER_CLIENTS_MAX 32 /* one more pushes out the idlest from the greediest address */
 
 struct server;
 
@@ -16,6 +16,8 @@ struct server_protocol {
 	 * Both are wiped afterwards.
 	 */
 	char *(*answer)(void *context, char *request);
+	/* Optional: takes back an answer, which is then neither wiped nor freed. */
+	void (*release)(char *answer);
 };
 
 /* Takes over a listening socket, also on failure. Returns 0 or a negative errno. */

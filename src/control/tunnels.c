@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Brings the running tunnels to a configuration, as one transaction. Control thread. */
 #include <errno.h>
-#include <fcntl.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "host.h"
 #include "members.h"
+#include "reload.h"
+#include "server.h"
+#include "udp_port.h"
 
 /* All that one tunnel needs for its new configuration, made before anything changes. */
 struct plan {
@@ -15,11 +17,10 @@ struct plan {
 	struct members members;
 	struct wg_device device; /* if `rekeyed` */
 	bool rekeyed;
-	int socket; /* or -1 to keep the one that it has */
-	unsigned int listen_port;
+	struct udp_port port;
 };
 
-static struct control_tunnel *tunnel_named(const struct control *control, const char *name)
+struct control_tunnel *tunnel_named(const struct control *control, const char *name)
 {
 	for (size_t id = 0; id < TUNNELS_MAX; id++) {
 		struct control_tunnel *tunnel = control->tunnels[id];
@@ -30,28 +31,24 @@ static struct control_tunnel *tunnel_named(const struct control *control, const 
 	return NULL;
 }
 
-static void tunnel_unlisten(struct control_tunnel *tunnel)
+static void tunnel_free(struct control_tunnel *tunnel)
 {
-	uint16_t *listener =
-		&tunnel->control->state->listeners[htons((uint16_t)tunnel->listen_port)];
-
-	if (*listener == tunnel->id + 1)
-		STAMP(*listener, 0);
-	if (tunnel->socket >= 0)
-		close(tunnel->socket);
+	server_close(tunnel->wg_socket);
+	udp_port_release(tunnel);
+	members_remove_all(tunnel);
+	tunnel->control->tunnels[tunnel->id] = NULL;
+	wg_device_wipe(&tunnel->device);
+	free(tunnel);
 }
 
 static void tunnel_remove(struct control_tunnel *tunnel)
 {
 	struct control *control = tunnel->control;
+	unsigned int id = tunnel->id;
 
-	tunnel_unlisten(tunnel);
-	members_remove_all(tunnel);
-	host_tunnel_remove(control->host, tunnel->id);
-	kernel_tunnel_remove(control->kernel, tunnel->id);
-	control->tunnels[tunnel->id] = NULL;
-	wg_device_wipe(&tunnel->device);
-	free(tunnel);
+	tunnel_free(tunnel);
+	host_tunnel_remove(control->host, id);
+	kernel_tunnel_remove(control->kernel, id);
 }
 
 static int tunnel_add(struct control *control, const char *name, struct control_tunnel **out)
@@ -78,53 +75,53 @@ static int tunnel_add(struct control *control, const char *name, struct control_
 	return host_tunnel_add(control->host, id, tun);
 }
 
-/* Takes the port in both families. Returns the socket or a negative errno. */
-static int port_reserve(unsigned int *port)
+static int interface_set(const struct control_tunnel *tunnel, const struct config_tunnel *config)
 {
-	union {
-		struct sockaddr any;
-		struct sockaddr_in v4;
-		struct sockaddr_in6 v6;
-	} address = { .v6 = { .sin6_family = AF_INET6, .sin6_port = htons((uint16_t)*port) } };
-	socklen_t len = sizeof(address);
-	int fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), none = 0, error;
+	size_t count = config->table ? config_prefix_count(config) : 0;
+	struct prefix_list routed = { calloc(count + 1, sizeof(struct prefix)), 0 };
+	int error;
 
-	if (fd < 0 && errno == EAFNOSUPPORT) {
-		address.any.sa_family = AF_INET;
-		fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (!routed.items) {
+		log_error("%s: out of memory for %zu routes", config->name, count);
+		return -ENOMEM;
 	}
-	if (fd < 0)
-		return -errno;
-	setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &none, sizeof(none));
-	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &none, sizeof(none));
-	if (bind(fd, &address.any, len) == 0 && getsockname(fd, &address.any, &len) == 0) {
-		*port = ntohs(address.v4.sin_port);
-		return fd;
-	}
-	error = -errno;
-	close(fd);
+	for (size_t i = 0; routed.count < count; i++)
+		for (size_t k = 0; k < config->peers[i].allowed_ips.count; k++)
+			routed.items[routed.count++] = config->peers[i].allowed_ips.items[k];
+	error = kernel_tunnel_set(tunnel->control->kernel, tunnel->id, config->mtu,
+				  &config->addresses, &routed);
+	free(routed.items);
 	return error;
 }
 
-static int port_prepare(struct plan *plan, const struct config_tunnel *config)
+static bool interface_differs(const struct plan *plan)
 {
-	const struct control *control = plan->tunnel->control;
-	unsigned int holder = control->state->listeners[htons((uint16_t)config->listen_port)];
-	const struct control_tunnel *from = holder ? control->tunnels[holder - 1] : NULL;
+	const struct config_tunnel *old = plan->tunnel->config, *new = plan->members.config;
 
-	if (plan->tunnel->config && plan->tunnel->config->listen_port == config->listen_port)
-		return 0;
-	plan->listen_port = config->listen_port;
-	/* A port may pass from one tunnel to another, unless that one has it by chance. */
-	if (from && (from == plan->tunnel || from->config->listen_port))
-		plan->socket = fcntl(from->socket, F_DUPFD_CLOEXEC, 0);
-	if (plan->socket < 0)
-		plan->socket = port_reserve(&plan->listen_port);
-	if (plan->socket >= 0)
-		return 0;
-	log_error("%s: cannot take UDP port %u: %s; stop what uses it, or change ListenPort",
-		  config->name, config->listen_port, strerror(-plan->socket));
-	return plan->socket;
+	return !old || old->mtu != new->mtu || old->table != new->table ||
+	       !prefixes_equal(&old->addresses, &new->addresses) ||
+	       (new->table && plan->members.allowed);
+}
+
+/*
+ * The kernel can refuse, so it goes before the commit. The fast path sees none of this until the
+ * next sync, and the guards of routes that are taken away stay until then too.
+ */
+static int interfaces_set(struct plan *plans, size_t count, bool *touched)
+{
+	size_t tried = 0;
+	int error = 0;
+
+	for (; tried < count && !error; tried++) {
+		if (!interface_differs(&plans[tried]))
+			continue;
+		*touched = true;
+		error = interface_set(plans[tried].tunnel, plans[tried].members.config);
+	}
+	while (error && tried-- > 0)
+		if (plans[tried].tunnel->config && interface_differs(&plans[tried]))
+			interface_set(plans[tried].tunnel, plans[tried].tunnel->config);
+	return error;
 }
 
 static int plan_prepare(struct control *control, struct plan *plan,
@@ -132,12 +129,12 @@ static int plan_prepare(struct control *control, struct plan *plan,
 {
 	int error = 0;
 
-	plan->socket = -1;
+	plan->port.socket = -1;
 	plan->tunnel = tunnel_named(control, config->name);
 	if (!plan->tunnel)
 		error = tunnel_add(control, config->name, &plan->tunnel);
 	if (!error)
-		error = port_prepare(plan, config);
+		error = udp_port_prepare(&plan->port, plan->tunnel, config);
 	if (error)
 		return error;
 	plan->rekeyed =
@@ -164,79 +161,99 @@ static bool tunnel_may_listen(const struct control_tunnel *tunnel)
 			       ->kind == ROUTE_LOCAL;
 }
 
-static int plan_commit(struct plan *plan)
+static void plan_commit(struct plan *plan)
 {
-	const struct config_tunnel *config = plan->members.config;
 	struct control_tunnel *tunnel = plan->tunnel;
-	struct control *control = tunnel->control;
-	bool fresh = !tunnel->config;
+	struct queue *to_rx = &tunnel->control->state->queues[CONTROL_TO_RX];
+	bool fresh = !tunnel->config, moved;
 
-	tunnel->config = config;
+	tunnel->config = plan->members.config;
 	if (fresh)
 		tunnel->listening = tunnel_may_listen(tunnel);
 	if (plan->rekeyed)
 		tunnel->device = plan->device;
-	if (plan->socket >= 0) {
-		tunnel_unlisten(tunnel);
-		tunnel->socket = plan->socket;
-		tunnel->listen_port = plan->listen_port;
-		plan->socket = -1;
-	}
+	moved = udp_port_commit(&plan->port, tunnel);
 	members_commit(&plan->members, tunnel, plan->rekeyed);
-	STAMP(control->state->listeners[htons((uint16_t)tunnel->listen_port)], tunnel->id + 1);
-	return kernel_tunnel_set(control->kernel, tunnel->id, config->mtu, &config->addresses,
-				 &plan->members.routed);
+	/* A peer that only sends would never learn the new port otherwise. */
+	for (struct control_peer **peer = tunnel->peers; moved && *peer; peer++)
+		if ((*peer)->shared.session)
+			message_hint(to_rx, MESSAGE_KEEPALIVE, (*peer)->shared.id);
+	wg_socket_open(tunnel);
 }
 
 static void plan_discard(struct plan *plan)
 {
 	members_discard(&plan->members);
-	if (plan->socket >= 0)
-		close(plan->socket);
+	if (plan->port.socket >= 0)
+		close(plan->port.socket);
 	if (plan->tunnel && !plan->tunnel->config)
 		tunnel_remove(plan->tunnel);
 	sodium_memzero(plan, sizeof(*plan));
 }
 
-/* A prefix that passes from one tunnel to another stays guarded: the old goes last. */
-static int plans_commit(struct control *control, struct plan *plans, size_t count)
+/* Returns whether there were any. */
+static bool others_remove(struct control *control, const struct plan *plans, size_t count)
 {
-	bool kept[TUNNELS_MAX] = { false };
-	int error = 0;
+	bool kept[TUNNELS_MAX] = { false }, any = false;
 
-	for (size_t i = 0; i < count; i++) {
-		int result = plan_commit(&plans[i]);
-
-		error = error ? error : result;
+	for (size_t i = 0; i < count; i++)
 		kept[plans[i].tunnel->id] = true;
+	for (size_t id = 0; id < TUNNELS_MAX; id++) {
+		if (!control->tunnels[id] || kept[id])
+			continue;
+		tunnel_remove(control->tunnels[id]);
+		any = true;
 	}
-	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		if (control->tunnels[id] && !kept[id])
-			tunnel_remove(control->tunnels[id]);
-	return error;
+	return any;
+}
+
+static int transaction_run(struct control *control, const struct config_tunnel *tunnels,
+			   size_t count, bool exclusive, bool *applied)
+{
+	struct plan *plans = calloc(count + 1, sizeof(*plans));
+	int error = plans ? 0 : -ENOMEM;
+	bool touched = false; /* the kernel */
+	size_t prepared = 0;
+
+	for (; prepared < count && !error; prepared++)
+		error = plan_prepare(control, &plans[prepared], &tunnels[prepared]);
+	if (!error)
+		error = interfaces_set(plans, count, &touched);
+	*applied = !error;
+	for (size_t i = 0; i < count && !error; i++)
+		plan_commit(&plans[i]);
+	/* A prefix that passes from one tunnel to another stays guarded: the old goes last. */
+	if (!error && exclusive)
+		touched |= others_remove(control, plans, count);
+	for (size_t i = 0; i < prepared; i++)
+		plan_discard(&plans[i]);
+	free(plans);
+	if (error)
+		return error;
+	tunnels_inherit_timestamp(control);
+	control->paths_stale = true; /* a ListenAddress may have changed, or a peer be due a call */
+	return touched ? kernel_sync(control->kernel) : 0;
 }
 
 int tunnels_apply(struct control *control, const struct config_tunnel *tunnels, size_t count,
 		  bool *applied)
 {
-	struct plan *plans = calloc(count + 1, sizeof(*plans));
-	int error = plans ? 0 : -ENOMEM;
-	size_t prepared = 0;
+	return transaction_run(control, tunnels, count, true, applied);
+}
 
-	for (; prepared < count && !error; prepared++)
-		error = plan_prepare(control, &plans[prepared], &tunnels[prepared]);
-	*applied = !error;
-	if (!error) {
-		int synced;
+int tunnel_apply(struct control *control, const struct config_tunnel *config, bool *applied)
+{
+	return transaction_run(control, config, 1, false, applied);
+}
 
-		error = plans_commit(control, plans, count);
-		synced = kernel_sync(control->kernel);
-		error = error ? error : synced;
+void tunnels_inherit_timestamp(struct control *control)
+{
+	for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
+		struct peer *peer = control->state->peers[slot];
+
+		if (peer && !peer->wg.last_timestamp)
+			peer->wg.last_timestamp = control->departed_timestamp;
 	}
-	for (size_t i = 0; i < prepared; i++)
-		plan_discard(&plans[i]);
-	free(plans);
-	return error;
 }
 
 static void tunnel_refresh(struct control_tunnel *tunnel)
@@ -266,14 +283,7 @@ void tunnels_refresh(struct control *control)
 
 void tunnels_close(struct control *control)
 {
-	for (size_t id = 0; id < TUNNELS_MAX; id++) {
-		struct control_tunnel *tunnel = control->tunnels[id];
-
-		if (!tunnel)
-			continue;
-		tunnel_unlisten(tunnel);
-		members_remove_all(tunnel);
-		wg_device_wipe(&tunnel->device);
-		free(tunnel);
-	}
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		if (control->tunnels[id])
+			tunnel_free(control->tunnels[id]);
 }

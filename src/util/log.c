@@ -20,6 +20,8 @@ void log_quieten(void)
 	least_priority = LOG_WARNING;
 }
 
+static _Thread_local FILE *log_copy;
+
 /* systemd names the journal's stream by device and inode; see systemd.exec(5). */
 static bool stderr_is_journal(void)
 {
@@ -30,6 +32,14 @@ static bool stderr_is_journal(void)
 	return stream && fstat(STDERR_FILENO, &status) == 0 &&
 	       strtoull(stream, &end, 10) == status.st_dev && *end == ':' &&
 	       strtoull(end + 1, NULL, 10) == status.st_ino;
+}
+
+static void line_print(FILE *out, int priority, const char *text)
+{
+	if (priority <= LOG_WARNING)
+		fprintf(out, "%s: %s\n", priority == LOG_WARNING ? "warning" : "error", text);
+	else
+		fprintf(out, "%s\n", text);
 }
 
 void log_line(int priority, const char *format, ...)
@@ -48,21 +58,31 @@ void log_line(int priority, const char *format, ...)
 
 	if (stderr_is_journal())
 		fprintf(stderr, "<%d>%s\n", priority, text);
-	else if (priority <= LOG_WARNING)
-		fprintf(stderr, "%s: %s\n", priority == LOG_WARNING ? "warning" : "error", text);
 	else
-		fprintf(stderr, "%s\n", text);
+		line_print(stderr, priority, text);
+	if (log_copy)
+		line_print(log_copy, priority, text);
+}
+
+void log_copy_to(FILE *copy)
+{
+	log_copy = copy;
 }
 
 bool log_admit(struct log_limit *limit)
+{
+	return log_admit_up_to(limit, LIMIT_LINES);
+}
+
+bool log_admit_up_to(struct log_limit *limit, unsigned int lines)
 {
 	uint64_t now = clock_boot();
 
 	if (now >= limit->window_end)
 		*limit = (struct log_limit){ .window_end = now + LIMIT_WINDOW };
-	if (limit->lines > LIMIT_LINES)
+	if (limit->lines > lines)
 		return false;
-	if (limit->lines++ < LIMIT_LINES)
+	if (limit->lines++ < lines)
 		return true;
 	log_info("more lines like the last are left out for up to %d s",
 		 (int)(LIMIT_WINDOW / SECOND));

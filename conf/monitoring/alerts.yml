@@ -1,0 +1,62 @@
+# Example alert rules for Prometheus. List this file under rule_files, and scrape the gateways'
+# Metrics addresses as the job "moonlane".
+groups:
+  - name: moonlane
+    rules:
+      - alert: MoonlaneDown
+        expr: up{job="moonlane"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+      - alert: MoonlaneStalled
+        expr: moonlane_stalled == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The data path of {{ $labels.instance }} makes no progress"
+      - alert: MoonlaneLinkDown
+        expr: moonlane_port_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The link of {{ $labels.port }} on {{ $labels.instance }} is down"
+      - alert: MoonlanePeerDown
+        # A standby gateway has no sessions, and that is no fault.
+        expr: moonlane_peer_up == 0 and on (instance, tunnel) moonlane_tunnel_active == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Peer {{ $labels.peer }} of {{ $labels.tunnel }} is down; run moonlane doctor"
+      - alert: MoonlaneReloadFailed
+        expr: moonlane_last_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has refused its files; run moonlane reload --dry-run"
+      - alert: MoonlaneStageBusy
+        expr: rate(moonlane_stage_busy_seconds_total[5m]) > 0.85
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Stage {{ $labels.stage }} on {{ $labels.instance }} is near its limit"
+      - alert: MoonlaneOverloaded
+        expr: rate(moonlane_drops_total{reason=~"overload|port_full|no_buffer"}[5m]) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops packets: {{ $labels.reason }}"
+      - alert: MoonlaneNicLosesFrames
+        expr: >
+          rate(moonlane_port_receive_missed_total[5m])
+          + rate(moonlane_port_receive_errors_total[5m])
+          + rate(moonlane_port_transmit_errors_total[5m]) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The device of {{ $labels.port }} on {{ $labels.instance }} loses frames"
+      - alert: MoonlaneBuffersLow
+        expr: moonlane_buffers_free / moonlane_buffers < 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is running out of packet buffers"

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Says how a configuration differs from the running one, without its secrets. Control thread. */
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "reload.h"
+
+struct change {
+	const char *key;
+	bool changed;
+};
+
+static void changes_print(FILE *out, const char *tunnel, const char *peer,
+			  const struct change *changes, size_t count)
+{
+	bool any = false;
+
+	for (size_t i = 0; i < count; i++) {
+		if (!changes[i].changed)
+			continue;
+		if (!any)
+			fprintf(out, "%s: change", tunnel);
+		fprintf(out, "%s %s", any ? "," : "", changes[i].key);
+		any = true;
+	}
+	if (any)
+		fprintf(out, "%s%s\n", peer ? " of peer " : "", peer ? peer : "");
+}
+
+static void peer_compare(FILE *out, const char *tunnel, const struct config_peer *old,
+			 const struct config_peer *new)
+{
+	const struct change changes[] = {
+		{ "Name", strcmp(old->name, new->name) != 0 },
+		{ "PresharedKey",
+		  sodium_memcmp(old->preshared_key, new->preshared_key, WG_KEY_LEN) != 0 },
+		{ "AllowedIPs", !prefixes_equal(&old->allowed_ips, &new->allowed_ips) },
+		{ "Endpoint", !config_endpoints_equal(old, new) },
+		{ "PersistentKeepalive", old->persistent_keepalive != new->persistent_keepalive },
+		{ "MTU", old->mtu != new->mtu },
+	};
+
+	changes_print(out, tunnel, new->name, changes, ARRAY_SIZE(changes));
+}
+
+static void peers_compare(FILE *out, const struct control_tunnel *tunnel,
+			  const struct config_tunnel *new)
+{
+	const struct config_tunnel *old = tunnel->config;
+	bool kept[PEERS_MAX] = { false };
+
+	for (size_t i = 0; i < new->peer_count; i++) {
+		const struct control_peer *peer = tunnel_peer(tunnel, new->peers[i].public_key);
+
+		if (peer) {
+			kept[peer->config - old->peers] = true;
+			peer_compare(out, new->name, peer->config, &new->peers[i]);
+		} else {
+			fprintf(out, "%s: add peer %s\n", new->name, new->peers[i].name);
+		}
+	}
+	for (size_t i = 0; i < old->peer_count; i++)
+		if (!kept[i])
+			fprintf(out, "%s: remove peer %s\n", new->name, old->peers[i].name);
+}
+
+void difference_of_tunnel(FILE *out, const struct control_tunnel *tunnel,
+			  const struct config_tunnel *new)
+{
+	const struct config_tunnel *old = tunnel->config;
+	const struct change changes[] = {
+		{ "PrivateKey",
+		  sodium_memcmp(old->private_key, new->private_key, WG_KEY_LEN) != 0 },
+		{ "ListenPort", old->listen_port != new->listen_port },
+		{ "ListenAddress", !addr_equal(&old->listen_address, &new->listen_address) },
+		{ "Address", !prefixes_equal(&old->addresses, &new->addresses) },
+		{ "MTU", old->mtu != new->mtu },
+		{ "Table", old->table != new->table },
+	};
+
+	changes_print(out, new->name, NULL, changes, ARRAY_SIZE(changes));
+	peers_compare(out, tunnel, new);
+}
+
+void difference_of_all(FILE *out, const struct control *control, const struct config *config)
+{
+	bool kept[TUNNELS_MAX] = { false };
+
+	for (size_t i = 0; i < config->tunnel_count; i++) {
+		const struct config_tunnel *new = &config->tunnels[i];
+		const struct control_tunnel *tunnel = tunnel_named(control, new->name);
+
+		if (tunnel) {
+			kept[tunnel->id] = true;
+			difference_of_tunnel(out, tunnel, new);
+		} else {
+			fprintf(out, "%s: add the tunnel, with %zu peer%s\n", new->name,
+				new->peer_count, new->peer_count == 1 ? "" : "s");
+		}
+	}
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		if (control->tunnels[id] && !kept[id])
+			fprintf(out, "%s: remove the tunnel\n", control->tunnels[id]->config->name);
+}

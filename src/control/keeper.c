@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Keeps endpoints and timestamps in StateDir. Control thread, and a thread for each write. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "moonlane/clock.h"
+#include "plane.h"
+
+#define LOOK_INTERVAL (500 * MILLISECOND)
+/* The rest after a write grows with the file, and with how often some peer has news. */
+#define REST_MIN SECOND
+#define REST_A_PEER (50 * MILLISECOND)
+#define REST_MAX (30 * SECOND)
+/* A peer that does not answer is called every 5 s, which is not worth a write each time. */
+#define UNANSWERED_LAG (300 * SECOND)
+/* While the clock is behind, a timestamp rises by 17 ms a call. This covers the unwritten ones. */
+#define UNWRITTEN_MARGIN SECOND
+
+static int file_fill(const char *path, const char *text)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600), error;
+	size_t left = strlen(text);
+	ssize_t len = 0;
+
+	if (fd < 0)
+		return errno;
+	for (; left && (len = write(fd, text, left)) >= 0; left -= (size_t)len)
+		text += len;
+	error = len < 0 || fsync(fd) != 0 ? errno : 0;
+	close(fd);
+	return error;
+}
+
+/* Whenever the process or the machine dies, the file is the old one or the new one. */
+static void *file_write(void *argument)
+{
+	struct keeper *keeper = argument;
+	char *text = memo_format(&keeper->memo), draft[PATH_MAX + 4];
+
+	snprintf(draft, sizeof(draft), "%s.new", keeper->path);
+	keeper->error = text ? file_fill(draft, text) : ENOMEM;
+	if (!keeper->error && rename(draft, keeper->path) != 0)
+		keeper->error = errno;
+	if (keeper->error)
+		unlink(draft);
+	free(text);
+	return NULL;
+}
+
+static void write_finish(struct keeper *keeper)
+{
+	if (keeper->error && !keeper->failing)
+		log_warning(
+			"cannot write %s: %s; a restart will forget what has been learned since",
+			keeper->path, strerror(keeper->error));
+	else if (!keeper->error && keeper->failing)
+		log_info("%s is being written again", keeper->path);
+	keeper->failing = keeper->error;
+	keeper->writing = false;
+	free(keeper->memo.peers);
+	keeper->memo.peers = NULL;
+}
+
+static bool peer_has_news(const struct control_peer *peer, bool last)
+{
+	uint64_t lag = peer->shared.wg.last_timestamp - peer->written.timestamp;
+
+	return lag > (last || peer->up ? 0 : UNANSWERED_LAG) ||
+	       memcmp(&peer->endpoint, &peer->written.endpoint, sizeof(peer->endpoint)) != 0;
+}
+
+static bool news_find(const struct control *control, bool last, size_t *count)
+{
+	bool news = control->keeper.failing;
+
+	*count = 0;
+	for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
+		const struct control_peer *peer = control_peer_of(control->state->peers[slot]);
+
+		*count += peer != NULL;
+		news = news || (peer && peer_has_news(peer, last));
+	}
+	return news || *count < control->keeper.written_count;
+}
+
+/* Returns whether there is something to write. */
+static bool memo_take(struct control *control, bool last)
+{
+	struct memo *memo = &control->keeper.memo;
+	size_t count;
+
+	if (!news_find(control, last, &count))
+		return false;
+	*memo = (struct memo){ control->departed_timestamp, calloc(count + 1, sizeof(*memo->peers)),
+			       0 };
+	for (unsigned int slot = 1; slot < control->slot_limit && memo->peers; slot++) {
+		struct control_peer *peer = control_peer_of(control->state->peers[slot]);
+		struct memo_peer *entry = &memo->peers[memo->count];
+
+		if (!peer)
+			continue;
+		memcpy(entry->tunnel, peer->tunnel->config->name, IFNAMSIZ);
+		memcpy(entry->public_key, peer->config->public_key, WG_KEY_LEN);
+		entry->timestamp = peer->written.timestamp = peer->shared.wg.last_timestamp;
+		entry->endpoint = peer->written.endpoint = peer->endpoint;
+		control->keeper.written_count = ++memo->count;
+	}
+	if (!count)
+		control->keeper.written_count = 0;
+	return memo->peers;
+}
+
+void keeper_advance(struct control *control, uint64_t now)
+{
+	struct keeper *keeper = &control->keeper;
+	int error;
+
+	if (keeper->writing && pthread_tryjoin_np(keeper->thread, NULL) == 0)
+		write_finish(keeper);
+	if (keeper->writing || now < keeper->next_look)
+		return;
+	keeper->next_look = now + LOOK_INTERVAL;
+	if (!memo_take(control, false))
+		return;
+	keeper->next_look = now + MIN(REST_MIN + keeper->memo.count * REST_A_PEER, REST_MAX);
+	error = pthread_create(&keeper->thread, NULL, file_write, keeper);
+	keeper->writing = !error;
+	if (error) {
+		keeper->error = error;
+		write_finish(keeper);
+	}
+}
+
+void keeper_close(struct control *control)
+{
+	struct keeper *keeper = &control->keeper;
+
+	if (keeper->writing) {
+		pthread_join(keeper->thread, NULL);
+		write_finish(keeper);
+	}
+	if (keeper->path[0] && memo_take(control, true)) {
+		file_write(keeper);
+		write_finish(keeper);
+	}
+}
+
+/* Returns NULL, or why the file is of no use. It is no fault if there is none. */
+static const char *file_read(const char *path, struct memo *memo)
+{
+	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	const char *failure;
+	ssize_t len;
+	char *text;
+
+	if (fd < 0)
+		return errno == ENOENT ? NULL : strerror(errno);
+	text = malloc(MEMO_BYTES_MAX);
+	len = text ? read(fd, text, MEMO_BYTES_MAX) : -1;
+	failure = len < 0 ? strerror(errno) : memo_parse(text, (size_t)len, memo);
+	free(text);
+	close(fd);
+	return failure;
+}
+
+static uint64_t timestamp_resume(uint64_t timestamp)
+{
+	return timestamp > clock_wall() ? timestamp + UNWRITTEN_MARGIN : timestamp;
+}
+
+/* A configured Endpoint wins: if a remembered one were wrong, nothing would lead back to it. */
+static void peer_remind(struct control *control, const struct memo_peer *entry)
+{
+	struct control_tunnel *tunnel = tunnel_named(control, entry->tunnel);
+	struct control_peer *peer = tunnel ? tunnel_peer(tunnel, entry->public_key) : NULL;
+	uint64_t timestamp = timestamp_resume(entry->timestamp);
+
+	if (!peer) {
+		control->departed_timestamp = MAX(control->departed_timestamp, timestamp);
+		return;
+	}
+	peer->shared.wg.last_timestamp = timestamp;
+	if (!peer->config->endpoint.port && entry->endpoint.remote.port)
+		peer_move(peer, &entry->endpoint, clock_boot());
+}
+
+void keeper_open(struct control *control)
+{
+	struct keeper *keeper = &control->keeper;
+	struct memo memo = { 0 };
+	const char *failure;
+
+	snprintf(keeper->path, sizeof(keeper->path), "%s/peers", control->config->state_dir);
+	failure = file_read(keeper->path, &memo);
+	if (failure)
+		log_warning("cannot use %s: %s; starting without it", keeper->path, failure);
+	control->departed_timestamp = timestamp_resume(memo.departed_timestamp);
+	for (size_t i = 0; i < memo.count; i++)
+		peer_remind(control, &memo.peers[i]);
+	free(memo.peers);
+	tunnels_inherit_timestamp(control);
+}

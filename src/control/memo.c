@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Writes and reads the text of the state file; docs/operations.md has its format. Any thread. */
+#include "memo.h"
+
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "moonlane/key.h"
+#include "moonlane/word.h"
+
+#define MAGIC "moonlane-state "
+#define FIRST_LINE MAGIC "1\n"
+#define DIGEST_LEN 16
+#define LAST_LINE_LEN (sizeof("end \n") - 1 + 2 * (size_t)DIGEST_LEN)
+#define WORDS_MAX 7
+
+struct last_line {
+	char text[LAST_LINE_LEN + 1];
+};
+
+/* A damaged digit could put a timestamp centuries ahead, and peers would remember that. */
+static struct last_line last_line_for(const char *text, size_t len)
+{
+	char hex[2 * DIGEST_LEN + 1];
+	uint8_t digest[DIGEST_LEN];
+	struct last_line line;
+
+	crypto_generichash(digest, sizeof(digest), (const uint8_t *)text, len, NULL, 0);
+	sodium_bin2hex(hex, sizeof(hex), digest, sizeof(digest));
+	snprintf(line.text, sizeof(line.text), "end %s\n", hex);
+	return line;
+}
+
+static struct addr_text addr_or_dash(const struct addr *addr)
+{
+	return addr->family ? addr_text(addr) : (struct addr_text){ "-" };
+}
+
+char *memo_format(const struct memo *memo)
+{
+	char *text = NULL;
+	size_t len;
+	FILE *out = open_memstream(&text, &len);
+	bool whole;
+
+	if (!out)
+		return NULL;
+	fprintf(out, FIRST_LINE "departed %" PRIu64 "\n", memo->departed_timestamp);
+	for (size_t i = 0; i < memo->count; i++) {
+		const struct memo_peer *peer = &memo->peers[i];
+
+		fprintf(out, "peer %s %s %" PRIu64 " %s %u %s\n", peer->tunnel,
+			key_text(peer->public_key).text, peer->timestamp,
+			addr_or_dash(&peer->endpoint.remote.addr).text, peer->endpoint.remote.port,
+			addr_or_dash(&peer->endpoint.local).text);
+	}
+	whole = fflush(out) == 0 && !ferror(out) && fputs(last_line_for(text, len).text, out) >= 0;
+	if (fclose(out) == 0 && whole)
+		return text;
+	free(text);
+	return NULL;
+}
+
+static bool timestamp_parse(const char *word, uint64_t *timestamp)
+{
+	*timestamp = strtoull(word, NULL, 10);
+	return *word && !word[strspn(word, "0123456789")] && *timestamp <= INT64_MAX;
+}
+
+static bool addr_or_dash_parse(const char *word, struct addr *addr)
+{
+	return strcmp(word, "-") == 0 || addr_parse(word, addr);
+}
+
+static bool peer_parse(char *const *words, struct memo_peer *peer)
+{
+	return (size_t)snprintf(peer->tunnel, IFNAMSIZ, "%s", words[1]) < IFNAMSIZ &&
+	       key_parse(words[2], peer->public_key) &&
+	       timestamp_parse(words[3], &peer->timestamp) &&
+	       addr_or_dash_parse(words[4], &peer->endpoint.remote.addr) &&
+	       word_number(words[5], 0, UINT16_MAX, &peer->endpoint.remote.port) &&
+	       addr_or_dash_parse(words[6], &peer->endpoint.local);
+}
+
+static bool line_parse(const char *text, size_t len, struct memo *memo)
+{
+	char line[256] = "", *rest = line, *words[WORDS_MAX];
+	size_t count = 0;
+
+	if (len >= sizeof(line) || memchr(text, '\0', len))
+		return false;
+	memcpy(line, text, len);
+	while (rest && count < WORDS_MAX)
+		words[count++] = strsep(&rest, " ");
+	if (count == 2 && strcmp(words[0], "departed") == 0)
+		return timestamp_parse(words[1], &memo->departed_timestamp);
+	return count == WORDS_MAX && !rest && strcmp(words[0], "peer") == 0 &&
+	       memo->count < PEERS_MAX && peer_parse(words, &memo->peers[memo->count++]);
+}
+
+static const char *lines_parse(const char *text, const char *end, struct memo *memo)
+{
+	/* Each peer's line holds a key, and one more may be begun before it fails. */
+	memo->peers = calloc((size_t)(end - text) / KEY_TEXT_LEN + 1, sizeof(*memo->peers));
+	if (!memo->peers)
+		return "memory is short";
+	while (text < end) {
+		const char *newline = memchr(text, '\n', (size_t)(end - text));
+
+		if (!newline || !line_parse(text, (size_t)(newline - text), memo))
+			return "it has a bad line";
+		text = newline + 1;
+	}
+	return NULL;
+}
+
+const char *memo_parse(const char *text, size_t len, struct memo *memo)
+{
+	const char *failure;
+
+	*memo = (struct memo){ 0 };
+	if (len < strlen(FIRST_LINE) + LAST_LINE_LEN || memcmp(text, MAGIC, strlen(MAGIC)) != 0)
+		return "it is damaged";
+	if (memcmp(text, FIRST_LINE, strlen(FIRST_LINE)) != 0)
+		return "it is of another version";
+	len -= LAST_LINE_LEN;
+	if (memcmp(text + len, last_line_for(text, len).text, LAST_LINE_LEN) != 0)
+		return "it is damaged";
+	failure = lines_parse(text + strlen(FIRST_LINE), text + len, memo);
+	if (failure) {
+		free(memo->peers);
+		*memo = (struct memo){ 0 };
+	}
+	return failure;
+}
