@@ -9,6 +9,7 @@
 
 #include "fib.h"
 #include "internal.h"
+#include "moonlane/device.h"
 #include "moonlane/log.h"
 
 /* Early, but not 1, which others like to take: one priority holds one kind of filter only. */
@@ -65,25 +66,40 @@ static int drop_add(struct netlink *netlink, unsigned int ifindex)
 	return netlink_call(netlink, &request, NULL, NULL);
 }
 
-static int drop_set(struct netlink *netlink, const struct config_port *port)
+void guards_interface(const struct config_port *port, char name[IFNAMSIZ])
 {
-	unsigned int ifindex = if_nametoindex(port->device);
-	int error;
+	if (!device_interface(&(struct device_spec){ port->kind, port->device, port->mtu }, name))
+		name[0] = '\0';
+}
 
-	if (!ifindex) {
-		log_error(
-			"%s: there is no interface %s; `ip link` lists those that Device can name",
-			port->name, port->device);
-		return -ENODEV;
-	}
-	error = clsact_change(netlink, RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, ifindex);
+int guards_set_drop(struct netlink *netlink, const char *port, const char *interface,
+		    unsigned int ifindex)
+{
+	int error = clsact_change(netlink, RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, ifindex);
+
 	if (!error || error == -EEXIST)
 		error = drop_add(netlink, ifindex);
 	if (error)
 		log_error("%s: cannot set the ingress drop on %s: %s; it needs the modules "
 			  "sch_ingress and cls_bpf, and filter priority %d free",
-			  port->name, port->device, netlink->reason, DROP_PRIORITY);
+			  port, interface, netlink->reason, DROP_PRIORITY);
 	return error;
+}
+
+static int drop_set(struct netlink *netlink, const struct config_port *port)
+{
+	char interface[IFNAMSIZ];
+	unsigned int ifindex;
+
+	guards_interface(port, interface);
+	if (!interface[0])
+		return 0;
+	ifindex = if_nametoindex(interface);
+	if (ifindex)
+		return guards_set_drop(netlink, port->name, interface, ifindex);
+	log_error("%s: there is no interface %s; `ip link` lists those that Device can name",
+		  port->name, interface);
+	return -ENODEV;
 }
 
 static void filter_note(UNUSED const struct nlmsghdr *message, void *context)
@@ -102,10 +118,13 @@ static bool filters_exist(struct netlink *netlink, unsigned int ifindex, uint32_
 
 static int drop_remove(struct netlink *netlink, const struct config_port *port)
 {
-	unsigned int ifindex = if_nametoindex(port->device);
+	char interface[IFNAMSIZ];
 	struct request request;
+	unsigned int ifindex;
 	int error;
 
+	guards_interface(port, interface);
+	ifindex = interface[0] ? if_nametoindex(interface) : 0;
 	if (!ifindex)
 		return 0;
 	drop_request(&request, RTM_DELTFILTER, 0, ifindex);
@@ -113,8 +132,8 @@ static int drop_remove(struct netlink *netlink, const struct config_port *port)
 	if (error == -ENOENT || error == -EINVAL) /* no such filter, or no qdisc at all */
 		return 0;
 	if (error)
-		log_error("%s: cannot remove the ingress drop from %s: %s", port->name,
-			  port->device, netlink->reason);
+		log_error("%s: cannot remove the ingress drop from %s: %s", port->name, interface,
+			  netlink->reason);
 	else if (!filters_exist(netlink, ifindex, INGRESS) &&
 		 !filters_exist(netlink, ifindex, EGRESS))
 		clsact_change(netlink, RTM_DELQDISC, 0, ifindex);
@@ -201,8 +220,7 @@ int guards_set(const struct config *config)
 	if (!error)
 		error = blackholes_set(&netlink, config);
 	for (size_t i = 0; !error && i < config->port_count; i++)
-		if (config->ports[i].kind == DEVICE_KERNEL)
-			error = drop_set(&netlink, &config->ports[i]);
+		error = drop_set(&netlink, &config->ports[i]);
 	netlink_close(&netlink);
 	return error;
 }
@@ -215,8 +233,7 @@ int guards_remove(const struct config *config)
 	if (!error)
 		error = blackholes_remove(&netlink);
 	for (size_t i = 0; !error && i < config->port_count; i++)
-		if (config->ports[i].kind == DEVICE_KERNEL)
-			error = drop_remove(&netlink, &config->ports[i]);
+		error = drop_remove(&netlink, &config->ports[i]);
 	netlink_close(&netlink);
 	return error;
 }

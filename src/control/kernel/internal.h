@@ -25,6 +25,11 @@ struct link {
 	struct prefix_set addresses; /* in their order, as the first of a network is primary */
 	struct addr gateways[2];
 
+	/* A port's: the kernel interface behind it, if any, and which one of that name is guarded.
+	 */
+	char interface[IFNAMSIZ];
+	unsigned int guarded;
+
 	/* A tunnel's; the sets are sorted. */
 	struct prefix_set routed; /* /0 and /1 too */
 	struct prefix_set guards;
@@ -92,13 +97,17 @@ static inline int memory_short(const char *purpose)
 /* guards.c: adds the prefixes that need a guard. Either list may be NULL. */
 void guards_collect(const struct prefix_list *addresses, const struct prefix_list *routed,
 		    struct prefix_set *guards);
+/* The kernel interface that needs the port's ingress drop, or an empty name. */
+void guards_interface(const struct config_port *port, char name[IFNAMSIZ]);
+int guards_set_drop(struct netlink *netlink, const char *port, const char *interface,
+		    unsigned int ifindex);
 
 /* link.c */
 int link_create(struct link *link, const char *name);
 void link_destroy(struct link *link);
 struct link *link_find(struct kernel *kernel, unsigned int ifindex);
-/* `setting` is below /proc/sys/net/FAMILY/conf/NAME. A failure is only a warning. */
-void link_sysctl(const struct link *link, const char *family, const char *setting, int value);
+/* Writes /proc/sys/net/GROUP/NAME/SETTING. A failure is only a warning. */
+void link_sysctl(const struct link *link, const char *group, const char *setting, int value);
 /* `mac` is NULL for a TUN. */
 int link_start(struct kernel *kernel, const struct link *link, const uint8_t *mac);
 int link_set_mtu(struct kernel *kernel, const struct link *link, unsigned int mtu);
@@ -111,6 +120,8 @@ int link_add_addresses(struct kernel *kernel, const struct link *link,
 /* port.c and tunnel.c: these add whatever is configured and missing. */
 int port_restore(struct kernel *kernel, const struct link *link);
 int tunnel_restore(struct kernel *kernel, const struct link *link);
+/* Sets the ingress drop if the port's kernel interface has been made anew. */
+void port_guard(struct kernel *kernel, struct link *link);
 /* Removes the guards that tunnels have let go of, unless one has taken them up since. */
 void tunnels_settle_guards(struct kernel *kernel);
 

@@ -19,18 +19,31 @@ static void link_restore(struct kernel *kernel, struct link *link)
 		tunnel_restore(kernel, link);
 }
 
+/* An interface loses its filters when it leaves the namespace, but may return with its index. */
+static void guards_follow(struct kernel *kernel, unsigned int gone)
+{
+	for (struct link *link = kernel->links; link < kernel->links + PORTS_MAX; link++) {
+		if (link->guarded == gone)
+			link->guarded = 0;
+		port_guard(kernel, link);
+	}
+}
+
 static void link_event(const struct nlmsghdr *message, void *context)
 {
 	const struct ifinfomsg *header = message_parse(message, sizeof(*header), NULL, 0);
 	struct kernel *kernel = context;
-	/* A bridge tells of its members in the same messages, under its own family. */
-	struct link *link = header && header->ifi_family == AF_UNSPEC
-				    ? link_find(kernel, (unsigned int)header->ifi_index)
-				    : NULL;
+	unsigned int ifindex;
+	struct link *link;
 
-	if (!link)
+	/* A bridge tells of its members in the same messages, under its own family. */
+	if (!header || header->ifi_family != AF_UNSPEC)
 		return;
-	if (message->nlmsg_type == RTM_DELLINK)
+	ifindex = (unsigned int)header->ifi_index;
+	link = link_find(kernel, ifindex);
+	if (!link)
+		guards_follow(kernel, message->nlmsg_type == RTM_DELLINK ? ifindex : 0);
+	else if (message->nlmsg_type == RTM_DELLINK)
 		link_lose(kernel, link);
 	else if (header->ifi_flags & IFF_UP && link->was_down)
 		link_restore(kernel, link);
@@ -51,6 +64,8 @@ static void links_recheck(struct kernel *kernel)
 			link_lose(kernel, link);
 			continue;
 		}
+		link->guarded = 0;
+		port_guard(kernel, link);
 		link_restore(kernel, link);
 		link->was_down = true; /* it may be so still */
 	}

@@ -70,12 +70,12 @@ struct link *link_find(struct kernel *kernel, unsigned int ifindex)
 	return NULL;
 }
 
-void link_sysctl(const struct link *link, const char *family, const char *setting, int value)
+void link_sysctl(const struct link *link, const char *group, const char *setting, int value)
 {
 	char path[128];
 	int fd;
 
-	snprintf(path, sizeof(path), "/proc/sys/net/%s/conf/%s/%s", family, link->name, setting);
+	snprintf(path, sizeof(path), "/proc/sys/net/%s/%s/%s", group, link->name, setting);
 	fd = open(path, O_WRONLY | O_CLOEXEC);
 	if (fd < 0 && errno == ENOENT) /* a kernel without IPv6 */
 		return;

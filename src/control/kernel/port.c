@@ -16,6 +16,29 @@ int port_restore(struct kernel *kernel, const struct link *link)
 	return error;
 }
 
+void port_guard(struct kernel *kernel, struct link *link)
+{
+	unsigned int ifindex = link->interface[0] ? if_nametoindex(link->interface) : 0;
+
+	if (ifindex && ifindex != link->guarded)
+		guards_set_drop(&kernel->netlink, link->name, link->interface, ifindex);
+	link->guarded = ifindex; /* even after a failure, which is thus logged once */
+}
+
+/*
+ * A neighbour whose MAC changes unannounced is lost until its entry has gone stale and the probes
+ * have failed. That takes up to 54 s on the kernel's default timers, and up to 13 s on these.
+ */
+static void neighbours_hasten(const struct link *link, const char *group)
+{
+	link_sysctl(link, group, "base_reachable_time_ms", 6000);
+	link_sysctl(link, group, "delay_first_probe_time", 1);
+	link_sysctl(link, group, "ucast_solicit", 2);
+	/* Then ask everyone, and meanwhile keep the MAC: a neighbour that was only slow loses
+	 * nothing. */
+	link_sysctl(link, group, "mcast_resolicit", 3);
+}
+
 static int port_configure(struct kernel *kernel, struct link *link, const struct config_port *port,
 			  const uint8_t *mac)
 {
@@ -32,9 +55,13 @@ static int port_configure(struct kernel *kernel, struct link *link, const struct
 		return memory_short("a port's addresses");
 
 	/* The kernel solicits no neighbour while its link-local address is still being checked. */
-	link_sysctl(link, "ipv6", "accept_dad", 0);
+	link_sysctl(link, "ipv6/conf", "accept_dad", 0);
 	if (ipv6)
-		link_sysctl(link, "ipv6", "disable_ipv6", 0);
+		link_sysctl(link, "ipv6/conf", "disable_ipv6", 0);
+	neighbours_hasten(link, "ipv4/neigh");
+	neighbours_hasten(link, "ipv6/neigh");
+	guards_interface(port, link->interface);
+	port_guard(kernel, link);
 
 	error = link_set_mtu(kernel, link, port->mtu);
 	if (!error)

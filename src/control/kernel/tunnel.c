@@ -60,10 +60,10 @@ int kernel_tunnel_add(struct kernel *kernel, unsigned int id, const char *name)
 	randombytes_buf(link->link_local.addr.bytes + 8, 8);
 
 	/* Else a new address goes with the old one of its network, and all routes with both. */
-	link_sysctl(link, "ipv4", "promote_secondaries", 1);
-	link_sysctl(link, "ipv6", "accept_ra", 0); /* no peer configures this host */
-	link_sysctl(link, "ipv6", "addr_gen_mode", IN6_ADDR_GEN_MODE_NONE);
-	link_sysctl(link, "ipv6", "disable_ipv6", 0);
+	link_sysctl(link, "ipv4/conf", "promote_secondaries", 1);
+	link_sysctl(link, "ipv6/conf", "accept_ra", 0); /* no peer configures this host */
+	link_sysctl(link, "ipv6/conf", "addr_gen_mode", IN6_ADDR_GEN_MODE_NONE);
+	link_sysctl(link, "ipv6/conf", "disable_ipv6", 0);
 
 	error = link_start(kernel, link, NULL);
 	if (!error)
