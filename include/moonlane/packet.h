@@ -249,6 +249,7 @@ struct transport {
 	unsigned int len;      /* from there to the end of the packet; 0 without a header */
 	uint8_t protocol;
 	bool fragment;
+	bool authenticated; /* by an IPv6 authentication header, so nothing may change it */
 };
 
 struct transport ip_transport(const uint8_t *ip, unsigned int len);
@@ -264,6 +265,8 @@ void ip_mss_clamp(uint8_t *ip, unsigned int len, unsigned int mtu);
 unsigned int ip_build(uint8_t *ip, const struct addr *source, const struct addr *destination,
 		      uint8_t protocol, uint8_t tos, unsigned int payload_len);
 void ipv4_checksum_set(void *ip);
+/* With DF clear, packets in flight to one host must differ in their ID: RFC 6864. */
+void ipv4_id_set(void *ip, uint16_t id);
 /* Over the pseudo-header and the payload: 0 if a checksum in there holds. */
 uint16_t transport_checksum(const uint8_t *ip, uint8_t protocol, const void *header,
 			    unsigned int len);

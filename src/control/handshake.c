@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Carries handshake messages between the data path and the protocol core. Control thread. */
+#include <sodium.h>
+
 #include "capture.h"
 #include "plane.h"
 
@@ -29,6 +31,8 @@ void handshake_send(struct control_tunnel *tunnel, const struct peer_source *end
 	}
 	at = udp_build(ip, &(struct endpoint){ way.source, tunnel->listen_port }, &endpoint->remote,
 		       TOS_HANDSHAKE, (unsigned int)output->len);
+	if (way.source.family == AF_INET)
+		ipv4_id_set(ip, (uint16_t)randombytes_random());
 	memcpy(ip + at, output->message, output->len);
 	udp_checksum_set(ip, (struct udp *)(ip + at) - 1);
 	message.len = (uint16_t)(at + output->len);

@@ -75,8 +75,8 @@ struct datagram *reassembly_add(struct reassembly *reassembly, unsigned int port
 	const uint8_t *ip = buffer_data(buffer);
 	unsigned int family = ip_family(ip), at = 0;
 	struct datagram_key key = { addr_from(family, ip_source(family, ip)),
-				    addr_from(family, ip_destination(family, ip)), fragment->id,
-				    port };
+				    addr_from(family, ip_destination(family, ip)), port,
+				    fragment->id };
 	struct datagram *datagram;
 	struct piece *piece;
 

@@ -10,7 +10,7 @@
 struct datagram {
 	struct datagram_key {
 		struct addr source, destination;
-		uint32_t id, port;
+		uint32_t port, id;
 	} key;
 	uint64_t since;
 	unsigned int count;

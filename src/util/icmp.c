@@ -87,6 +87,8 @@ unsigned int icmp_build(uint8_t out[ICMP_ERROR_MAX], enum icmp_error error, unsi
 
 	ip_build(out, source, &destination, icmp_protocol(family), v6 ? 0 : TOS_INTERNETWORK,
 		 icmp_len);
+	if (!v6) /* an ID that differs whenever that of the packet does */
+		ipv4_id_set(out, ((const struct ipv4 *)ip)->id);
 	*icmp = (struct icmp_header){
 		.type = kinds[error][v6].type,
 		.code = kinds[error][v6].code,

@@ -58,6 +58,7 @@ static struct transport ipv6_transport(const uint8_t *ip, unsigned int len)
 		at += extension_len(found.protocol, extension->reserved);
 		if (at > len)
 			return found;
+		found.authenticated |= found.protocol == IPPROTO_AH;
 		found.protocol = extension->next_header;
 		found.fragment |= fragment;
 		if (fragment && ntohs(extension->offset_more) >> 3)
@@ -147,7 +148,7 @@ void ip_mss_clamp(uint8_t *ip, unsigned int len, unsigned int mtu)
 	uint8_t *tcp = ip + (len - transport.len);
 
 	if (transport.protocol != IPPROTO_TCP || transport.len < TCP_MIN_LEN ||
-	    !(tcp[TCP_FLAGS_OFFSET] & TCP_FLAG_SYN))
+	    transport.authenticated || !(tcp[TCP_FLAGS_OFFSET] & TCP_FLAG_SYN))
 		return;
 	end = MIN(transport.len, (tcp[12] >> 4) * 4U);
 	for (unsigned int at = TCP_MIN_LEN; at + 4 <= end && tcp[at] != TCP_OPTION_END;) {
@@ -170,6 +171,14 @@ void ipv4_checksum_set(void *ip)
 
 	header->checksum = 0;
 	header->checksum = ~checksum_fold(checksum_sum(ip, ip_header_len(AF_INET, ip)));
+}
+
+void ipv4_id_set(void *ip, uint16_t id)
+{
+	struct ipv4 *header = ip;
+
+	header->checksum = checksum_patch(header->checksum, header->id, id);
+	header->id = id;
 }
 
 unsigned int ip_build(uint8_t *ip, const struct addr *source, const struct addr *destination,

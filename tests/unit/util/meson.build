@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 unit_tests += {
   'addr': files('addr.c'),
+  'fragment': files('fragment.c'),
+  'icmp': files('icmp.c'),
   'key': files('key.c'),
   'log': files('log.c'),
+  'packet_headers': files('packet.c'),
+  'queue': files('queue.c'),
   'word': files('word.c'),
 }
