@@ -41,6 +41,8 @@ void handshake_send(struct control_tunnel *tunnel, const struct peer_source *end
 	capture_handshake(tunnel->control, ip, message.len, true, DROP_NONE);
 	if (!message_send(&tunnel->control->state->queues[CONTROL_TO_TX], message, ip))
 		control_drop(tunnel->control, DROP_PORT_FULL);
+	/* tx asks too, but not while a scan of the LAN has taken all the room in its hold. */
+	kernel_neighbour_use(tunnel->control->kernel, way.port, &way.next_hop);
 }
 
 static bool tunnel_listens(const struct control_tunnel *tunnel, const struct addr *local)

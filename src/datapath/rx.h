@@ -100,6 +100,9 @@ bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer);
 void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 		 const struct route *route);
 void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
+/* Takes the packet if it is for the port's own DHCP client, although a tunnel covers its address.
+ */
+bool rx_dhcp_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
 
 /* rx_seal.c: the way into a tunnel, with all its cases. Takes an IP packet with a note. */
 void rx_seal(struct rx *rx, struct rte_mbuf *buffer);

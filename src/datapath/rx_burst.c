@@ -49,6 +49,16 @@ struct found {
 	unsigned int len;
 };
 
+/* Until a port has an address, its DHCP server seems to lie behind a tunnel's /0. */
+INLINE bool port_may_await_lease(const struct rx *rx, unsigned int family, const struct port *port,
+				 uint32_t from)
+{
+	return family == AF_INET && UNLIKELY(rx->routes->list[from].kind == ROUTE_TUNNEL) &&
+	       !address_choose(&rx->routes->port_addresses[port->id],
+			       &(struct addr){ .family = AF_INET })
+			.family;
+}
+
 /* First pass of sealing: finds the peer of each packet, up to the first in doubt. */
 INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct port *port,
 			       struct rte_mbuf **frames, unsigned int count, struct found *found)
@@ -81,7 +91,8 @@ INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct 
 		}
 		from = prefix_find(entry.routes, family, ip_source(family, ip));
 		if (UNLIKELY(from != from_known)) {
-			if (!rx_source_plausible(rx, port, &rx->routes->list[from]))
+			if (!rx_source_plausible(rx, port, &rx->routes->list[from]) ||
+			    port_may_await_lease(rx, family, port, from))
 				break;
 			from_known = from;
 		}

@@ -32,6 +32,8 @@ static void clear_take(struct rx *rx, const struct port *port, struct rte_mbuf *
 	const struct route *back =
 		routes_lookup(rx->routes, ip_family(ip), ip_source(ip_family(ip), ip));
 
+	if (!(back->flags & ROUTE_SECRET) && rx_dhcp_offer(rx, port, buffer))
+		return;
 	if (back->kind == ROUTE_LINK || back->kind == ROUTE_MARTIAN) {
 		rx_drop(rx, buffer, DROP_MARTIAN);
 	} else if (!rx_source_plausible(rx, port, back)) {

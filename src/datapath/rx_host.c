@@ -5,6 +5,7 @@
 
 #define PORT_DHCP_SERVER 67
 #define PORT_DHCP_CLIENT 68
+#define DHCP_CLIENT_MAC_OFFSET 28
 
 static struct ether *buffer_ether(const struct rte_mbuf *buffer)
 {
@@ -36,14 +37,32 @@ static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *b
 		frame_drop(rx, buffer, DROP_HOST_QUEUE_FULL);
 }
 
-static bool ip_is_dhcp_reply(const uint8_t *ip, unsigned int len)
+/* If the packet is a DHCP reply, its UDP header, with at least `least` bytes behind; or NULL. */
+static const struct udp *dhcp_reply_find(const uint8_t *ip, unsigned int len, size_t least)
 {
 	struct transport transport = ip_transport(ip, len);
 	const struct udp *udp = (const void *)transport.header;
 
-	return ip_family(ip) == AF_INET && transport.protocol == IPPROTO_UDP &&
-	       transport.len >= sizeof(*udp) && udp->source == htons(PORT_DHCP_SERVER) &&
-	       udp->destination == htons(PORT_DHCP_CLIENT);
+	if (ip_family(ip) != AF_INET || transport.protocol != IPPROTO_UDP ||
+	    transport.len < sizeof(*udp) + least || udp->source != htons(PORT_DHCP_SERVER) ||
+	    udp->destination != htons(PORT_DHCP_CLIENT))
+		return NULL;
+	return udp;
+}
+
+/* As opposed to one for a client beyond a tunnel. */
+static bool dhcp_reply_is_own(const struct port *port, const uint8_t *ip, unsigned int len)
+{
+	const struct udp *udp =
+		dhcp_reply_find(ip, len, DHCP_CLIENT_MAC_OFFSET + sizeof(port->mac));
+
+	return udp && mac_load((const uint8_t *)(udp + 1) + DHCP_CLIENT_MAC_OFFSET) == port->mac;
+}
+
+/* An offer is sent to an address that is not ours yet. As a broadcast it is not forwarded. */
+static void frame_make_broadcast(struct rte_mbuf *buffer)
+{
+	memset(buffer_ether(buffer)->destination, 0xff, sizeof(buffer_ether(buffer)->destination));
 }
 
 /* Whether it is for the port's own address, or for all or a group on the port's link. */
@@ -73,11 +92,9 @@ static bool wan_admits(const struct rx *rx, const struct port *port, struct rte_
 
 	if (port_addressed(rx, port, ip, route))
 		return true;
-	if (route->kind == ROUTE_LOCAL || !ip_is_dhcp_reply(ip, buffer->data_len))
+	if (route->kind == ROUTE_LOCAL || !dhcp_reply_find(ip, buffer->data_len, 0))
 		return false;
-	/* An offer is sent to an address that is not ours yet. As a broadcast it is not forwarded.
-	 */
-	memset(buffer_ether(buffer)->destination, 0xff, sizeof(buffer_ether(buffer)->destination));
+	frame_make_broadcast(buffer);
 	return true;
 }
 
@@ -99,6 +116,15 @@ static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *bu
 	} else {
 		host_send(rx, port, buffer, ip_is_urgent(ip, buffer->data_len));
 	}
+}
+
+bool rx_dhcp_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer)
+{
+	if (!dhcp_reply_is_own(port, buffer_data(buffer), buffer->data_len))
+		return false;
+	frame_make_broadcast(buffer);
+	host_send(rx, port, buffer, false);
+	return true;
 }
 
 static bool datagram_is_for_tunnel(const struct rx *rx, const struct datagram *datagram)
@@ -162,6 +188,25 @@ static bool udp_is_cut_short(const uint8_t *ip, unsigned int len)
 	return transport.protocol == IPPROTO_UDP && transport.len < sizeof(struct udp);
 }
 
+/* If IPv6 extension headers hide a datagram for a tunnel, removes them, and says so. */
+static bool datagram_uncover(const struct rx *rx, struct rte_mbuf *buffer)
+{
+	uint8_t *ip = buffer_data(buffer);
+	struct transport transport = ip_transport(ip, buffer->data_len);
+	const struct udp *udp = (const void *)transport.header;
+	unsigned int len = sizeof(struct ipv6) + transport.len;
+	struct ipv6 *header = (void *)ip;
+
+	if (ip_family(ip) != AF_INET6 || transport.protocol != IPPROTO_UDP || transport.fragment ||
+	    transport.len < sizeof(*udp) || !PEEK(rx->state->listeners[udp->destination]))
+		return false;
+	header->next_header = IPPROTO_UDP;
+	header->payload_length = htons((uint16_t)transport.len);
+	buffer_frame(buffer, (int)(buffer->data_len - len), len);
+	memmove(buffer_data(buffer), header, sizeof(*header));
+	return true;
+}
+
 void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 		 const struct route *route)
 {
@@ -176,6 +221,11 @@ void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer
 		}
 		if (udp_is_cut_short(ip, buffer->data_len)) {
 			rx_drop(rx, buffer, DROP_MALFORMED);
+			return;
+		}
+		if (datagram_uncover(rx, buffer)) {
+			if (!rx_datagram(rx, buffer))
+				rx_drop(rx, buffer, DROP_NOT_LISTENING);
 			return;
 		}
 		too_big_report(rx, ip, buffer->data_len);

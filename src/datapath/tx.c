@@ -99,7 +99,7 @@ static void message_take(struct tx *tx, const struct message *message)
 	} else if (message->kind == MESSAGE_OUTER) {
 		buffer = buffer_new(tx->state, tx->counters, message->data, message->len);
 		if (buffer)
-			tx_to_neighbour(tx, message->id, &message->next_hop, buffer);
+			tx_to_neighbour(tx, NULL, message->id, &message->next_hop, buffer);
 	} else {
 		tx_sweep(tx);
 	}

@@ -45,14 +45,17 @@ void tx_finish(struct tx *tx, struct item *item);
 /* tx_burst.c takes an opened item, and leaves to tx_opened.c each packet that is not plain. */
 void tx_burst(struct tx *tx, const struct item *item);
 void tx_opened(struct tx *tx, const struct item *item, unsigned int i);
+/* Drops an IP packet that came from the peer, and tells it so. */
+void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, enum drop reason,
+	       enum icmp_error error, unsigned int mtu);
 
 /* tx_port.c */
 void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
 		 unsigned int bytes);
 void tx_flush(struct tx *tx);
-/* Takes an IP packet, which waits if the neighbour's MAC is not known yet. */
-void tx_to_neighbour(struct tx *tx, unsigned int port, const struct addr *next_hop,
-		     struct rte_mbuf *buffer);
+/* Takes an IP packet, which waits if the neighbour's MAC is not known yet. `from` may be NULL. */
+void tx_to_neighbour(struct tx *tx, const struct peer *from, unsigned int port,
+		     const struct addr *next_hop, struct rte_mbuf *buffer);
 /* Lets held packets go if they can, and drops those that have waited too long. */
 void tx_sweep(struct tx *tx);
 

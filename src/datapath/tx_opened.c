@@ -65,8 +65,8 @@ static void hairpin_send(struct tx *tx, struct rte_mbuf *buffer)
 		tx_drop(tx, buffer, DROP_OVERLOAD);
 }
 
-static void opened_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer,
-			  enum drop reason, enum icmp_error error, unsigned int mtu)
+void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, enum drop reason,
+	       enum icmp_error error, unsigned int mtu)
 {
 	struct rte_mbuf *answer = NULL;
 
@@ -103,17 +103,17 @@ static void opened_to_lan(struct tx *tx, const struct peer *peer, struct rte_mbu
 	struct rte_mbuf *piece;
 
 	if (ip_ttl(family, ip) <= 1) {
-		opened_refuse(tx, peer, buffer, DROP_TTL_EXPIRED, ICMP_ERROR_TTL, 0);
+		tx_refuse(tx, peer, buffer, DROP_TTL_EXPIRED, ICMP_ERROR_TTL, 0);
 	} else if (buffer->data_len <= mtu) {
 		ip_ttl_decrement(family, ip);
-		tx_to_neighbour(tx, route->link, &next_hop, buffer);
+		tx_to_neighbour(tx, peer, route->link, &next_hop, buffer);
 	} else if (ip_may_fragment(ip)) {
 		ip_ttl_decrement(family, ip);
 		while ((piece = buffer_cut(tx->state, tx->counters, &cutter)))
-			tx_to_neighbour(tx, route->link, &next_hop, piece);
+			tx_to_neighbour(tx, peer, route->link, &next_hop, piece);
 		rte_pktmbuf_free(buffer);
 	} else {
-		opened_refuse(tx, peer, buffer, DROP_TOO_BIG, ICMP_ERROR_TOO_BIG, mtu);
+		tx_refuse(tx, peer, buffer, DROP_TOO_BIG, ICMP_ERROR_TOO_BIG, mtu);
 	}
 }
 
@@ -163,9 +163,8 @@ static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf
 	} else if (route->kind == ROUTE_BLACKHOLE) {
 		tx_drop(tx, buffer, DROP_BLACKHOLE);
 	} else if (route->kind == ROUTE_NONE || route->kind == ROUTE_UNREACHABLE) {
-		opened_refuse(tx, peer, buffer, DROP_UNREACHABLE,
-			      route->kind == ROUTE_NONE ? ICMP_ERROR_NO_ROUTE : ICMP_ERROR_NO_HOST,
-			      0);
+		tx_refuse(tx, peer, buffer, DROP_UNREACHABLE,
+			  route->kind == ROUTE_NONE ? ICMP_ERROR_NO_ROUTE : ICMP_ERROR_NO_HOST, 0);
 	} else {
 		opened_to_host(tx, peer, buffer);
 	}

@@ -55,8 +55,8 @@ static void packet_send(struct tx *tx, unsigned int port, uint64_t mac, struct r
 		  buffer->data_len);
 }
 
-void tx_to_neighbour(struct tx *tx, unsigned int port, const struct addr *next_hop,
-		     struct rte_mbuf *buffer)
+void tx_to_neighbour(struct tx *tx, const struct peer *from, unsigned int port,
+		     const struct addr *next_hop, struct rte_mbuf *buffer)
 {
 	uint64_t mac = tx_neighbour_mac(tx, port, next_hop->family, next_hop->bytes);
 	struct hold_key key = { port, *next_hop };
@@ -69,11 +69,25 @@ void tx_to_neighbour(struct tx *tx, unsigned int port, const struct addr *next_h
 		packet_send(tx, port, mac, buffer);
 		return;
 	}
+	*buffer_note(buffer) = from ? (struct note){ .from = from->id, .origin = ORIGIN_PEER }
+				    : (struct note){ .origin = ORIGIN_SELF };
 	evicted = hold_add(&tx->hold, &key, buffer, tx->now);
 	if (!line && evicted != buffer)
 		neighbour_ask(tx, &key);
 	if (evicted)
 		tx_drop(tx, evicted, DROP_NO_NEIGHBOUR);
+}
+
+static void packet_give_up(struct tx *tx, struct rte_mbuf *buffer)
+{
+	const struct note *note = buffer_note(buffer);
+	const struct peer *peer =
+		note->origin == ORIGIN_PEER ? state_peer(tx->state, note->from) : NULL;
+
+	if (peer)
+		tx_refuse(tx, peer, buffer, DROP_NO_NEIGHBOUR, ICMP_ERROR_NO_HOST, 0);
+	else
+		tx_drop(tx, buffer, DROP_NO_NEIGHBOUR);
 }
 
 static void line_sweep(struct tx *tx, struct hold_line *line, bool ask)
@@ -84,7 +98,7 @@ static void line_sweep(struct tx *tx, struct hold_line *line, bool ask)
 	while (line && mac)
 		packet_send(tx, key.id, mac, hold_take(&tx->hold, &line));
 	while (line && tx->now - hold_oldest(line) > NEIGHBOUR_WAIT)
-		tx_drop(tx, hold_take(&tx->hold, &line), DROP_NO_NEIGHBOUR);
+		packet_give_up(tx, hold_take(&tx->hold, &line));
 	if (line && ask)
 		neighbour_ask(tx, &key);
 }
@@ -100,4 +114,6 @@ void tx_sweep(struct tx *tx)
 		next = LIST_NEXT(line, all);
 		line_sweep(tx, line, due);
 	}
+	if (tx->hairpinned)
+		pipe_wake(&tx->pipeline->hairpin);
 }
