@@ -216,7 +216,8 @@ static int mirror_publish(struct kernel *kernel)
 static int mirror_update(struct kernel *kernel, unsigned int dumps_max)
 {
 	struct mirror *mirror = &kernel->mirror;
-	uint64_t start = clock_boot(), end;
+	/* By the wall clock, any stall of the process would be followed by a longer one here. */
+	uint64_t start = clock_read(CLOCK_THREAD_CPUTIME_ID), work;
 	int error = 0;
 
 	mirror_read(mirror, EVENTS_QUEUED);
@@ -224,8 +225,8 @@ static int mirror_update(struct kernel *kernel, unsigned int dumps_max)
 		error = mirror_dump(kernel);
 	if (!error)
 		error = mirror_publish(kernel);
-	end = clock_boot();
-	mirror->rest_until = end + (error ? RETRY_AFTER : (end - start) * REST_FACTOR);
+	work = clock_read(CLOCK_THREAD_CPUTIME_ID) - start;
+	mirror->rest_until = clock_boot() + (error ? RETRY_AFTER : work * REST_FACTOR);
 	return error;
 }
 
