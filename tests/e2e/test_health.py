@@ -74,6 +74,10 @@ def test_health_follows_the_links_and_the_daemon(net, manager):
 
     with gateway.config_path.open("a") as file:
         file.write("a typo must not cause a failover\n")
+    gateway.process.send_signal(signal.SIGHUP)
+    manager.until("RELOADING=1")
+    assert "STATUS=forwarding" in manager.until("READY=1")
+    assert "the reload has failed" in gateway.log()
     assert health(gateway) == (0, "healthy")
 
     gateway.process.send_signal(signal.SIGSTOP)

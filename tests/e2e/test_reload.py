@@ -116,6 +116,15 @@ def test_what_takes_a_restart_is_reported_and_the_rest_applied(net):
     assert gateway.peer("branch")["mtu"] == 1420
 
 
+def test_no_name_can_steer_the_terminal(net):
+    gateway = net.a.gateway().start()
+    gateway.tunnels["wg0"].peers[0]["Name"] = "b\x9b2J"
+    (gateway.directory / "tunnels" / os.fsdecode(b"\xff\x1b[2J.d")).mkdir()
+    done = reload(gateway, check=False)
+    assert done.returncode == 1 and "bad Name" in done.stderr and "[2J.d" in done.stderr
+    assert done.stderr.replace("\n", "").isprintable()
+
+
 def test_ports_keys_and_addresses_change(net):
     gateway, peer = net.with_scripted_peer()
     wg0 = gateway.tunnels["wg0"]

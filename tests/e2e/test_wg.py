@@ -51,8 +51,9 @@ def test_show_set_and_the_conf_commands(net):
        "persistent-keepalive 25 allowed-ips 10.3.0.0/24,fd02::/64", input=secret)
     assert allowed(net) == {b: ["10.2.0.0/24", "10.9.0.2/32", "fd09::2/128"],
                             c: ["10.3.0.0/24", "fd02::/64"]}
+    shown = wg(net, "showconf wg0").stdout
     assert (f"PresharedKey = {secret}\nAllowedIPs = 10.3.0.0/24, fd02::/64\n"
-            "Endpoint = [2001:db8::3]:7\nPersistentKeepalive = 25") in wg(net, "showconf wg0").stdout
+            "Endpoint = [2001:db8::3]:7\nPersistentKeepalive = 25") in shown
     assert net.a.router.ip_json("route get 10.3.0.1")[0]["dev"] == "wg0"
     assert "fwmark is ignored" in gateway.log() and secret not in gateway.log()
 
@@ -121,7 +122,8 @@ def test_syncconf_under_traffic_loses_nothing(net, mode, rounds):
     tunnel = net.a.tunnel().stripped()
     with lossless_traffic(net):
         for number in range(rounds):
-            tunnel.peers[1:] = [{"PublicKey": KeyPair().public, "AllowedIPs": f"10.3.{number}.0/24"}]
+            tunnel.peers[1:] = [{"PublicKey": KeyPair().public,
+                                 "AllowedIPs": f"10.3.{number}.0/24"}]
             wg(net, "syncconf wg0 /dev/stdin", input=tunnel.text())
     assert allowed(net)[encode(tunnel.peers[1]["PublicKey"])] == [f"10.3.{rounds - 1}.0/24"]
     assert len(allowed(net)) == 2 and gateway.peer("b")["handshakes"] == 1
