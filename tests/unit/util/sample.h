@@ -23,7 +23,7 @@ static inline unsigned int below(unsigned int limit)
 
 static inline uint8_t *exact_copy(const void *bytes, size_t len)
 {
-	uint8_t *copy = malloc(len ? len : 1);
+	uint8_t *copy = calloc(len ? len : 1, 1);
 
 	if (!copy)
 		abort();
@@ -32,7 +32,7 @@ static inline uint8_t *exact_copy(const void *bytes, size_t len)
 
 static inline uint8_t *exact_noise(size_t len)
 {
-	uint8_t *bytes = malloc(len ? len : 1);
+	uint8_t *bytes = calloc(len ? len : 1, 1);
 
 	if (!bytes)
 		abort();
