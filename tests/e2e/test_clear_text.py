@@ -68,6 +68,7 @@ def test_from_the_wan(net, mode):
                         (datagram(b.wan_ip[4], "192.0.2.255"), "ff:ff:ff:ff:ff:ff"),
                         (datagram(b.wan_ip[4], "255.255.255.255"), "ff:ff:ff:ff:ff:ff"),
                         (datagram(b.wan_ip[4], "224.0.0.5"), "01:00:5e:00:00:05"),
+                        (datagram("fe80::2", "fe80::1"), None),
                         (datagram(b.wan_ip[6], "ff02::5"), "33:33:00:00:00:05")]:
         assert wan.fate(packet, mac) == "kernel"
 
