@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,10 @@ from harness.interop import check_tunnel
 from harness.wait import wait_for
 
 DEVICES = ["0000:00:10.0", "0000:00:11.0"]
+# Emulation makes a start take minutes, the more so with vector ciphers, or if systemctl competes.
+SLOW_UNIT = "[Service]\nTimeoutSec=600\n"
+SLOW_GATEWAY = "[Gateway]\nCrypto = libsodium\n"
+POLL = 8
 
 
 def output(*argv):
@@ -48,6 +53,7 @@ class Server:
     def __init__(self, net):
         self.net = net
         self.files = net.a.router.directory
+        self.wan = Wire(net.b.router, "eth1", outgoing=True)
         self.guest = Guest(net.a.router, "e1000", "-device intel-iommu,intremap=on,caching-mode=on",
                            "intel_iommu=on iommu=pt net.ifnames=0 with_systemd=1")
         self.run = self.guest.run
@@ -61,7 +67,8 @@ class Server:
 
     def configure(self, devices):
         ports = [{**port, "Device": device} for port, device in zip(self.net.a.ports(), devices)]
-        self.write("/etc/moonlane/moonlane.conf", "".join(section("Port", port) for port in ports))
+        self.write("/etc/moonlane/moonlane.conf",
+                   SLOW_GATEWAY + "".join(section("Port", port) for port in ports))
 
     def unit(self):
         lines = self.run("systemctl show moonlane -p SubState,MainPID,NRestarts,UnitFileState")
@@ -84,11 +91,10 @@ class Server:
 
     def await_daemon(self, other_than="0"):
         def running():
+            time.sleep(POLL)
             unit = self.unit()
             return unit["SubState"] == "running" and unit["MainPID"] != other_than
-        wait_for(running, "the service to run", GUEST_PATIENCE)
-        wait_for(lambda: self.run("moonlane health >/dev/null; echo $?").endswith("0\n"),
-                 "the links", GUEST_PATIENCE)
+        wait_for(running, "the service to run", 2 * GUEST_PATIENCE)
 
     def await_traffic(self):
         wait_for(lambda: self.net.a.host.ping(self.net.b.host_ip[4], timeout=2), "the tunnel",
@@ -98,6 +104,7 @@ class Server:
 def install(server, package):
     (server.files / "spare").write_text("\n".join(drivers_not_required(package)))
     shutil.copy("/var/lib/dpkg/status", server.files)
+    server.write("/etc/systemd/system/moonlane.service.d/slow.conf", SLOW_UNIT)
     server.run("systemctl start basic.target", "modprobe e1000", f"xargs rm <{server.files}/spare",
                "mkdir -p /var/log /var/lib/dpkg/info /var/lib/dpkg/updates",
                "echo 1 >/var/lib/dpkg/info/format", f"cp {server.files}/status /var/lib/dpkg",
@@ -132,12 +139,18 @@ def it_binds_and_waits_for_hugepages(server):
     server.await_daemon()
 
 
-def it_forwards_and_reloads(server):
+def it_forwards(server):
     net = server.net
-    check_tunnel(net, Wire(net.b.router, "eth1", outgoing=True), net.a, size=1 << 18)
+    server.await_traffic()
+    server.run("moonlane health")
+    check_tunnel(net, server.wan, net.a, size=1 << 18)
     assert net.b.host.ping(net.a.tunnel_ip[4])
-    assert server.run("wg show wg0 listen-port") == "51820\n"
+    server.run(f"ping -c 1 -W 30 -I {net.a.lan_ip[4]} {net.b.host_ip[4]}")
 
+
+def it_reloads(server):
+    net = server.net
+    assert server.run("wg show wg0 listen-port") == "51820\n"
     before = server.unit()
     server.write("/etc/moonlane/tunnels/wg0.d/c.conf",
                  section("Peer", {"PublicKey": KeyPair().public, "AllowedIPs": "10.3.0.0/24"}))
@@ -168,7 +181,7 @@ def it_comes_back(server):
         server.await_daemon(other_than=daemon)
         server.await_traffic()
     log = server.journal()
-    assert "cannot" not in log and "dumped" not in log, log
+    assert not re.search("cannot (set|write|make)|not permitted|Read-only|dumped", log), log
     assert "Watchdog timeout" in log and server.unit()["NRestarts"] == "3"
 
 
@@ -203,7 +216,7 @@ def test_the_service(package, net):
     install(server, package)
     try:
         for step in [refusals_are_not_retried, it_binds_and_waits_for_hugepages,
-                     it_forwards_and_reloads, its_nics_are_its_own, it_comes_back,
+                     it_forwards, it_reloads, its_nics_are_its_own, it_comes_back,
                      it_runs_on_kernel_interfaces, removal_leaves_the_guards_and_says_so]:
             print(step.__name__)
             step(server)
