@@ -9,6 +9,7 @@
 #include "moonlane/routes.h"
 
 #define SESSION_SLOTS (1 << 18)
+#define STRAY_SLOTS 1024
 #define STAGES_MAX (WORKERS_MAX + 2)
 
 struct aead_engine;
@@ -98,6 +99,8 @@ struct state {
 	uint64_t dealt OWN_LINE;    /* written by rx */
 	uint64_t finished OWN_LINE; /* written by tx */
 
+	uint64_t strays[STRAY_SLOTS] OWN_LINE; /* written by rx: see stray.c */
+
 	struct counters stages[STAGES_MAX], host, control;
 	struct queue queues[QUEUE_COUNT];
 	struct bell rx_bell, tx_bell, host_bell, control_bell;
@@ -109,6 +112,12 @@ void state_free(struct state *state);
 
 /* The sum over all threads. */
 uint64_t state_drops(const struct state *state, enum drop reason);
+
+/* For rx: the source of this outer packet has a session with us that we do not know. */
+void state_stray_note(struct state *state, unsigned int tunnel, const uint8_t *ip, uint64_t now);
+/* When that last happened, or 0. Anyone can forge it, so it is good for a diagnosis only. */
+uint64_t state_stray_time(const struct state *state, unsigned int tunnel,
+			  const struct addr *source);
 
 INLINE struct peer *state_peer(const struct state *state, uint32_t id)
 {

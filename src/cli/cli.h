@@ -57,6 +57,7 @@ _Noreturn void cli_exit(int status);
 int command_bench(struct cli_call *call);
 int command_capture(struct cli_call *call);
 int command_check(struct cli_call *call);
+int command_doctor(struct cli_call *call);
 int command_down(struct cli_call *call);
 int command_genkey(struct cli_call *call);
 int command_genpsk(struct cli_call *call);

@@ -6,6 +6,7 @@ cli_sources = files(
   'check.c',
   'cli.c',
   'client.c',
+  'doctor.c',
   'down.c',
   'gateway.c',
   'health.c',

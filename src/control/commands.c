@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 
+#include "doctor.h"
 #include "reload.h"
 #include "report.h"
 #include "server.h"
@@ -24,6 +25,10 @@ static char *command_answer(void *context, char *request)
 		return reload_files(context, false);
 	if (request && strcmp(request, "reload dry-run") == 0)
 		return reload_files(context, true);
+	if (request && strcmp(request, "doctor") == 0)
+		return doctor_text(context, NULL);
+	if (request && strncmp(request, "doctor ", strlen("doctor ")) == 0)
+		return doctor_text(context, request + strlen("doctor "));
 	if (request && strcmp(request, "health") == 0)
 		return health_text(&((struct control *)context)->health);
 	return strdup("{\"error\": \"the daemon does not know this command\"}");

@@ -66,6 +66,7 @@ static enum drop message_handle(struct control_tunnel *tunnel, const struct udp 
 	verdict = wg_receive(&tunnel->device, (const uint8_t *)(udp + 1),
 			     ntohs(udp->length) - sizeof(*udp), &source->remote,
 			     now.boot < control->under_load_until, now, &output);
+	evidence_received(tunnel, &source->remote, verdict, &output, now);
 	peer = control_peer_of_wg(output.peer);
 	if (peer && output.roam) {
 		peer_move(peer, source, now.boot);

@@ -66,6 +66,7 @@ void lookup_answered(void *context, uint32_t peer_id, const char *name,
 			peer->lookup.due =
 				now + (SECOND << MIN(peer->lookup.failures, RETRY_DOUBLINGS));
 		peer->lookup.failures++;
+		peer->lookup.failure = failure;
 	}
 	STAMP(peer->shared.expected, false);
 	peer_advance(peer);

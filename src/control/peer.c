@@ -15,11 +15,12 @@ void peer_move(struct control_peer *peer, const struct peer_source *endpoint, ui
 	path_refresh(peer);
 }
 
-static void session_follow(struct control_peer *peer)
+static void session_follow(struct control_peer *peer, uint64_t now)
 {
 	PUBLISH(peer->shared.session, peer->shared.wg.current);
 	if (!peer->shared.session)
 		return;
+	evidence_completed(peer, now);
 	peer->handshakes++;
 	peer->call_wanted = false;
 	if (!peer->up)
@@ -33,7 +34,7 @@ void peer_follow(struct control_peer *peer, const struct wg_output *output, uint
 	bool rekeyed = peer->shared.session != peer->shared.wg.current;
 
 	if (rekeyed)
-		session_follow(peer);
+		session_follow(peer, now);
 	if (rekeyed || output->keepalive)
 		message_hint(&peer->control->state->queues[CONTROL_TO_RX],
 			     output->keepalive ? MESSAGE_KEEPALIVE : MESSAGE_PEER, peer->shared.id);
@@ -51,6 +52,7 @@ void peer_restart(struct control_peer *peer)
 {
 	wg_peer_reset(&peer->shared.wg);
 	PUBLISH(peer->shared.session, NULL);
+	peer->evidence = (struct evidence){ 0 };
 	peer->started = peer->up = false;
 	peer->call_wanted = true;
 }
@@ -77,9 +79,11 @@ static void next_hop_use(struct control_peer *peer)
 
 static void output_obey(struct control_peer *peer, const struct wg_output *output, uint64_t now)
 {
-	if (output->len)
-		handshake_send(peer->tunnel, &peer->endpoint, output);
 	peer_follow(peer, output, now);
+	if (!output->len)
+		return;
+	handshake_send(peer->tunnel, &peer->endpoint, output);
+	evidence_called(peer, now);
 }
 
 void peer_advance(struct control_peer *peer)
@@ -100,11 +104,13 @@ void peer_advance(struct control_peer *peer)
 	}
 	if (peer->call_wanted && peer->shared.path) {
 		peer->call_wanted = false;
-		if (!peer->shared.wg.handshake.pending) {
+		if (!peer->shared.wg.handshake.pending ||
+		    !evidence_fresh(peer->evidence.calls.last, now.boot)) {
 			wg_peer_call(&peer->shared.wg, now, &output);
 			output_obey(peer, &output, now.boot);
 		}
 	}
 	next_hop_use(peer);
+	evidence_advance(peer, now.boot);
 	lookup_advance(peer, now.boot);
 }

@@ -2,6 +2,7 @@
 /* What the parts of the control thread share. Control thread. */
 #pragma once
 
+#include "evidence.h"
 #include "health.h"
 #include "keeper.h"
 #include "kernel/kernel.h"
@@ -27,6 +28,7 @@ struct control_tunnel {
 	unsigned int listen_port; /* the one that it got, if the configuration leaves it open */
 	int socket;		  /* reserves that port; nothing is read from it */
 	bool listening;		  /* false while the host lacks its ListenAddress */
+	struct stranger strangers[STRANGERS_MAX];
 };
 
 struct control_peer {
@@ -46,6 +48,7 @@ struct control_peer {
 		uint64_t due; /* 0 if none is */
 		uint64_t started;
 		unsigned int failures, answers;
+		const char *failure; /* the last, in words */
 		bool running;
 	} lookup;
 
@@ -60,6 +63,7 @@ struct control_peer {
 		unsigned int lines;
 	} log;
 
+	struct evidence evidence;
 	uint64_t handshakes;
 	bool started;	  /* it has had a path, so its timers run */
 	bool call_wanted; /* start a handshake as soon as there is a path */

@@ -252,6 +252,9 @@ INLINE unsigned int open_run(struct rx *rx, unsigned int family, const struct po
 					 data_index(plain_udp(family, frames[i + PEERS_AHEAD])));
 		reason = clone_find(rx, index, tunnel, &clone);
 		if (UNLIKELY(reason)) {
+			if (reason == DROP_UNKNOWN_SESSION)
+				state_stray_note(rx->state, tunnel,
+						 buffer_data(frames[i]) + ETHER_LEN, rx->now);
 			rx_drop(rx, frames[i++], reason);
 			continue;
 		}

@@ -81,6 +81,8 @@ static void data_take(struct rx *rx, struct rte_mbuf *buffer, const struct udp *
 
 	if (buffer->pool != rx->state->pool)
 		flags |= PACKET_LONG;
+	if (reason == DROP_UNKNOWN_SESSION)
+		state_stray_note(rx->state, tunnel, ip, rx->now);
 	if (reason)
 		rx_drop(rx, buffer, reason);
 	else

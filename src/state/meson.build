@@ -6,5 +6,6 @@ sources += files(
   'prefix_table.c',
   'routes.c',
   'state.c',
+  'stray.c',
   'tap.c',
 )

@@ -6,6 +6,7 @@ sources += files(
   'link.c',
   'mirror.c',
   'netlink.c',
+  'policy.c',
   'port.c',
   'prefix_set.c',
   'resolver.c',
