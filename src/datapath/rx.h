@@ -126,3 +126,10 @@ INLINE void rx_shed(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
 	COUNT(rx->counters->drops[DROP_OVERLOAD], count);
 	rte_pktmbuf_free_bulk(frames, count);
 }
+
+/* Drops a buffer that starts at its payload, with the header that says what that is. */
+INLINE void rx_drop_frame(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
+{
+	buffer_frame(buffer, -ETHER_LEN, ETHER_LEN + buffer->data_len);
+	rx_drop(rx, buffer, reason);
+}

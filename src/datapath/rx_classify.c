@@ -123,7 +123,7 @@ static void ip_classify(struct rx *rx, unsigned int family, const struct port *p
 	const struct route *route;
 
 	if (!len || !ip_checksum_holds(family, ip)) {
-		rx_drop(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
+		rx_drop_frame(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
 		return;
 	}
 	buffer_frame(buffer, 0, len);

@@ -17,13 +17,6 @@ static bool frame_is_multicast(const struct rte_mbuf *buffer)
 	return buffer_ether(buffer)->destination[0] & 1;
 }
 
-/* Drops a buffer that starts at its payload, with the header that says what that is. */
-static void frame_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
-{
-	buffer_frame(buffer, -ETHER_LEN, ETHER_LEN + buffer->data_len);
-	rx_drop(rx, buffer, reason);
-}
-
 static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *buffer, bool urgent)
 {
 	struct message message = { .kind = MESSAGE_FRAME,
@@ -34,7 +27,7 @@ static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *b
 			 buffer_ether(buffer)))
 		rte_pktmbuf_free(buffer);
 	else
-		frame_drop(rx, buffer, DROP_HOST_QUEUE_FULL);
+		rx_drop_frame(rx, buffer, DROP_HOST_QUEUE_FULL);
 }
 
 /* If the packet is a DHCP reply, its UDP header, with at least `least` bytes behind; or NULL. */
@@ -111,7 +104,7 @@ static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *bu
 	unsigned int family = ip_family(ip);
 
 	if (port->role == ROLE_WAN && !wan_admits(rx, port, buffer, route)) {
-		frame_drop(rx, buffer, DROP_WAN_CLEAR_TEXT);
+		rx_drop_frame(rx, buffer, DROP_WAN_CLEAR_TEXT);
 	} else if (routes_lookup(rx->routes, family, ip_source(family, ip))->flags & ROUTE_SECRET) {
 		rx_drop(rx, buffer, DROP_FORGED_SOURCE);
 	} else if (route->kind == ROUTE_BLACKHOLE && !frame_is_multicast(buffer)) {
@@ -246,7 +239,7 @@ static void multicast_ip_take(struct rx *rx, unsigned int family, const struct p
 	unsigned int len = ip_length(family, ip, buffer->data_len);
 
 	if (!len || !ip_checksum_holds(family, ip)) {
-		frame_drop(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
+		rx_drop_frame(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
 		return;
 	}
 	buffer_frame(buffer, 0, len);
@@ -259,14 +252,14 @@ void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buf
 	unsigned int type = ntohs(ether->type);
 
 	if (!frame_is_multicast(buffer) && mac_load(ether->destination) != port->mac)
-		frame_drop(rx, buffer, DROP_OTHER_MAC);
+		rx_drop_frame(rx, buffer, DROP_OTHER_MAC);
 	else if (type == TYPE_IPV4 || type == TYPE_IPV6)
 		multicast_ip_take(rx, type == TYPE_IPV4 ? AF_INET : AF_INET6, port, buffer);
 	/* The kernel would look behind a second tag, at a packet that nothing here has checked. */
 	else if (type == TYPE_VLAN || type == TYPE_QINQ)
-		frame_drop(rx, buffer, DROP_UNKNOWN_VLAN);
+		rx_drop_frame(rx, buffer, DROP_UNKNOWN_VLAN);
 	else if (port->role == ROLE_WAN && type != TYPE_ARP && !frame_is_multicast(buffer))
-		frame_drop(rx, buffer, DROP_WAN_CLEAR_TEXT);
+		rx_drop_frame(rx, buffer, DROP_WAN_CLEAR_TEXT);
 	else
 		host_send(rx, port, buffer, type == TYPE_ARP);
 }

@@ -126,9 +126,13 @@ def test_drops_have_their_reason_and_no_unproven_text(net, mode, outer):
     peer.send(struct.pack("<II", protocol.DATA, 7) + bytes(40))
     peer.send(protocol.with_macs(peer.handshake().initiate(), os.urandom(32)))
     lan.send(Ether(src=lan.mac, dst="02:00:00:00:00:99", type=0x88b5) / (b"elsewhere" * 9))
-    lan.send_ip(net.a.router.mac("lan0"), datagram(net.a.host_ip[4], net.b.host_ip[4], ttl=1))
+    outward = {reason: datagram(net.a.host_ip[4], net.b.host_ip[4], **fields) for reason, fields in
+               [("ttl_expired", {"ttl": 1}), ("bad_checksum", {"chksum": 1}),
+                ("malformed", {"len": 999})]}
+    for packet in outward.values():
+        lan.send_ip(net.a.router.mac("lan0"), packet)
     reasons = ["bad_tag", "replay", "bad_inner", "source_not_allowed", "unknown_session",
-               "bad_mac1", "other_mac", "ttl_expired"]
+               "bad_mac1", "other_mac", *outward]
     gateway.expect_drops(**dict.fromkeys(reasons, 1))
     assert sock.recv(100) == b"once"
     packets = capture.stop()
@@ -141,7 +145,8 @@ def test_drops_have_their_reason_and_no_unproven_text(net, mode, outer):
     for reason in "bad_tag", "replay", "bad_inner", "unknown_session", "bad_mac1":
         assert parse_ip(drops[reason].data).src == net.b.wan_ip[outer]
     assert IP(drops["source_not_allowed"].data).src == "10.77.0.1"
-    assert IP(drops["ttl_expired"].data).ttl == 1
+    for reason, packet in outward.items():
+        assert (drops[reason].ether_type, drops[reason].data) == (0x0800, bytes(packet))
     assert (drops["other_mac"].ether_type, drops["other_mac"].data) == (0x88b5, b"elsewhere" * 9)
     assert [each.data for each in packets if each.side == "clear"] == [
         bytes(inward(net, b"once")), bytes(stranger)]

@@ -101,6 +101,7 @@ def test_a_stall_starves_the_watchdog_and_is_logged_once(net, manager, thread):
         status, text = health(gateway)
         assert status == 1 and "has stopped" in text
         assert ("host thread" in text) == (thread == "host")
+        assert "the data path is stalled" in gateway.command("doctor", check=False).stdout
         manager.socket.settimeout(1.3)
         with pytest.raises(TimeoutError):
             manager.until("WATCHDOG=1")
