@@ -75,7 +75,7 @@ void evidence_received(struct control_tunnel *tunnel, const struct endpoint *sou
 		streak_add(&peer->evidence.bad_responses, now.boot);
 	} else if (verdict == WG_STALE) {
 		streak_add(&peer->evidence.stale_calls, now.boot);
-	} else if (output->roam) {
+	} else if (peer && output->roam) {
 		if (addr_equal(&stranger->source.addr, &source->addr))
 			*stranger = (struct stranger){ 0 };
 		if (output->len)
