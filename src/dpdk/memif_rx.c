@@ -5,8 +5,6 @@
 #include "memif.h"
 #include "memif_copy.h"
 
-#define AHEAD 4 /* frames */
-
 static unsigned int ring_filled(const struct memif_ring *ring)
 {
 	return (uint16_t)(ring->end - ring->next);
@@ -37,8 +35,7 @@ static unsigned int spans_find(const struct memif *memif, const struct memif_lin
 {
 	const struct memif_ring ring = link->rx;
 
-	for (unsigned int i = 0; i < count; i += LINE / sizeof(struct memif_slot))
-		line_fetch(ring_slot(&ring, ring.next + i));
+	slots_fetch(&ring, count, false);
 	for (unsigned int i = 0; i < count; i++) {
 		struct memif_slot slot = slot_read(ring_slot(&ring, ring.next + i));
 		uint8_t *data = slot_buffer(link, slot);
@@ -46,24 +43,9 @@ static unsigned int spans_find(const struct memif *memif, const struct memif_lin
 		if (UNLIKELY(!data || (slot.flags & MEMIF_MORE) ||
 			     !length_fits(memif, slot.length)))
 			return i;
-		line_fetch(data);
 		spans[i] = (struct span){ data, slot.length };
 	}
 	return count;
-}
-
-static void spans_copy(const struct span *spans, struct rte_mbuf **frames, unsigned int count)
-{
-	for (unsigned int i = 0; i < count; i++) {
-		struct rte_mbuf *frame = frames[i];
-
-		if (i + AHEAD < count)
-			for (uint32_t at = LINE; at < spans[i + AHEAD].length; at += LINE)
-				line_fetch(spans[i + AHEAD].data + at);
-		frame->data_len = (uint16_t)spans[i].length;
-		frame->pkt_len = spans[i].length;
-		frame_copy(rte_pktmbuf_mtod(frame, uint8_t *), spans[i].data, spans[i].length);
-	}
 }
 
 /* Uses up the slots of one frame, sound or not. A sender never shows half of a chain. */
@@ -139,9 +121,9 @@ static unsigned int link_receive(struct memif *memif, struct memif_link *link,
 		return 0;
 
 	unsigned int count = spans_find(memif, link, spans, wanted);
-	if (UNLIKELY(count && rte_pktmbuf_alloc_bulk(memif->pool, frames, count) != 0))
+	if (UNLIKELY(count && rte_mempool_get_bulk(memif->pool, (void **)frames, count) != 0))
 		return 0;
-	spans_copy(spans, frames, count);
+	spans_copy(spans, frames, count, false);
 	ring->next += count;
 	if (UNLIKELY(count < wanted))
 		count += chains_receive(memif, link, frames + count, wanted - count);

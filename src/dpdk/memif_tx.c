@@ -5,8 +5,6 @@
 #include "memif.h"
 #include "memif_copy.h"
 
-#define AHEAD 4 /* frames */
-
 static unsigned int ring_room(const struct memif_ring *ring)
 {
 	return (uint16_t)(ring->end - ring->next);
@@ -45,8 +43,7 @@ static unsigned int spans_take(const struct memif_link *link, struct rte_mbuf **
 {
 	const struct memif_ring ring = link->tx;
 
-	for (unsigned int i = 0; i < count; i += LINE / sizeof(struct memif_slot))
-		line_claim(ring_slot(&ring, ring.next + i));
+	slots_fetch(&ring, count, true);
 	for (unsigned int i = 0; i < count; i++) {
 		struct memif_slot slot = slot_offered(link, &ring, ring.next + i);
 		uint8_t *data = slot_buffer(link, slot);
@@ -54,21 +51,10 @@ static unsigned int spans_take(const struct memif_link *link, struct rte_mbuf **
 
 		if (UNLIKELY(!data || length > slot.length))
 			return i;
-		line_claim(data);
 		slot_fill(ring_slot(&ring, ring.next + i), slot, length, 0);
 		spans[i] = (struct span){ data, length };
 	}
 	return count;
-}
-
-static void spans_copy(const struct span *spans, struct rte_mbuf **frames, unsigned int count)
-{
-	for (unsigned int i = 0; i < count; i++) {
-		if (i + AHEAD < count)
-			for (uint32_t at = LINE; at < spans[i + AHEAD].length; at += LINE)
-				line_claim(spans[i + AHEAD].data + at);
-		frame_copy(spans[i].data, rte_pktmbuf_mtod(frames[i], uint8_t *), spans[i].length);
-	}
 }
 
 /* Whether the slots that are free now could hold so many bytes. */
@@ -149,7 +135,7 @@ static unsigned int link_send(struct memif *memif, struct memif_link *link,
 		unsigned int most = MIN(MIN(count - taken, DEVICE_BURST), ring_room(ring));
 		unsigned int plain = spans_take(link, frames + taken, spans, most);
 
-		spans_copy(spans, frames + taken, plain);
+		spans_copy(spans, frames + taken, plain, true);
 		ring->next += plain;
 		taken += plain;
 		if (LIKELY(plain))
@@ -163,6 +149,18 @@ static unsigned int link_send(struct memif *memif, struct memif_link *link,
 	return taken;
 }
 
+/* A frame is one mbuf that nobody shares, as a NIC's fast free also has it. */
+static void frames_free(struct rte_mempool *pool, struct rte_mbuf **frames, unsigned int count)
+{
+	unsigned int own = 0;
+
+	while (own < count && frames[own]->pool == pool)
+		own++;
+	rte_mempool_put_bulk(pool, (void **)frames, own);
+	if (UNLIKELY(own < count))
+		rte_pktmbuf_free_bulk(frames + own, count - own);
+}
+
 unsigned int memif_send(struct device *device, struct rte_mbuf **frames, unsigned int count)
 {
 	struct memif *memif = CONTAINER_OF(device, struct memif, device);
@@ -170,6 +168,6 @@ unsigned int memif_send(struct device *device, struct rte_mbuf **frames, unsigne
 	unsigned int taken = link ? link_send(memif, link, frames, count) : 0;
 
 	memif_leave(&memif->sending);
-	rte_pktmbuf_free_bulk(frames, taken);
+	frames_free(memif->pool, frames, taken);
 	return taken;
 }

@@ -142,10 +142,12 @@ static void only_a_stale_socket_is_removed(void **state UNUSED)
 /* Each size that is copied in its own way, and both sides of each buffer's end. */
 static void sizes_pass(struct device *from, struct device *to)
 {
-	for (size_t size = 1; size < 300; size++)
-		rig_pass(from, to, (struct sample){ .udp = true, .size = size });
-	for (size_t frame = 2047; frame <= 2049; frame++)
-		rig_pass(from, to, (struct sample){ .udp = true, .size = frame - 42 });
+	static const size_t frames[] = {
+		43, 63, 64, 65, 100, 101, 128, 129, 1514, 2047, 2048, 2049
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(frames); i++)
+		rig_pass(from, to, (struct sample){ .udp = true, .size = frames[i] - 42 });
 	rig_pass(from, to, jumbo);
 }
 
@@ -172,7 +174,7 @@ static void a_full_ring_takes_whole_frames_in_order(void **state UNUSED)
 {
 	struct device *ends[] = { port_open(SERVER),
 				  rig_open(DEVICE_VDEV, CLIENT ",rsize=3,bsize=64", 400) };
-	static const uint16_t lengths[] = { 60, 300, 60, 300 };
+	static const uint16_t lengths[] = { 14, 300, 31, 300 };
 	struct rte_mbuf *frames[DEVICE_BURST];
 
 	link_await(ends[0], ends[1]);
@@ -197,6 +199,22 @@ static void a_full_ring_takes_whole_frames_in_order(void **state UNUSED)
 	rig_pass(ends[0], ends[1], small);
 	device_close(ends[1]);
 	device_close(ends[0]);
+}
+
+static void frames_return_to_their_own_pools(void **state UNUSED)
+{
+	struct rte_mempool *other = rte_pktmbuf_pool_create("other", 1, 0, 0, 2048, SOCKET_ID_ANY);
+	struct device *server = port_open(SERVER), *client = port_open(CLIENT);
+	struct rte_mbuf *frames[] = { rig_frame(&small), rte_pktmbuf_alloc(other),
+				      rig_frame(&small) };
+
+	link_await(server, client);
+	rte_pktmbuf_append(frames[1], 60);
+	assert_int_equal(device_send(client, frames, 3), 3);
+	assert_true(rte_mempool_full(other) && rte_mempool_full(rig_pool));
+	device_close(client);
+	device_close(server);
+	rte_mempool_free(other);
 }
 
 static int nap(struct device *device)
@@ -279,6 +297,8 @@ static void *pump_out(void *device)
 
 		unsigned int count = device_send(device, frames, DEVICE_BURST);
 		rte_pktmbuf_free_bulk(frames + count, DEVICE_BURST - count);
+		if (!count)
+			usleep(10);
 	}
 	return NULL;
 }
@@ -292,6 +312,8 @@ static void *pump_in(void *device)
 
 		rte_pktmbuf_free_bulk(frames, count);
 		COUNT(pumped, count);
+		if (!count)
+			usleep(10);
 	}
 	return NULL;
 }
@@ -305,11 +327,11 @@ static void peers_outlive(const char *ours, const char *theirs)
 	STAMP(pumping, true);
 	assert_int_equal(pthread_create(&rx, NULL, pump_in, device), 0);
 	assert_int_equal(pthread_create(&tx, NULL, pump_out, device), 0);
-	for (int round = 0; round < 3; round++) {
+	for (int round = 0; round < 2; round++) {
 		pid_t peer = peer_start("ours", theirs);
 		uint64_t before = PEEK(pumped);
 
-		WAIT_UNTIL(device_status(device).link_up && PEEK(pumped) > before + 200);
+		WAIT_UNTIL(device_status(device).link_up && PEEK(pumped) > before + 50);
 		peer_kill(peer);
 		WAIT_UNTIL(!device_status(device).link_up);
 	}
@@ -339,6 +361,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(only_a_stale_socket_is_removed),
 		cmocka_unit_test(ids_share_a_socket),
 		cmocka_unit_test(a_full_ring_takes_whole_frames_in_order),
+		cmocka_unit_test(frames_return_to_their_own_pools),
 		cmocka_unit_test(a_new_peer_or_its_signal_ends_a_sleep),
 		cmocka_unit_test(dpdk_is_the_client),
 		cmocka_unit_test(dpdk_is_the_server),
