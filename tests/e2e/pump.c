@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The packet loop of test_order.py, which loads it as a library. It plays both a host on the LAN
+ * The packet loop of harness/pump.py, which loads it as a library. It plays both a host on the LAN
  * and the remote peer, and sends numbered packets each way. Handshakes are left to the caller.
  * The test's thread.
  */
@@ -33,7 +33,7 @@ struct direction {
 	uint64_t sent, received;
 };
 
-/* test_order.py declares the same fields. */
+/* harness/pump.py declares the same fields. */
 struct pump {
 	int lan, wan; /* connected UDP sockets */
 	uint8_t inner_headers[INNER_HEADERS];

@@ -1,19 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """`moonlane health`, and what the daemon tells systemd."""
 
-import contextlib
-import os
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 
-from harness.host import libc
+from harness.vitals import frozen
 from harness.wait import PATIENCE, wait_for
-
-PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
-WAIT_ALL = 0x40000000
 
 
 class Manager:
@@ -38,21 +32,6 @@ def manager(lab, monkeypatch):
     monkeypatch.setenv("NOTIFY_SOCKET", sock.getsockname())
     monkeypatch.setenv("WATCHDOG_USEC", "4000000")
     return Manager(sock)
-
-
-@contextlib.contextmanager
-def frozen(gateway, name):
-    """Stops one of the gateway's threads, as a debugger would."""
-    thread = max((task / "comm").read_text().startswith(name) * int(task.name)
-                 for task in Path(f"/proc/{gateway.process.pid}/task").iterdir())
-    if libc.ptrace(PTRACE_SEIZE, thread, None, None) != 0:
-        pytest.skip("ptrace is not allowed here")
-    libc.ptrace(PTRACE_INTERRUPT, thread, None, None)
-    os.waitpid(thread, WAIT_ALL)
-    try:
-        yield
-    finally:
-        libc.ptrace(PTRACE_DETACH, thread, None, None)
 
 
 def health(gateway):

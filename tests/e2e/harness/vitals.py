@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A running gateway from outside: its threads, its memory and its buffers."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from .host import libc
+from .wait import wait_for
+
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
+WAIT_ALL = 0x40000000
+
+
+def proc(gateway, name):
+    return Path(f"/proc/{gateway.process.pid}/{name}")
+
+
+@contextlib.contextmanager
+def frozen(gateway, name):
+    """Stops a thread, as a debugger would: "control", "host", or "data" for the last worker's."""
+    thread = gateway.process.pid if name == "control" else max(
+        (task / "comm").read_text().startswith(name) * int(task.name)
+        for task in proc(gateway, "task").iterdir())
+    if libc.ptrace(PTRACE_SEIZE, thread, None, None) != 0:
+        pytest.skip("ptrace is not allowed here")
+    libc.ptrace(PTRACE_INTERRUPT, thread, None, None)
+    os.waitpid(thread, WAIT_ALL)
+    try:
+        yield
+    finally:
+        libc.ptrace(PTRACE_DETACH, thread, None, None)
+
+
+def kibibytes(gateway, field="VmRSS"):
+    return int(re.search(rf"{field}:\s*(\d+)", proc(gateway, "status").read_text())[1])
+
+
+def await_buffers(gateway):
+    """For ports that keep no buffers in rings of their own, as kernel interfaces and memif."""
+    def all_free():
+        buffers = gateway.show()["buffers"]
+        return buffers["free"] == buffers["total"] and not buffers["held"]
+    wait_for(all_free, "every buffer to be back")
+
+
+def send_paced(gateway, port, send, items):
+    """Calls send(item) for each, and lets the port take them in, so that its ring loses none."""
+    expected = gateway.port(port)["rx_packets"]
+    for start in range(0, len(items), 2000):
+        for item in items[start:start + 2000]:
+            send(item)
+            expected += 1
+        wait_for(lambda: gateway.port(port)["rx_packets"] >= expected, f"{port} to take them")
