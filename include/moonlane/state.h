@@ -60,7 +60,8 @@ enum reader_id {
 };
 
 enum queue_id {
-	RX_TO_CONTROL_HANDSHAKES,
+	RX_TO_CONTROL_FAMILIAR,	  /* handshakes from where some peer is */
+	RX_TO_CONTROL_HANDSHAKES, /* from anywhere else */
 	RX_TO_CONTROL,
 	TX_TO_CONTROL,
 	RX_TO_HOST_URGENT, /* ARP, neighbour discovery and routing protocols */
@@ -86,6 +87,7 @@ struct state {
 	unsigned int port_count;
 	unsigned int stage_count;
 	int stage_cpus[STAGES_MAX];
+	uint32_t familiar_salt;
 
 	/* Written by control, and read under RCU. */
 	struct routes *routes OWN_LINE;
@@ -94,6 +96,7 @@ struct state {
 	struct peer *peers[PEER_SLOTS];
 	struct wg_session *sessions[SESSION_SLOTS]; /* by the low bits of the receiver index */
 	struct neighbours neighbours;
+	uint16_t familiar[UINT16_MAX + 1]; /* see state_familiar */
 
 	/* Work items so far. What one refers to is not freed before tx has finished it. */
 	uint64_t dealt OWN_LINE;    /* written by rx */
@@ -118,6 +121,8 @@ void state_stray_note(struct state *state, unsigned int tunnel, const uint8_t *i
 /* When that last happened, or 0. Anyone can forge it, so it is good for a diagnosis only. */
 uint64_t state_stray_time(const struct state *state, unsigned int tunnel,
 			  const struct addr *source);
+/* The number of peers whose endpoint has this address, or one with the same salted hash. */
+uint16_t *state_familiar(struct state *state, const struct addr *address);
 
 INLINE struct peer *state_peer(const struct state *state, uint32_t id)
 {

@@ -168,6 +168,7 @@ static uint64_t control_turn(struct control *control)
 	control->paths_stale = false;
 	more = queue_serve(control, TX_TO_CONTROL);
 	more |= queue_serve(control, RX_TO_CONTROL);
+	more |= queue_serve(control, RX_TO_CONTROL_FAMILIAR);
 	more |= queue_serve(control, RX_TO_CONTROL_HANDSHAKES);
 	due = tick_advance(control);
 	mirror_due = kernel_advance(control->kernel, clock_boot());
@@ -191,6 +192,7 @@ int control_run(struct control *control)
 			bell_arm(&state->control_bell);
 			if (queue_backlog(&state->queues[TX_TO_CONTROL]) ||
 			    queue_backlog(&state->queues[RX_TO_CONTROL]) ||
+			    queue_backlog(&state->queues[RX_TO_CONTROL_FAMILIAR]) ||
 			    queue_backlog(&state->queues[RX_TO_CONTROL_HANDSHAKES]))
 				due = now;
 		}

@@ -68,6 +68,7 @@ static void peer_remove(struct control_peer *peer)
 		MAX(peer->control->departed_timestamp, peer->shared.wg.last_timestamp);
 	PUBLISH(peer->control->state->peers[peer_slot(peer->shared.id)], NULL);
 	PUBLISH(peer->shared.session, NULL);
+	peer_count_familiar(peer, -1);
 	wg_peer_wipe(&peer->shared.wg);
 	retire(&peer->control->retirement, peer, peer_free);
 }

@@ -2,6 +2,15 @@
 /* Runs one peer: follows its endpoint, its timers and its keys. Control thread. */
 #include "plane.h"
 
+void peer_count_familiar(const struct control_peer *peer, int change)
+{
+	const struct addr *address = &peer->endpoint.remote.addr;
+	uint16_t *count = state_familiar(peer->control->state, address);
+
+	if (address->family)
+		COUNT(*count, change);
+}
+
 void peer_move(struct control_peer *peer, const struct peer_source *endpoint, uint64_t when)
 {
 	peer->endpoint_since = when;
@@ -11,7 +20,9 @@ void peer_move(struct control_peer *peer, const struct peer_source *endpoint, ui
 		log_peer(LOG_INFO, peer, "has moved to %s", endpoint_text(&endpoint->remote).text);
 	if (!addr_equal(&peer->endpoint.remote.addr, &endpoint->remote.addr))
 		peer->learned_mtu = 0;
+	peer_count_familiar(peer, -1);
 	peer->endpoint = *endpoint;
+	peer_count_familiar(peer, 1);
 	path_refresh(peer);
 }
 

@@ -157,6 +157,8 @@ void path_refresh(struct control_peer *peer);
 void path_learn_mtu(struct control *control, const struct icmp_report *report, uint64_t now);
 
 /* peer.c */
+/* Counts the peer's endpoint among the familiar addresses, or with -1 no longer. */
+void peer_count_familiar(const struct control_peer *peer, int change);
 void peer_move(struct control_peer *peer, const struct peer_source *endpoint, uint64_t when);
 /* Does what the protocol core has asked for, except sending the message. */
 void peer_follow(struct control_peer *peer, const struct wg_output *output, uint64_t now);

@@ -46,6 +46,15 @@ static void clear_take(struct rx *rx, const struct port *port, struct rte_mbuf *
 	}
 }
 
+/* rx can queue handshakes faster than control can refuse them, so strangers queue apart. */
+static struct queue *handshake_queue(const struct rx *rx, const uint8_t *ip)
+{
+	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));
+	bool familiar = PEEK(*state_familiar(rx->state, &source));
+
+	return &rx->state->queues[familiar ? RX_TO_CONTROL_FAMILIAR : RX_TO_CONTROL_HANDSHAKES];
+}
+
 static void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const uint8_t *ip,
 			   const struct udp *udp, unsigned int tunnel)
 {
@@ -65,7 +74,7 @@ static void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const uint8_t
 
 	if (!type || type >= ARRAY_SIZE(lengths) || len != lengths[type])
 		rx_drop(rx, buffer, DROP_BAD_MESSAGE);
-	else if (!message_send(&rx->state->queues[RX_TO_CONTROL_HANDSHAKES], message, ip))
+	else if (!message_send(handshake_queue(rx, ip), message, ip))
 		rx_drop(rx, buffer, DROP_HANDSHAKE_QUEUE_FULL);
 	else
 		rte_pktmbuf_free(buffer);

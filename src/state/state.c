@@ -5,7 +5,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 
+#include <rte_jhash.h>
 #include <rte_rcu_qsbr.h>
 
 #define KIB ((size_t)1024)
@@ -31,6 +33,7 @@ static int queues_open(struct state *state)
 		size_t size;
 		struct bell *bell;
 	} plans[QUEUE_COUNT] = {
+		[RX_TO_CONTROL_FAMILIAR] = { 1024 * KIB, &state->control_bell },
 		[RX_TO_CONTROL_HANDSHAKES] = { 1024 * KIB, &state->control_bell },
 		[RX_TO_CONTROL] = { 128 * KIB, &state->control_bell },
 		[TX_TO_CONTROL] = { 128 * KIB, &state->control_bell },
@@ -79,6 +82,8 @@ struct state *state_new(void)
 		error = queues_open(state);
 	if (!error)
 		error = rcu_open(state);
+	if (!error && getrandom(&state->familiar_salt, sizeof(state->familiar_salt), 0) < 0)
+		error = -errno;
 	if (!error)
 		return state;
 	state_free(state);
@@ -98,6 +103,14 @@ void state_free(struct state *state)
 	bell_close(&state->host_bell);
 	bell_close(&state->control_bell);
 	munmap(state, sizeof(*state));
+}
+
+uint16_t *state_familiar(struct state *state, const struct addr *address)
+{
+	uint32_t hash =
+		rte_jhash_32b(address->words, ARRAY_SIZE(address->words), state->familiar_salt);
+
+	return &state->familiar[hash % ARRAY_SIZE(state->familiar)];
 }
 
 uint64_t state_drops(const struct state *state, enum drop reason)
