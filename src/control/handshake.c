@@ -3,10 +3,12 @@
 #include <sodium.h>
 
 #include "capture.h"
+#include "moonlane/clock.h"
 #include "plane.h"
 
 #define TOS_HANDSHAKE 0x88 /* AF41, as Linux marks them */
 #define UNDER_LOAD_LINGER SECOND
+#define UNPROVEN_INTERVAL (50 * MILLISECOND)
 
 static const enum drop verdict_drops[] = {
 	[WG_MALFORMED] = DROP_BAD_MESSAGE,	     [WG_BAD_MAC1] = DROP_BAD_MAC1,
@@ -16,6 +18,20 @@ static const enum drop verdict_drops[] = {
 	[WG_UNEXPECTED] = DROP_UNEXPECTED_HANDSHAKE, [WG_BAD_RESPONSE] = DROP_BAD_HANDSHAKE,
 	[WG_OUT_OF_SESSIONS] = DROP_NO_BUFFER,
 };
+
+/*
+ * A cookie reply goes to an unproven address. Forged ones on our own link would take every place
+ * in which packets wait for a neighbour, so few may wait.
+ */
+static bool cookie_may_leave(struct control *control, const struct way *way)
+{
+	if (neighbour_find(&control->state->neighbours, way->port, &way->next_hop))
+		return true;
+	if (clock_boot() < control->next_unproven)
+		return false;
+	control->next_unproven = clock_boot() + UNPROVEN_INTERVAL;
+	return true;
+}
 
 void handshake_send(struct control_tunnel *tunnel, const struct peer_source *endpoint,
 		    const struct wg_output *output)
@@ -27,6 +43,10 @@ void handshake_send(struct control_tunnel *tunnel, const struct peer_source *end
 
 	if (!way_find(tunnel, endpoint, &way)) {
 		control_drop(tunnel->control, DROP_NO_ENDPOINT);
+		return;
+	}
+	if (output->len == WG_COOKIE_REPLY_LEN && !cookie_may_leave(tunnel->control, &way)) {
+		control_drop(tunnel->control, DROP_NO_NEIGHBOUR);
 		return;
 	}
 	at = udp_build(ip, &(struct endpoint){ way.source, tunnel->listen_port }, &endpoint->remote,

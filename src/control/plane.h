@@ -99,6 +99,7 @@ struct control {
 
 	bool paths_stale;
 	uint64_t under_load_until;
+	uint64_t next_unproven; /* when a cookie reply may next wait for a neighbour */
 	uint64_t next_tick;
 	unsigned int tick_slot; /* the next peer of this tick; 0 between ticks */
 

@@ -7,6 +7,7 @@ from scapy.layers.l2 import Ether
 
 from harness.frames import Wire, datagram
 from harness.vitals import frozen
+from harness.wait import wait_for
 
 STRANGER = "198.18.0.1"
 
@@ -33,3 +34,22 @@ def test_handshakes_of_strangers_do_not_push_out_a_peers(net):
         assert net.b.router.ping(net.a.wan_ip[4])
     peer.finish(handshake)
     assert gateway.new_drops()["handshake_queue_full"] > 0
+
+
+def test_cookie_replies_leave_room_to_wait_for_other_neighbours(net):
+    gateway, peer = net.with_scripted_peer()
+    junk = peer.with_macs(b"\1\0\0\0" + os.urandom(112))
+    net.b.router.sysctl({"net.ipv6.ip_nonlocal_bind": 1})
+    assert net.b.router.ping(net.a.wan_ip[6])
+
+    def send_from(number):
+        with net.b.router.udp(f"2001:db8::1:{number:x}") as sock:
+            sock.sendto(junk, (net.a.wan_ip[6], peer.remote[1]))
+    with frozen(gateway, "control"):
+        pile_up(net, send_from, range(1, 801))
+    wait_for(lambda: gateway.new_drops().get("cookie_needed") == 800, "the cookie replies")
+
+    sock = net.a.host.udp(net.a.host_ip[4], 40000)
+    peer.send_packet(datagram(net.b.host_ip[4], net.a.host_ip[4], b"to a new neighbour"))
+    assert sock.recv(100) == b"to a new neighbour"
+    assert gateway.new_drops()["no_neighbour"] > 0
