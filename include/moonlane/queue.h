@@ -29,6 +29,12 @@ void queue_commit(struct queue *queue, size_t len);
 void *queue_peek(struct queue *queue);
 void queue_pop(struct queue *queue);
 
+/* For the producer. */
+static inline bool queue_is_half_full(const struct queue *queue)
+{
+	return queue->head - ACQUIRE(queue->tail) >= queue->size / 2;
+}
+
 /* The bytes that wait. For the consumer. */
 static inline size_t queue_backlog(const struct queue *queue)
 {

@@ -97,6 +97,19 @@ static bool wan_admits(const struct rx *rx, const struct port *port, struct rte_
 	return true;
 }
 
+/*
+ * Anyone can send to BGP's port, and must not crowd out ARP and VRRP by it. What has not provably
+ * come from the link itself (RFC 5082) gets only half of the urgent queue.
+ */
+static bool urgency_granted(const struct rx *rx, const struct rte_mbuf *buffer)
+{
+	const uint8_t *ip = buffer_data(buffer);
+
+	return ip_is_urgent(ip, buffer->data_len) &&
+	       (frame_is_multicast(buffer) || ip_ttl(ip_family(ip), ip) == UINT8_MAX ||
+		!queue_is_half_full(&rx->state->queues[RX_TO_HOST_URGENT]));
+}
+
 static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 		     const struct route *route)
 {
@@ -113,7 +126,7 @@ static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *bu
 		*buffer_note(buffer) = (struct note){ .from = port->id, .origin = ORIGIN_PORT };
 		rx_refuse(rx, buffer, DROP_UNREACHABLE, ICMP_ERROR_NO_HOST, 0);
 	} else {
-		host_send(rx, port, buffer, ip_is_urgent(ip, buffer->data_len));
+		host_send(rx, port, buffer, urgency_granted(rx, buffer));
 	}
 }
 

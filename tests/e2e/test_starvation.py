@@ -3,10 +3,11 @@
 
 import os
 
-from scapy.layers.l2 import Ether
+from scapy.layers.inet import TCP
+from scapy.layers.l2 import ARP, Ether
 
-from harness.frames import Wire, datagram
-from harness.vitals import frozen
+from harness.frames import Wire, datagram, ip
+from harness.vitals import await_buffers, frozen, send_paced
 from harness.wait import wait_for
 
 STRANGER = "198.18.0.1"
@@ -53,3 +54,17 @@ def test_cookie_replies_leave_room_to_wait_for_other_neighbours(net):
     peer.send_packet(datagram(net.b.host_ip[4], net.a.host_ip[4], b"to a new neighbour"))
     assert sock.recv(100) == b"to a new neighbour"
     assert gateway.new_drops()["no_neighbour"] > 0
+
+
+def test_a_flood_to_the_port_of_bgp_does_not_push_out_arp(net):
+    gateway = net.a.gateway(tunnel=net.a.tunnel(calls=False)).start()
+    wan = Wire(net.b.router, "eth1")
+    syn = frame(net, wan, ip(STRANGER, net.a.wan_ip[4]) / TCP(dport=179))
+    askers = [f"192.0.2.{number}" for number in range(100, 108)]
+    requests = [frame(net, wan, ARP(hwsrc=wan.mac, psrc=asker, pdst=net.a.wan_ip[4]))
+                for asker in askers]
+    with frozen(gateway, "host"):
+        send_paced(gateway, "wan0", wan.send, [syn] * 6000 + requests)
+    for asker in askers:
+        wan.expect(lambda reply: ARP in reply and reply[ARP].pdst == asker)
+    await_buffers(gateway)
