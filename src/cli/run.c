@@ -3,6 +3,7 @@
 #include "cli.h"
 #include "gateway.h"
 #include "moonlane/log.h"
+#include "moonlane/secret.h"
 
 int command_run(struct cli_call *call)
 {
@@ -18,6 +19,7 @@ int command_run(struct cli_call *call)
 	int error;
 
 	cli_parse(call, &syntax);
+	secrets_guard();
 	config = config_load(path, CONFIG_ALL, stderr);
 	if (!config)
 		return EXIT_FAILURE;

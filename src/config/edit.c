@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "moonlane/key.h"
+#include "moonlane/secret.h"
 
 static int key_order(const void *a, const void *b)
 {
@@ -60,6 +61,7 @@ bool edit_begin(struct edit *edit, size_t new_peers)
 	tunnel->addresses = prefixes_copy(loader, &original->addresses);
 	tunnel->peer_count = 0;
 	tunnel->peers = loader_alloc(loader, room, sizeof(*tunnel->peers));
+	secret_lock(tunnel->peers, room * sizeof(*tunnel->peers));
 	edit->marks = loader_alloc(loader, room, sizeof(*edit->marks));
 	for (size_t i = 0; i < original->peer_count && !loader->stopped; i++)
 		peer_copy(edit, &original->peers[i]);

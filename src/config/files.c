@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "loader.h"
+#include "moonlane/secret.h"
 
 #define BOM "\xef\xbb\xbf"
 #define ZERO_WIDTH_SPACE "\xe2\x80\x8b" /* as long as a BOM */
@@ -95,6 +96,7 @@ bool file_read(struct loader *loader, const char *path, const char *what, struct
 	};
 	if (!file->text)
 		return false;
+	secret_lock(file->text, (size_t)status.st_size + 1);
 	error = file_fill(path, (size_t)status.st_size, file);
 	if (!error && !memchr(file->text, '\0', file->size)) {
 		text_clean(file->text);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "loader.h"
+#include "moonlane/secret.h"
 
 static const struct key keys[PEER_KEYS] = {
 	[PEER_NAME] = { "Name", .kind = KEY_TEXT },
@@ -153,6 +154,8 @@ static struct lines *peer_begin(struct loader *loader)
 	peers = loader_grow(loader, tunnel->peers, index, sizeof(*peers));
 	if (!peers)
 		return NULL;
+	if (peers != tunnel->peers)
+		secret_lock(peers, MAX(2 * index, 1) * sizeof(*peers));
 	tunnel->peers = peers;
 	tunnel->peer_count++;
 	peers[index].place = loader->at;

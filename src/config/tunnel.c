@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "loader.h"
+#include "moonlane/secret.h"
 
 #define OVERHEAD_IPV4 60 /* IPv4, UDP and WireGuard */
 #define KEY_REMEDY "use the output of 'moonlane genkey'"
@@ -289,6 +290,7 @@ void tunnels_read(struct loader *loader)
 	if (loader->errors == errors)
 		orphans_check(loader, &stems);
 	config->tunnels = loader_alloc(loader, stems.count, sizeof(*config->tunnels));
+	secret_lock(config->tunnels, stems.count * sizeof(*config->tunnels));
 	for (size_t i = 0; i < stems.count && !loader->stopped; i++)
 		tunnel_read(loader, stems.items[i]);
 	stems_free(&stems);

@@ -10,6 +10,7 @@
 #include "host.h"
 #include "moonlane/clock.h"
 #include "moonlane/device.h"
+#include "moonlane/secret.h"
 #include "reload.h"
 #include "report.h"
 #include "server.h"
@@ -188,6 +189,7 @@ int control_run(struct control *control)
 	while (!control->stopping) {
 		uint64_t due = control_turn(control), now = clock_boot();
 
+		secret_stack_wipe(); /* the libraries leave parts of keys behind */
 		if (due > now) {
 			bell_arm(&state->control_bell);
 			if (queue_backlog(&state->queues[TX_TO_CONTROL]) ||

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "moonlane/clock.h"
+#include "moonlane/secret.h"
 
 #define LOG_WINDOW (10 * SECOND)
 #define LOG_REPEATS 4 /* of one kind of line, by one peer */
@@ -36,12 +37,11 @@ static struct control_peer *peer_new(struct control_tunnel *tunnel, const uint8_
 
 	if (!control->free_slot_count && control->slot_limit == PEER_SLOTS)
 		return NULL;
-	peer = aligned_alloc(_Alignof(struct control_peer), sizeof(*peer));
+	peer = secret_alloc(sizeof(*peer));
 	if (!peer)
 		return NULL;
 	slot = control->free_slot_count ? control->free_slots[--control->free_slot_count]
 					: control->slot_limit++;
-	memset(peer, 0, sizeof(*peer));
 	peer->shared.id = (uint32_t)control->peer_serial++ * PEER_SLOTS + slot;
 	peer->shared.tunnel = (uint16_t)tunnel->id;
 	peer->tunnel = tunnel;

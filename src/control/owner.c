@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "moonlane/clock.h"
+#include "moonlane/secret.h"
 #include "plane.h"
 
 struct wg_now control_now(void)
@@ -64,12 +65,11 @@ static struct wg_activity owner_activity(struct wg_peer *wg)
 static struct wg_session *owner_session_new(struct wg_peer *peer)
 {
 	struct wg_session **claims = control_peer_of_wg(peer)->control->claims;
-	struct wg_session *session = aligned_alloc(_Alignof(struct wg_session), sizeof(*session));
+	struct wg_session *session = secret_alloc(sizeof(*session));
 
 	_Static_assert(SESSION_SLOTS >= 2 * 4 * PEERS_MAX, "every other try finds a free slot");
 	if (!session)
 		return NULL;
-	memset(session, 0, sizeof(*session));
 	session->peer = peer;
 	session->tunnel = control_peer_of_wg(peer)->shared.tunnel;
 	do

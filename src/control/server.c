@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "moonlane/secret.h"
 #include "moonlane/unix_socket.h"
 
 #define FIRST_ROOM 4096
@@ -86,7 +87,7 @@ static bool client_grow(struct client *client)
 {
 	size_t room =
 		MIN(MAX(2 * client->room, FIRST_ROOM), client->server->protocol->request_max + 1);
-	char *text = malloc(room);
+	char *text = secret_alloc(room);
 
 	if (!text)
 		return false;

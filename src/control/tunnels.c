@@ -7,6 +7,7 @@
 
 #include "host.h"
 #include "members.h"
+#include "moonlane/secret.h"
 #include "reload.h"
 #include "server.h"
 #include "udp_port.h"
@@ -64,7 +65,7 @@ static int tunnel_add(struct control *control, const char *name, struct control_
 			  name, TUNNELS_MAX);
 		return -ENOSPC;
 	}
-	tunnel = malloc(sizeof(*tunnel));
+	tunnel = secret_alloc(sizeof(*tunnel));
 	tun = tunnel ? kernel_tunnel_add(control->kernel, id, name) : -ENOMEM;
 	if (tun < 0) {
 		free(tunnel);
@@ -210,7 +211,7 @@ static bool others_remove(struct control *control, const struct plan *plans, siz
 static int transaction_run(struct control *control, const struct config_tunnel *tunnels,
 			   size_t count, bool exclusive, bool *applied)
 {
-	struct plan *plans = calloc(count + 1, sizeof(*plans));
+	struct plan *plans = secret_alloc((count + 1) * sizeof(*plans));
 	int error = plans ? 0 : -ENOMEM;
 	bool touched = false; /* the kernel */
 	size_t prepared = 0;

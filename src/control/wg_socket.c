@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "moonlane/secret.h"
 #include "reload.h"
 #include "server.h"
 
@@ -68,7 +69,7 @@ static char *tunnel_text(const struct control_tunnel *tunnel)
 	struct sheet sheet = { .room = (1 + config->peer_count) * SECTION_ROOM +
 				       config_prefix_count(config) * PREFIX_ROOM };
 
-	sheet.text = malloc(sheet.room);
+	sheet.text = secret_alloc(sheet.room);
 	if (!sheet.text)
 		return NULL;
 	key_add(&sheet, "private_key", config->private_key);

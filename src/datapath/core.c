@@ -10,6 +10,7 @@
 
 #include "moonlane/device.h"
 #include "moonlane/log.h"
+#include "moonlane/secret.h"
 
 /* Spinning for about as long as a wake-up takes keeps a busy pipeline from ever needing one. */
 #define SPIN (30 * MICROSECOND)
@@ -184,6 +185,7 @@ static void *core_main(void *argument)
 	snprintf(name, sizeof(name), "data-%hu", (uint16_t)core->cpu);
 	pthread_setname_np(pthread_self(), name);
 	prctl(PR_SET_TIMERSLACK, 1000);
+	secret_stack_lock();
 	/* It gives the thread its caches in the mempools, without which it is only slower. */
 	if (rte_thread_register() != 0)
 		log_warning("DPDK has no lcore left for CPU %d, which slows it down", core->cpu);

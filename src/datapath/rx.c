@@ -7,6 +7,7 @@
 
 #include "moonlane/clock.h"
 #include "moonlane/device.h"
+#include "moonlane/secret.h"
 #include "rx_lane.h"
 
 #define SWEEP_INTERVAL (200 * MILLISECOND)
@@ -275,6 +276,12 @@ static void doors_open(struct rx *rx)
 	}
 }
 
+static void items_lock(struct rte_mempool *pool UNUSED, void *context UNUSED,
+		       struct rte_mempool_memhdr *chunk, unsigned int index UNUSED)
+{
+	secret_lock(chunk->addr, chunk->len);
+}
+
 int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
 	    struct pool_place place)
 {
@@ -289,6 +296,7 @@ int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
 			     ITEM_CACHE);
 	if (!rx->items)
 		return -rte_errno;
+	rte_mempool_mem_iter(rx->items, items_lock, NULL);
 	rx->seal = item_start(rx, ITEM_SEAL);
 	rx->open = item_start(rx, ITEM_OPEN);
 	return hold_open(&rx->hold, RX_HOLD_BUFFERS, RX_HOLD_BUFFERS);

@@ -8,6 +8,7 @@ sources += files(
   'log.c',
   'packet.c',
   'queue.c',
+  'secret.c',
   'unix_socket.c',
   'word.c',
 )
