@@ -225,13 +225,20 @@ static int nap(struct device *device)
 	return fd;
 }
 
+static bool may_sleep_after_a_frame(struct device *from, struct device *to)
+{
+	rig_pass(from, to, small);
+	assert_int_equal(nap(to), -1); /* the peer may just miss the request */
+	return nap(to) >= 0;
+}
+
 /* `from` sends, and the frame arrives at `to`. */
 static void signals_end_sleeps(struct device *from, struct device *to)
 {
 	for (int i = 0; i < 3; i++)
 		assert_int_equal(nap(to), -1); /* no signal has been seen yet */
 	for (int round = 0; round < 3; round++) {
-		WAIT_UNTIL((rig_pass(from, to, small), nap(to) == -1 && nap(to) >= 0));
+		WAIT_UNTIL(may_sleep_after_a_frame(from, to));
 
 		struct rte_mbuf *frame = rig_frame(&small);
 		int fd = device_arm(to);
