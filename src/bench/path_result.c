@@ -24,7 +24,7 @@ void round_measure(struct round *round, const struct state *state, struct spell 
 	const struct wire_mark *from = &spell->from, *to = &spell->to;
 	double packets = (double)MAX(to->received - from->received, 1);
 	double per_microsecond = (double)rte_get_tsc_hz() / 1e6;
-	size_t count = spell->latency_count;
+	size_t count = spell->latency_count, middle = count / 2, tail = count * 99 / 100;
 
 	round->mpps = packets * per_microsecond / (double)(to->time - from->time);
 	round->missed = (double)(to->missed - from->missed) / ((double)spell->total * 3 / 4);
@@ -41,8 +41,8 @@ void round_measure(struct round *round, const struct state *state, struct spell 
 	if (!count || spell->received != spell->total)
 		return;
 	qsort(spell->latencies, count, sizeof(*spell->latencies), cycles_compare);
-	round->median = (double)spell->latencies[count / 2] / per_microsecond;
-	round->p99 = (double)spell->latencies[count * 99 / 100] / per_microsecond;
+	round->median = (double)spell->latencies[middle] / per_microsecond;
+	round->p99 = (double)spell->latencies[tail] / per_microsecond;
 }
 
 const struct round *result_best(struct result *result)

@@ -79,10 +79,10 @@ static void cores_list(char *text, size_t room)
 						cpu);
 }
 
-static int modes_run(const struct cli_call *call, const char *text, struct bench_path *plan)
+static int modes_run(const struct cli_call *call, const char *text, struct bench_path plan)
 {
 	struct list modes = list_split(call, "modes", text);
-	const char *chosen = plan->cores;
+	const char *chosen = plan.cores;
 	char cores[32] = "";
 
 	for (unsigned int i = 0; i < modes.count; i++)
@@ -92,9 +92,9 @@ static int modes_run(const struct cli_call *call, const char *text, struct bench
 					modes.items[i]);
 	cores_list(cores, sizeof(cores));
 	for (unsigned int i = 0; i < modes.count; i++) {
-		plan->pipeline = strcmp(modes.items[i], "pipeline") == 0;
-		plan->cores = chosen || !plan->pipeline ? chosen : cores;
-		if (!mode_run_apart(plan))
+		plan.pipeline = strcmp(modes.items[i], "pipeline") == 0;
+		plan.cores = chosen || !plan.pipeline ? chosen : cores;
+		if (!mode_run_apart(&plan))
 			return EXIT_FAILURE;
 	}
 	return EXIT_SUCCESS;
@@ -147,5 +147,5 @@ int command_bench_path(struct cli_call *call)
 	plan.peer_count = numbers_parse(call, "peers", peers, 1, PEERS_MAX - 1, plan.peers);
 	if (loads)
 		plan.load_count = numbers_parse(call, "loads", loads, 1, 1000, plan.loads);
-	return modes_run(call, modes, &plan);
+	return modes_run(call, modes, plan);
 }
