@@ -68,12 +68,14 @@ static json_t *port_report(const struct control *control, unsigned int id)
 	const struct counters *tx = &control->state->stages[STAGE_TX];
 	const struct config_port *port = &control->config->ports[id];
 	const struct device_report *device = &control->devices[id];
+	char name[64];
 
+	/* Without a vdev's arguments, which may hold a secret. */
+	snprintf(name, sizeof(name), "%.*s", (int)strcspn(port->device, ","), port->device);
 	return json_pack("{ss ss so sb so sI sI sI sI sI sI sI}", "name", port->name, "role",
-			 roles[port->role], "device", report_string(port->device), "link",
-			 device->link_up, "speed_mbps",
-			 device->mbps ? json_integer(device->mbps) : json_null(), "rx_packets",
-			 (json_int_t)PEEK(rx->ports[id].packets), "rx_bytes",
+			 roles[port->role], "device", report_string(name), "link", device->link_up,
+			 "speed_mbps", device->mbps ? json_integer(device->mbps) : json_null(),
+			 "rx_packets", (json_int_t)PEEK(rx->ports[id].packets), "rx_bytes",
 			 (json_int_t)PEEK(rx->ports[id].bytes), "tx_packets",
 			 (json_int_t)PEEK(tx->ports[id].packets), "tx_bytes",
 			 (json_int_t)PEEK(tx->ports[id].bytes), "rx_missed",

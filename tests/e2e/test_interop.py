@@ -53,7 +53,7 @@ def test_two_gateways(net, settings):
 def test_memif_between_two_gateways(net, mode):
     def gateway(site, role):
         gateway = site.gateway(mode, site.tunnel(calls=role == "client"))
-        gateway.ports[1]["Device"] = (f"net_memif0,role={role},socket-abstract=no,"
+        gateway.ports[1]["Device"] = (f"net_memif0,role={role},socket-abstract=no,secret=s3cr3t,"
                                       f"socket={net.lab.directory}/memif.sock")
         return gateway.start()
 
@@ -64,4 +64,5 @@ def test_memif_between_two_gateways(net, mode):
     assert net.b.host.ping(net.a.host_ip[4])
     transfer(net.a.host, net.b.host, net.b.host_ip[4])
     assert min(server.port("wan0")[counter] for counter in ("rx_bytes", "tx_bytes")) > 1 << 20
+    assert server.port("wan0")["device"] == "net_memif0"
     assert not unused_wan.drain(lambda frame: "UDP" in frame)
