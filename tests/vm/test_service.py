@@ -222,3 +222,4 @@ def test_the_service(package, net):
             step(server)
     finally:
         print(server.run("journalctl --no-pager --unit moonlane"))
+        print(server.run("moonlane show; ip -s link; ip neighbour; true"))

@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import json
 import shlex
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -89,6 +90,9 @@ class Host:
         return process
 
     def ip(self, *commands):
+        # Otherwise an IPv6 address is tentative for a moment, even with detection turned off.
+        commands = [f"{command} nodad" if re.match(r"address (add|replace) \S*:", command)
+                    else command for command in commands]
         self.run("ip -batch -", input="\n".join(commands) + "\n")
 
     def ip_json(self, command):
