@@ -10,6 +10,7 @@
 
 /* Long enough for a NIC to send a burst of full frames at 10 Gbit/s. */
 #define RETRY_MICROSECONDS 100
+#define PATIENCE_MILLISECONDS 50 /* for frames that wait after that, without holding up others */
 #define ITEMS_A_POLL 4
 
 /* An outer packet that is longer than its path allows, because the tunnel's MTU asks for it. */
@@ -160,7 +161,10 @@ bool tx_poll(struct tx *tx)
 	worked |= queue_serve(tx, &queues[HOST_TO_TX]);
 	worked |= queue_serve(tx, &queues[RX_TO_TX]);
 	waiting_poll(tx);
-	return worked;
+	if (LIKELY(!tx->late))
+		return worked;
+	tx_send_late(tx);
+	return true;
 }
 
 int tx_open(struct tx *tx, struct state *state, const struct pipeline *pipeline)
@@ -168,6 +172,7 @@ int tx_open(struct tx *tx, struct state *state, const struct pipeline *pipeline)
 	tx->state = state;
 	tx->pipeline = pipeline;
 	tx->counters = &state->stages[STAGE_TX];
+	tx->patience_cycles = rte_get_tsc_hz() / 1000 * PATIENCE_MILLISECONDS;
 	tx->retry_cycles = rte_get_tsc_hz() / 1000000 * RETRY_MICROSECONDS;
 	if (getrandom(&tx->fragment_id, sizeof(tx->fragment_id), 0) < 0)
 		return -errno;

@@ -13,8 +13,12 @@
 
 struct outbox {
 	unsigned int count, bytes;
-	bool stuck; /* the device took nothing more last time, so it gets no second try */
+	bool stuck;	      /* the device took nothing more last time, so it gets no second try */
+	uint64_t stuck_since; /* TSC */
+	unsigned int late_count;
 	struct rte_mbuf *frames[ITEM_PACKETS];
+	/* What the device would not take waits here, through a hiccup of whoever drains it. */
+	struct rte_mbuf *late[ITEM_PACKETS];
 };
 
 struct tx {
@@ -25,9 +29,10 @@ struct tx {
 	const struct pipeline *pipeline;
 	unsigned int next_worker;
 	uint32_t filled; /* a bit for each outbox with frames */
+	uint32_t late;	 /* likewise, with late frames */
 	bool hairpinned;
 	uint32_t fragment_id;
-	uint64_t retry_cycles;
+	uint64_t retry_cycles, patience_cycles;
 	uint64_t next_sweep;
 	struct icmp_limit icmp_limit;
 	struct outbox outboxes[PORTS_MAX];
@@ -53,6 +58,7 @@ void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, 
 void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
 		 unsigned int bytes);
 void tx_flush(struct tx *tx);
+void tx_send_late(struct tx *tx);
 /* Takes an IP packet, which waits if the neighbour's MAC is not known yet. `from` may be NULL. */
 void tx_to_neighbour(struct tx *tx, const struct peer *from, unsigned int port,
 		     const struct addr *next_hop, struct rte_mbuf *buffer);

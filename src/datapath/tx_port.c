@@ -7,8 +7,9 @@
 
 #define NEIGHBOUR_WAIT (4 * SECOND) /* Linux asks three times, a second apart */
 
-void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
-		 unsigned int bytes)
+/* Returns how many frames the device has taken. */
+static unsigned int port_push(struct tx *tx, unsigned int port, struct rte_mbuf **frames,
+			      unsigned int count)
 {
 	struct device *device = tx->state->ports[port].device;
 	struct outbox *outbox = &tx->outboxes[port];
@@ -18,15 +19,71 @@ void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, uns
 	while (UNLIKELY(sent < count) && !(outbox->stuck && !sent) &&
 	       rte_rdtsc() - start < tx->retry_cycles)
 		sent += device_send(device, frames + sent, count - sent);
+	if (UNLIKELY(!sent && !outbox->stuck))
+		outbox->stuck_since = start;
 	outbox->stuck = !sent;
 	COUNT(tx->counters->driver_cycles, rte_rdtsc() - start);
-
-	for (unsigned int i = sent; i < count; i++) {
-		bytes -= frames[i]->pkt_len;
-		tx_drop(tx, frames[i], DROP_PORT_FULL);
-	}
 	COUNT(tx->counters->ports[port].packets, sent);
-	COUNT(tx->counters->ports[port].bytes, bytes);
+	return sent;
+}
+
+static unsigned int frames_bytes(struct rte_mbuf *const *frames, unsigned int count)
+{
+	unsigned int bytes = 0;
+
+	for (unsigned int i = 0; i < count; i++)
+		bytes += frames[i]->pkt_len;
+	return bytes;
+}
+
+/* A port that has taken nothing for so long is down, and its frames go at once. */
+static bool port_is_dead(const struct tx *tx, const struct outbox *outbox)
+{
+	return outbox->stuck && rte_rdtsc() - outbox->stuck_since > tx->patience_cycles;
+}
+
+static void late_send(struct tx *tx, unsigned int port)
+{
+	struct outbox *outbox = &tx->outboxes[port];
+	unsigned int bytes = frames_bytes(outbox->late, outbox->late_count);
+	unsigned int sent = port_push(tx, port, outbox->late, outbox->late_count);
+
+	outbox->late_count -= sent;
+	memmove((void *)outbox->late, (void *)(outbox->late + sent),
+		outbox->late_count * sizeof(void *));
+	COUNT(tx->counters->ports[port].bytes,
+	      bytes - frames_bytes(outbox->late, outbox->late_count));
+	while (outbox->late_count && port_is_dead(tx, outbox))
+		tx_drop(tx, outbox->late[--outbox->late_count], DROP_PORT_FULL);
+	if (!outbox->late_count)
+		tx->late &= ~(UINT32_C(1) << port);
+}
+
+void tx_send_late(struct tx *tx)
+{
+	for (uint32_t ports = tx->late; ports; ports &= ports - 1)
+		late_send(tx, (unsigned int)__builtin_ctz(ports));
+}
+
+void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
+		 unsigned int bytes)
+{
+	struct outbox *outbox = &tx->outboxes[port];
+	unsigned int sent = 0;
+
+	if (UNLIKELY(outbox->late_count))
+		late_send(tx, port);
+	if (LIKELY(!outbox->late_count))
+		sent = port_push(tx, port, frames, count);
+	COUNT(tx->counters->ports[port].bytes, bytes - frames_bytes(frames + sent, count - sent));
+	for (unsigned int i = sent; i < count; i++) {
+		if (outbox->late_count == ARRAY_SIZE(outbox->late) || port_is_dead(tx, outbox)) {
+			tx_drop(tx, frames[i], DROP_PORT_FULL);
+			continue;
+		}
+		outbox->late[outbox->late_count++] = frames[i];
+		tx->late |= UINT32_C(1) << port;
+	}
 }
 
 void tx_flush(struct tx *tx)
