@@ -149,16 +149,14 @@ INLINE unsigned int port_ether_len(const struct port *port)
 INLINE unsigned int port_ether_write(const struct port *port, uint8_t *payload,
 				     uint64_t destination, uint16_t type)
 {
-	uint64_t source = port->mac;
-	uint8_t *frame = payload - ETHER_LEN;
+	uint8_t *frame = payload - port_ether_len(port);
 
-	if (UNLIKELY(port->vlan)) {
-		frame -= VLAN_LEN;
-		store16(frame + offsetof(struct ether, type), htons(TYPE_VLAN));
-		store16(frame + ETHER_LEN, htons(port->vlan));
-	}
-	memcpy(frame, &destination, 6);
-	memcpy(frame + 6, &source, 6);
+	/* Each store's last two bytes are overwritten by the next. */
+	store64(frame, destination);
+	store64(frame + offsetof(struct ether, source), port->mac);
+	if (UNLIKELY(port->vlan))
+		store32(frame + offsetof(struct ether, type),
+			htonl((uint32_t)TYPE_VLAN << 16 | port->vlan));
 	store16(payload - 2, type);
 	return (unsigned int)(payload - frame);
 }

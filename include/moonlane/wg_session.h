@@ -62,7 +62,9 @@ static inline bool wg_window_accept(struct wg_window *window, uint64_t counter)
 
 	if (UNLIKELY(counter >= REJECT_AFTER_MESSAGES))
 		return false;
-	if (LIKELY(counter >= window->next)) {
+	if (LIKELY(counter == window->next && counter % 64)) {
+		STAMP(window->next, counter + 1); /* the next in order, in a word that is in use */
+	} else if (counter >= window->next) {
 		uint64_t top = window->next ? (window->next - 1) / 64 : 0;
 
 		for (uint64_t fresh = MIN(word - top, WG_WINDOW_WORDS); fresh; fresh--)

@@ -65,7 +65,7 @@ INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct 
 {
 	uint32_t to_known = UNKNOWN, from_known = UNKNOWN, slot_known = UNKNOWN;
 	const struct entry entry = entry_of(rx, family, port);
-	const uint32_t *allowed = NULL;
+	const uint32_t *allowed = entry.routes; /* replaced along with to_known */
 	struct peer *peer = NULL;
 	unsigned int i = 0;
 

@@ -140,21 +140,22 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 RUN(forward_run4, AF_INET)
 RUN(forward_run6, AF_INET6)
 
-/* Other cores wrote all this last. */
-static void item_prefetch(const struct item *item)
+/* The cipher has pushed the mbufs out of the first cache, and a worker's core has the rest. */
+static void item_prefetch(const struct item *item, bool from_other_core)
 {
-	for (unsigned int i = 0; i < item->count; i += 2)
+	unsigned int count = item->count;
+
+	for (unsigned int i = 0; from_other_core && i < count; i += 2)
 		__builtin_prefetch(&item->open.results[i]);
-	for (unsigned int i = 0; i < item->count; i++)
+	for (unsigned int i = 0; i < count; i++)
 		__builtin_prefetch(item->frames[i], 1);
-	for (unsigned int i = 0; i < item->count; i++)
+	for (unsigned int i = 0; from_other_core && i < count; i++)
 		__builtin_prefetch(item->packets[i].data - ETHER_LEN, 1);
 }
 
 void tx_burst(struct tx *tx, const struct item *item)
 {
-	if (tx->pipeline->worker_count)
-		item_prefetch(item);
+	item_prefetch(item, tx->pipeline->worker_count);
 	for (unsigned int i = 0, next; i < item->count; i = next) {
 		const struct item_result *result = &item->open.results[i];
 
