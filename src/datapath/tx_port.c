@@ -5,7 +5,7 @@
 #include "moonlane/device.h"
 #include "tx.h"
 
-#define NEIGHBOUR_WAIT (4 * SECOND) /* Linux asks three times, a second apart */
+#define NEIGHBOUR_WAIT (4 * SECOND) /* the kernel asks for 3 s */
 
 /* Returns how many frames the device has taken. */
 static unsigned int port_push(struct tx *tx, unsigned int port, struct rte_mbuf **frames,

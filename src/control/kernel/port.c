@@ -33,10 +33,13 @@ static void neighbours_hasten(const struct link *link, const char *group)
 {
 	link_sysctl(link, group, "base_reachable_time_ms", 6000);
 	link_sysctl(link, group, "delay_first_probe_time", 1);
-	link_sysctl(link, group, "ucast_solicit", 2);
+	/* Our first request is lost if the far end sees a new link a moment later than we do. */
+	link_sysctl(link, group, "retrans_time_ms", 500);
+	link_sysctl(link, group, "mcast_solicit", 6);
+	link_sysctl(link, group, "ucast_solicit", 4);
 	/* Then ask everyone, and meanwhile keep the MAC: a neighbour that was only slow loses
 	 * nothing. */
-	link_sysctl(link, group, "mcast_resolicit", 3);
+	link_sysctl(link, group, "mcast_resolicit", 6);
 }
 
 static int port_configure(struct kernel *kernel, struct link *link, const struct config_port *port,

@@ -12,7 +12,7 @@
 
 #define SCAN_INTERVAL SECOND
 #define IN_USE_FOR (5 * SECOND)
-#define RESOLUTION_TIME (3 * SECOND)	    /* the kernel asks three times, a second apart */
+#define RESOLUTION_TIME (3 * SECOND)	    /* as long as the kernel asks */
 #define PENDING_PER_PORT (PENDING_MAX - 64) /* a scan of one network leaves the others some */
 
 #define NUD_HAS_MAC (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_STALE | NUD_DELAY | NUD_PROBE)

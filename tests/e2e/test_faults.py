@@ -1,0 +1,174 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A fault is counted and reported, and either passes with every buffer back or ends the daemon."""
+
+import contextlib
+import random
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from scapy.layers.l2 import Ether
+
+from harness.frames import datagram
+from harness.traffic import numbered, receive_many
+from harness.vitals import await_buffers, frozen, send_paced
+from harness.wait import wait_for
+from test_leaks import LeakyRouter
+
+
+def memif_pair(net):
+    """Gateways at both sites, not yet started, whose WAN is shared memory."""
+    pair = net.a.gateway(), net.b.gateway(tunnel=net.b.tunnel(calls=False))
+    for gateway, role in zip(pair, ["client", "server"]):
+        gateway.ports[1]["Device"] = (f"net_memif0,role={role},socket-abstract=no,"
+                                      f"socket={net.lab.directory}/wan.sock")
+    return pair
+
+
+def outward_socket(net):
+    assert net.a.host.ping(net.a.lan_ip[4])
+    sock = net.a.host.udp(net.a.host_ip[4])
+    sock.connect((net.b.host_ip[4], 40000))
+    return sock
+
+
+def test_a_stalled_worker_sheds_data_and_stops_nothing_else(net):
+    gateway, peer = net.with_scripted_peer("pipeline")
+    sock, payloads = outward_socket(net), numbered(3000)
+    with frozen(gateway, "data"):
+        send_paced(gateway, "lan0", sock.send, payloads)
+        shed = gateway.new_drops()["overload"]
+        assert 1024 < len(payloads) - shed <= 2048
+        assert net.a.host.ping(net.a.lan_ip[4])
+        # These retire the session that the stalled items still refer to.
+        for _ in range(2):
+            peer.finish(peer.initiate())
+    passed = payloads[:-shed]
+    plains = [peer.receive_data().plain for _ in passed]
+    assert [plain[28:].rstrip(b"\0") for plain in plains] == passed
+    gateway.expect_drops(overload=shed)
+    await_buffers(gateway)
+
+
+def test_an_exhausted_pool_is_counted_and_fills_again(net):
+    """The main pool covers all its users at once. The one for reassembled datagrams can run dry."""
+    gateway, peer = net.with_scripted_peer("pipeline")
+    sock = net.a.host.udp(net.a.host_ip[4], 40000)
+    inner = bytes(datagram(net.b.host_ip[4], net.a.host_ip[4], b"long", flags=0)).ljust(2800, b"\0")
+    assert net.a.host.ping(net.a.lan_ip[4])
+    with frozen(gateway, "data"):
+        for _ in range(600):
+            peer.send_packet(inner)
+        gateway.expect_drops(no_buffer=600 - 511)
+    assert receive_many(sock, 511) == [b"long"] * 511
+    await_buffers(gateway)
+    peer.send_packet(inner)
+    assert sock.recv(100) == b"long"
+    gateway.expect_drops()
+
+
+def test_a_port_that_never_drains_is_counted_and_holds_up_no_other(net):
+    near, far = memif_pair(net)
+    far.start()
+    near.start()
+    assert net.a.host.ping(net.b.host_ip[4])
+    sock = outward_socket(net)
+    near.forget_drops()
+    far.process.send_signal(signal.SIGSTOP)
+    try:
+        send_paced(near, "lan0", sock.send, numbered(3000))
+        wait_for(lambda: near.new_drops().get("port_full", 0) > 1000, "the drops")
+        assert net.a.host.ping(net.a.lan_ip[4])
+        await_buffers(near)
+    finally:
+        far.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: net.a.host.ping(net.b.host_ip[4], timeout=1), "the port to drain")
+    await_buffers(near)
+
+
+@pytest.mark.parametrize("name", ["lan0", "wg0"])
+def test_a_deleted_interface_ends_the_daemon_and_leaks_nothing(net, name):
+    router = LeakyRouter(net)
+    gateway, _ = net.with_wireguard_go()
+    process = gateway.process
+    net.a.router.ip(f"link delete {name}")
+    assert gateway.wait() == 1
+    assert f"deleted the interface {name}" in process.log()
+    router.send_secrets()
+    assert router.leaked() == set()
+    gateway.start()
+    assert net.a.host.ping(net.b.host_ip[4])
+
+
+@contextlib.contextmanager
+def secrets_flowing(net, router):
+    """From a's LAN, its side and the router itself to b, and back; whether a is up or not."""
+    far, stop = (net.b.host_ip[4], 40000), threading.Event()
+    frames = [(wire, bytes(Ether(src=wire.mac, dst=net.a.router.mac(interface)) /
+                           datagram(source, far[0], secret)))
+              for wire, interface, source, secret in [
+                  (router.lan, "eth0", "10.1.0.2", b"secret from the lan"),
+                  (router.side, "eth3", "10.5.0.2", b"secret from the side")]]
+    own, back = net.a.router.udp("198.51.100.1"), net.b.host.udp(far[0])
+
+    def flow():
+        while not stop.wait(0.002):
+            for wire, frame in frames:
+                wire.send(frame)
+            with contextlib.suppress(OSError):  # a blackhole route refuses it at once
+                own.sendto(b"secret from the router", far)
+            back.sendto(b"back", (net.a.host_ip[4], 40000))
+    with ThreadPoolExecutor(1) as pool:
+        flowing = pool.submit(flow)
+        try:
+            yield
+        finally:
+            stop.set()
+        flowing.result()
+
+
+def gateway_on(net, kind):
+    """a's gateway with that kind of port, not yet started, and a peer for it at b."""
+    if kind == "memif":
+        near, far = memif_pair(net)
+        far.start()
+        return near
+    net.b.wireguard_go(net.b.tunnel(calls=False))
+    gateway = net.a.gateway()
+    if kind != "kernel":
+        for number, port in enumerate(gateway.ports):
+            port["Device"] = f"net_{kind}{number},iface={port['Device']}"
+        # DPDK's drivers cannot finish the partial checksums of a veth.
+        net.a.host.run("ethtool -K eth0 tx off")
+        net.b.router.run("ethtool -K eth1 tx off")
+    return gateway
+
+
+@pytest.mark.long
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("kind", ["kernel", "af_packet", "af_xdp", "memif"])
+def test_twenty_kills_under_traffic_leak_nothing(net, kind):
+    router, gateway = LeakyRouter(net), gateway_on(net, kind)
+    gateway.start()
+    assert net.a.host.ping(net.b.host_ip[4])
+    outages = []
+    with secrets_flowing(net, router):
+        for number in range(20):
+            time.sleep(random.uniform(0.05, 0.15))
+            gateway.kill()
+            if number % 2:  # and once more, at any point of its start
+                starting = net.a.router.start(gateway.argv("run"))
+                time.sleep(random.uniform(0, 0.3))
+                assert starting.stop(signal.SIGKILL) == -signal.SIGKILL
+            time.sleep(0.05)
+            gateway.start()
+            ready = time.monotonic()
+            with net.a.host.udp(net.a.host_ip[4], 40000) as a, \
+                    net.b.host.udp(net.b.host_ip[4], 40000) as b:
+                assert (a.recv(100), b.recv(100)) == (b"back", b"secret from the lan")
+            outages.append(time.monotonic() - ready)
+            assert router.leaked() == set()
+    print(f"{kind}: traffic was back within {max(outages):.2f} s of `ready`")
+    assert max(outages) < 1
