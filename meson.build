@@ -23,7 +23,10 @@ if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
   add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
 if get_option('b_sanitize') == 'thread'
-  add_project_arguments('-DRTE_USE_C11_MEM_MODEL', language: 'c')
+  # TSan runs a fence but learns no order from it, so gcc warns of false reports. Ours order
+  # only wake-ups: all data passes by release and acquire.
+  add_project_arguments('-DRTE_USE_C11_MEM_MODEL', cc.get_supported_arguments('-Wno-tsan'),
+    language: 'c')
 endif
 add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack', language: 'c')
 
