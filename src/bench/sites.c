@@ -256,7 +256,7 @@ static void arp_send(struct sites *sites, enum side side, unsigned int operation
 		uint8_t ether[ETHER_LEN];
 		struct arp arp;
 	} frame = { .arp = { htons(ARPHRD_ETHER), htons(TYPE_IPV4), 6, 4,
-			     htons((uint16_t)operation) } };
+			     .operation = htons((uint16_t)operation) } };
 
 	sites_ether(sites, side, htons(TYPE_ARP), frame.ether);
 	memcpy(frame.arp.sender_mac, own_mac, 6);
