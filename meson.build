@@ -80,3 +80,5 @@ cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests/unit')
 endif
+
+subdir('tests/fuzz')

@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Runs the real stages in turn on one thread, between mock devices and under a mock clock. */
+#include <sodium.h>
+#include <time.h>
+
+#include "dpdk/driver.h"
+#include "moonlane/tap.h"
+#include "rig.h"
+
+#define WORKERS 2
+#define BUFFERS 16384
+#define SLOW_LINK_FRAMES 3
+
+struct mock {
+	struct device device;
+	struct rte_mbuf *frames[DEVICE_BURST];
+	unsigned int count;
+};
+
+struct rig rig = { .now = 1000 * SECOND };
+
+static struct mock mocks[SITE_DEVICES];
+static struct pipeline pipeline = { .worker_count = WORKERS };
+static unsigned int next_worker;
+static struct rx rx;
+static struct tx tx;
+static struct tap tap;
+
+WRAP(clock_gettime);
+int wrap_clock_gettime(clockid_t id, struct timespec *time)
+{
+	if (id != CLOCK_BOOTTIME)
+		return real_clock_gettime(id, time);
+	*time = (struct timespec){ (time_t)(rig.now / SECOND), (long)(rig.now % SECOND) };
+	return 0;
+}
+
+/* What the two fast paths are meant to be quicker ways of. */
+
+WRAP(rx_burst);
+void wrap_rx_burst(struct rx *stage, struct rte_mbuf **frames, unsigned int count)
+{
+	if (!rig.general) {
+		real_rx_burst(stage, frames, count);
+		return;
+	}
+	for (unsigned int i = 0; i < count; i++) {
+		const struct port *port =
+			stage->door->tagged ? rx_untag(stage, frames[i]) : stage->door->untagged;
+
+		if (!port) {
+			rx_drop(stage, frames[i], DROP_UNKNOWN_VLAN);
+			continue;
+		}
+		stage->counters->ports[port->id].packets++;
+		stage->counters->ports[port->id].bytes += frames[i]->pkt_len;
+		rx_classify(stage, port, frames[i]);
+	}
+}
+
+WRAP(tx_burst);
+void wrap_tx_burst(struct tx *stage, const struct item *item)
+{
+	if (!rig.general)
+		real_tx_burst(stage, item);
+	for (unsigned int i = 0; rig.general && i < item->count; i++)
+		tx_opened(stage, item, i);
+}
+
+/* libsodium, but using all the tailroom that an engine may. */
+static void tails_spoil(const struct aead_job *jobs, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		memset(jobs[i].data + jobs[i].len + AEAD_TAG_LEN, rig.fill,
+		       AEAD_TAILROOM - AEAD_TAG_LEN);
+}
+
+static void engine_seal(const struct aead_job *jobs, unsigned int count)
+{
+	tails_spoil(jobs, count);
+	aead_engines[0]->seal(jobs, count);
+}
+
+static uint64_t engine_open(const struct aead_job *jobs, unsigned int count)
+{
+	tails_spoil(jobs, count);
+	return aead_engines[0]->open(jobs, count);
+}
+
+/* A frame's tag decides, whichever port the input meant it for. */
+static unsigned int arrival_port(unsigned int device, const struct rte_mbuf *buffer)
+{
+	const uint8_t *frame = buffer_data(buffer);
+	unsigned int vlan = 0, port = 0;
+
+	if (buffer->data_len >= ETHER_LEN + VLAN_LEN && load16(frame + 12) == htons(TYPE_VLAN))
+		vlan = ntohs(load16(frame + ETHER_LEN)) & 0xfff;
+	while (port < SITE_PORTS &&
+	       (site_device(port) != device || rig.state->ports[port].vlan != vlan))
+		port++;
+	return port;
+}
+
+static unsigned int mock_receive(struct device *device, struct rte_mbuf **frames)
+{
+	struct mock *mock = CONTAINER_OF(device, struct mock, device);
+	unsigned int count = mock->count;
+
+	for (unsigned int i = 0; i < count; i++) {
+		frames[i] = mock->frames[i];
+		buffer_arrive(frames[i], arrival_port(mock - mocks, frames[i]));
+	}
+	mock->count = 0;
+	return count;
+}
+
+static unsigned int mock_send(struct device *device, struct rte_mbuf **frames, unsigned int count)
+{
+	unsigned int number = CONTAINER_OF(device, struct mock, device) - mocks;
+
+	if (rig.faults & FAULT_LINK_DOWN)
+		count = number % 2 ? count : 0;
+	else if (rig.faults & FAULT_SLOW_LINK)
+		count = MIN(count, SLOW_LINK_FRAMES);
+	for (unsigned int i = 0; i < count; i++) {
+		check_sent(number, frames[i]);
+		tracked_of(frames[i])->spent = true;
+		rte_pktmbuf_free(frames[i]);
+	}
+	return count;
+}
+
+static void pipe_open(struct pipe *pipe, unsigned int size)
+{
+	pipe->ring = aligned_alloc(RTE_CACHE_LINE_SIZE, (size_t)rte_ring_get_memsize(size));
+	REQUIRE(pipe->ring &&
+		rte_ring_init(pipe->ring, "pipe", size, RING_F_SP_ENQ | RING_F_SC_DEQ) == 0);
+}
+
+void stages_open(void)
+{
+	static const struct driver driver = { .receive = mock_receive, .send = mock_send };
+	static const struct aead_engine engine = { .seal = engine_seal, .open = engine_open };
+	static const struct tap_request everything = {
+		(1 << TAP_SIDE_COUNT) - 1, TAP_SNAP_MAX, 1, { BPF_STMT(BPF_RET | BPF_K, 1) }
+	};
+	const struct pool_place place = { .node = -1 };
+	struct device *devices[SITE_DEVICES];
+
+	rig.state = state_new();
+	REQUIRE(sodium_init() >= 0 && rig.state);
+	rig.state->engine = &engine;
+	for (unsigned int i = 0; i < SITE_DEVICES; i++) {
+		mocks[i].device.driver = &driver;
+		devices[i] = &mocks[i].device;
+	}
+	site_build(devices);
+	for (unsigned int i = 0; i < WORKERS; i++) {
+		pipe_open(&pipeline.to_worker[i], ITEM_RING_SIZE);
+		pipe_open(&pipeline.from_worker[i], ITEM_RING_SIZE);
+	}
+	pipe_open(&pipeline.hairpin, HAIRPIN_RING_SIZE);
+	tap = (struct tap){ .request = &everything, .reach = tap_request_reach(&everything) };
+	REQUIRE(queue_open(&tap.queue, 1 << 16, &rig.state->control_bell) == 0);
+	REQUIRE(pools_open(rig.state, place, BUFFERS, 1500) == 0);
+	REQUIRE(rx_open(&rx, rig.state, &pipeline, place) == 0);
+	REQUIRE(tx_open(&tx, rig.state, &pipeline) == 0);
+}
+
+void stages_set_faults(unsigned int faults)
+{
+	rig.faults = faults;
+	rig.no_buffers = faults & FAULT_NO_BUFFERS;
+	/* The retry goes by the real clock, so it is all or nothing here. */
+	tx.retry_cycles = faults & FAULT_LINK_DOWN ? 0 : UINT64_MAX;
+	rig.state->stages[STAGE_RX].tap = faults & FAULT_CAPTURE ? &tap : NULL;
+	rig.state->stages[STAGE_TX].tap = faults & FAULT_CAPTURE ? &tap : NULL;
+}
+
+/* The last run has left the stages empty, and their timers in the past. */
+void stages_reset(void)
+{
+	memset(rig.state->stages, 0, STAGE_WORKER * sizeof(*rig.state->stages));
+	rx.reassembly.salt = rx.reassembly.next_victim = tx.fragment_id = 0;
+	for (unsigned int i = 0; i < SITE_PORTS; i++)
+		tx.outboxes[i].stuck = false;
+	stages_set_faults(0);
+}
+
+static void queues_drain(void)
+{
+	const struct message *message;
+
+	for (unsigned int i = RX_TO_CONTROL_HANDSHAKES; i <= TX_TO_HOST; i++)
+		for (; (message = queue_peek(&rig.state->queues[i]));
+		     queue_pop(&rig.state->queues[i]))
+			check_message(i, message);
+	while (queue_peek(&tap.queue))
+		queue_pop(&tap.queue);
+}
+
+static bool stages_turn(void)
+{
+	struct item *item;
+	bool worked;
+
+	excuses_clear();
+	worked = rx_poll(&rx);
+	if (rig.faults & FAULT_STALL)
+		return false;
+	while ((item = pipe_pop(&pipeline.to_worker[next_worker]))) {
+		check_worker_run(item);
+		pipe_push(&pipeline.from_worker[next_worker], item);
+		next_worker = (next_worker + 1) % WORKERS;
+	}
+	excuses_clear();
+	return tx_poll(&tx) || worked || !rte_ring_empty(pipeline.hairpin.ring);
+}
+
+void stages_run(void)
+{
+	while (stages_turn())
+		continue;
+	queues_drain();
+	if (!(rig.faults & FAULT_STALL))
+		REQUIRE(buffers_in_use() == rx.hold.count + rx.reassembly.count + tx.hold.count);
+}
+
+void stages_receive(unsigned int device, struct rte_mbuf *buffer)
+{
+	struct mock *mock = &mocks[device];
+
+	mock->frames[mock->count++] = buffer;
+	if (mock->count == DEVICE_BURST)
+		stages_run();
+}

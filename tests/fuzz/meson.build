@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Each target: its sources, and the functions whose calls it takes over.
+fuzz_targets = {
+  'datapath': [
+    files('datapath/buffers.c', 'datapath/checks.c', 'datapath/craft.c', 'datapath/site.c',
+      'datapath/stages.c', 'datapath/target.c', 'heap_pool.c'),
+    ['buffer_cut', 'buffer_new', 'clock_gettime', 'pool_new', 'pool_new_mbufs', 'queue_commit',
+      'queue_reserve', 'reassembly_add', 'rx_burst', 'tx_burst'],
+  ],
+  'config': [files('config.c'), ['file_read', 'stems_list']],
+  'engines': [files('engines.c'), []],
+  'handshake': [files('handshake.c'), []],
+  'memif': [files('memif.c', 'heap_pool.c'), ['mmap64', 'munmap', 'recvmsg', 'sendmsg']],
+  'netlink': [files('netlink.c'), ['netlink_call', 'netlink_dump', 'subscription_read',
+    'table_build']],
+  'offload': [files('offload.c'), []],
+  'server': [files('server.c'), []],
+  'state_file': [files('state_file.c'), []],
+}
+
+# The targets are worth running under ASan only. Elsewhere they are there for clang-tidy.
+sanitized = get_option('b_sanitize').contains('address')
+libfuzzer = get_option('c_args').contains('-fsanitize=fuzzer-no-link')
+seeds = custom_target(input: 'seeds.py', output: 'seeds',
+  command: [find_program('python3'), '@INPUT@', '@OUTPUT@'],
+  depend_files: files('datapath/seeds.py'),
+  build_by_default: sanitized,
+)
+
+fuzzers = []
+foreach name, target : fuzz_targets
+  link_args = libfuzzer ? ['-fsanitize=fuzzer'] : []
+  foreach function : target[1]
+    link_args += '-Wl,--wrap=' + function
+  endforeach
+  program = executable('fuzz_' + name, target[0], libfuzzer ? [] : 'replay.c',
+    include_directories: include_directories('../../src'),
+    # The fuzzer is to explore the gateway, not the checks on it.
+    c_args: libfuzzer ? ['-fno-sanitize=fuzzer-no-link'] : [],
+    link_args: link_args,
+    dependencies: core,
+    build_by_default: sanitized,
+  )
+  fuzzers += program
+  if sanitized and not libfuzzer
+    test('fuzz_' + name, program, args: seeds.full_path() / name, depends: seeds, timeout: 300)
+  endif
+endforeach
+alias_target('fuzzers', fuzzers, seeds)

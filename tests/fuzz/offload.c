@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Fuzzes a kernel port's offloads. Cuts the input's frame, spoils one of the segments, merges them
+ * again, and demands that cutting what was merged gives the very same frames.
+ */
+#include "dpdk/merge.h"
+#include "dpdk/segment.h"
+#include "fuzz.h"
+
+#define FRAMES_MAX 80
+#define ROOM 2048
+
+/* Each segment gets memory of just its size. Returns how many there are, up to FRAMES_MAX. */
+static unsigned int frame_cut(const struct virtio_net_hdr *offload, const uint8_t *frame,
+			      size_t length, struct iovec *frames)
+{
+	struct segmenter segmenter;
+	unsigned int count = 0;
+	uint8_t out[ROOM];
+
+	if (!segmenter_start(&segmenter, offload, frame, length, ROOM))
+		return 0;
+	do {
+		size_t size = segmenter_next(&segmenter, out);
+
+		REQUIRE(size >= ETHER_HDR_LEN && size <= ROOM);
+		frames[count++] =
+			(struct iovec){ input_copy((struct input){ out, size }, size), size };
+	} while (!segmenter_done(&segmenter) && count < FRAMES_MAX);
+	return count;
+}
+
+static void frames_free(const struct iovec *frames, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		free(frames[i].iov_base);
+}
+
+static void segments_check(const uint8_t *whole, const struct iovec *frames, unsigned int count)
+{
+	for (size_t i = 0, done = 0; i < count; i++) {
+		const uint8_t *frame = frames[i].iov_base;
+		size_t length = frames[i].iov_len;
+		struct frame_layout at;
+
+		REQUIRE(frame_parse(&at, frame, length));
+		REQUIRE(at.ipv6 || sum_bytes(0, frame + at.ip, at.transport - at.ip) == UINT16_MAX);
+		REQUIRE(sum_bytes(frame_pseudo_sum(&at, frame, length), frame + at.transport,
+				  length - at.transport) == UINT16_MAX);
+		REQUIRE(!memcmp(frame + at.payload, whole + at.payload + done,
+				length - at.payload));
+		done += length - at.payload;
+	}
+}
+
+static void run_check(const struct merged *run, const struct iovec *frames)
+{
+	static uint8_t whole[UINT16_MAX];
+	size_t length = run->header_size;
+	struct iovec again[FRAMES_MAX];
+
+	memcpy(whole, run->headers, length);
+	for (unsigned int i = 0; i < run->frames; i++) {
+		size_t size = frames[i].iov_len - run->header_size;
+
+		REQUIRE(size <= sizeof(whole) - length);
+		memcpy(whole + length, (uint8_t *)frames[i].iov_base + run->header_size, size);
+		length += size;
+	}
+	REQUIRE(frame_cut(&run->offload, whole, length, again) == run->frames);
+	for (unsigned int i = 0; i < run->frames; i++)
+		REQUIRE(again[i].iov_len == frames[i].iov_len &&
+			memcmp(again[i].iov_base, frames[i].iov_base, frames[i].iov_len) == 0);
+	frames_free(again, run->frames);
+}
+
+/* So that a frame can be stretched, a length of zero in an untagged one stands for the right one.
+ */
+static void length_mend(uint8_t *frame, size_t length)
+{
+	uint8_t *ip = frame + ETHER_HDR_LEN;
+
+	if (length < ETHER_HDR_LEN + IP6_SIZE)
+		return;
+	if (*ip >> 4 == 4 && !field_get16(ip + IP4_LENGTH))
+		field_put16(ip + IP4_LENGTH, length - ETHER_HDR_LEN);
+	else if (*ip >> 4 == 6 && !field_get16(ip + IP6_LENGTH))
+		field_put16(ip + IP6_LENGTH, length - ETHER_HDR_LEN - IP6_SIZE);
+}
+
+int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
+{
+	return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct input input = { data, size },
+		     header = input_take(&input, sizeof(struct virtio_net_hdr));
+	unsigned int victim = input_byte(&input), at = input_byte(&input),
+		     flip = input_byte(&input);
+	size_t stretch = input_number(&input, 2), length = input.size + stretch;
+	uint8_t *frame = input_copy(input, length);
+	struct virtio_net_hdr offload = { 0 };
+	struct iovec frames[FRAMES_MAX];
+	struct merged run;
+	unsigned int count;
+
+	memcpy(&offload, header.data, header.size);
+	length_mend(frame, length);
+	count = frame_cut(&offload, frame, length, frames);
+	if (offload.gso_type != VIRTIO_NET_HDR_GSO_NONE)
+		segments_check(frame, frames, count);
+	if (victim < count && at < frames[victim].iov_len)
+		((uint8_t *)frames[victim].iov_base)[at] ^= flip;
+	for (unsigned int i = 0; i < count; i += run.frames) {
+		merge_run(&run, frames + i, count - i, true);
+		REQUIRE(run.frames && run.frames <= count - i);
+		if (run.frames > 1)
+			run_check(&run, frames + i);
+	}
+	frames_free(frames, count);
+	free(frame);
+	return 0;
+}

@@ -1,0 +1,232 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Writes each fuzz target's first inputs, in the form that it reads. Usage: seeds.py DIRECTORY"""
+
+import base64
+import runpy
+import shutil
+import struct
+import sys
+from pathlib import Path
+
+SECRET = (b"secret" * 6)[:32]
+
+
+def string(data):
+    return bytes([len(data)]) + data
+
+
+def key(number):
+    return bytes([number]) * 32
+
+
+def text(raw_key):
+    return base64.b64encode(raw_key).decode()
+
+
+def config():
+    machine = """[Gateway]
+Mode = pipeline
+Cores = 0-1,3
+Workers = 2
+Crypto = auto
+Poll = busy
+Metrics = [::1]:9586
+Tunnels = tunnels
+StateDir = state
+[Port]
+Name = lan0
+Role = lan
+Device = net_memif0,role=server
+Address = 10.1.0.1/24, fd01::1/64
+[Port]
+Name = wan0
+Role = wan
+Device = 0000:3b:00.0
+Address = 192.0.2.1/24
+Gateway = 192.0.2.254
+MTU = 1500
+VLAN = 100
+"""
+    plain = "[Port]\nName=p\nRole=both\nDevice=eth1\n"
+    tunnel = f"""\ufeff[Interface] # ours
+PrivateKey = {text(SECRET)}
+ListenPort = 51820
+ListenAddress = 192.0.2.1
+Address = 10.255.0.1/24,
+MTU = 1420
+Table = off
+DNS = 192.0.2.53
+FwMark = off
+[ Peer ]
+PublicKey = {text(key(9))}
+PresharedKey = {text(SECRET)}
+AllowedIPs = 10.2.0.1/24, ::/0
+Endpoint = peer.example:51820
+PersistentKeepalive = 25
+"""
+    peer = f"[Peer]\nName=b\nPublicKey={text(key(8))}\nAllowedIPs=10.3.0.0/16\nMTU=1300\n"
+    filed = "[Interface]\nPrivateKeyFile = wg0.key\n"
+    requests = {
+        "add": f"public_key={key(7).hex()}\npreshared_key={SECRET.hex()}\nendpoint=[fd00::1]:1\n"
+        "persistent_keepalive_interval=5\nallowed_ip=10.3.0.0/16\nprotocol_version=1",
+        "sync": f"private_key={SECRET.hex()}\nlisten_port=1\nfwmark=0\nreplace_peers=true\n"
+        f"public_key={key(8).hex()}\nreplace_allowed_ips=true\nallowed_ip=::/0",
+        "remove": f"public_key={key(8).hex()}\nupdate_only=true\nallowed_ip=-10.3.0.0/16\n"
+        f"public_key={key(9).hex()}\nremove=true",
+    }
+    for name, request in requests.items():
+        yield name, "\f".join(["set=1\n" + request, plain, filed, peer, text(SECRET)]).encode()
+    other = f"[Interface]\nPrivateKey={text(key(5))}\n[Peer]\nPublicKey={text(key(6))}\n"
+    parts = ["set=1\n" + requests["add"], machine, tunnel, peer, "", other]
+    yield "whole", "\f".join(parts).encode()
+
+
+def engines():
+    def job(length, forgery=0, shape=0):
+        return struct.pack("<BHQHB", shape, length, 2**32 - 1 + length, forgery, 1) + string(b"x")
+
+    for length in (0, 1, 64, 1420):
+        yield f"one-{length}", job(length)
+    yield "longest", job(16384, shape=0xF1) * 2
+    yield "mixed", b"".join(job(i * i * 7 % 1500, i % 3, i) for i in range(64))
+    yield "short", b"".join(job(48 + i // 8 * 16, i % 5 == 0) for i in range(32))
+
+
+def handshake():
+    def deliver(age=0, flags=0, at=0, patch=b""):
+        return bytes([0, age, flags, at]) + string(patch)
+
+    call, confirm, loaded = b"\x01", b"\x07", deliver(flags=2)
+    whole = call + deliver() + deliver() + confirm
+    yield "whole", whole + deliver(1) + deliver(0)
+    yield "rekey", whole + bytes([2, 115]) + whole + bytes([6, 255])
+    yield "crossed", call + b"\x05" + deliver(1) * 4
+    yield "cookie", call + loaded + deliver() + bytes([2, 24]) + loaded + loaded + deliver()
+    yield "altered", call + b"".join(deliver(0, 1, at, b"\x01") for at in (0, 8, 40, 90, 4))
+    yield "altered-response", call + deliver() + deliver(0, 1, 20, b"\x01") + deliver(0, 9)
+
+
+def memif():
+    def message(kind, layout="", *fields, fd=0):
+        return bytes([0, fd]) + string(struct.pack("<H" + layout, kind, *fields))
+
+    def write(at, layout, *fields):
+        return struct.pack("<BBH", 1, 0, at) + string(struct.pack("<" + layout, *fields))
+
+    def slots(ring, *lengths, flags=0):
+        return b"".join(
+            write(ring + 128 + 16 * i, "HHII", flags * (i == 0), 0, length, 1024 + 256 * i)
+            for i, length in enumerate(lengths)
+        )
+
+    def send(count, length):
+        return struct.pack("<BBH", 3, count - 1, length)
+
+    server = b"".join([
+        b"\x01", message(3, "HIB6s", 0x200, 0, 0, b"secret"), message(4, "HQ", 0, 4096, fd=1),
+        write(0, "I", 0x3E31F20), message(5, "HHHIB", 1, 0, 0, 0, 3, fd=2),
+        write(256, "I", 0x3E31F20), message(5, "HHHIB", 0, 0, 0, 256, 3, fd=2), message(6),
+    ])
+    client = b"\x00" + message(2, "32x5HB", 0x200, 0x200, 0, 0, 0, 14) + message(1) * 4 + message(7)
+    for chained in (0, 1):
+        yield f"server-{chained}", b"".join([
+            server, slots(0, 60, 200, 100, flags=chained), write(6, "H", 3), b"\x04\x02",
+            slots(256, 256, 256, 256, 256), write(262, "H", 4), send(2, 50 + 400 * chained),
+        ])
+        yield f"client-{chained}", b"".join([
+            client, slots(256, 60, 200, flags=chained), write(320, "H", 2), b"\x02\x04",
+            send(9, 50 + 400 * chained), write(64, "H", 4), send(1, 20),
+            message(8, "I3s", 0, b"bye"),
+        ])
+
+
+def netlink():
+    def attribute(kind, data):
+        data = struct.pack("<I", data) if isinstance(data, int) else data
+        return struct.pack("<HH", 4 + len(data), kind) + data + bytes(-len(data) % 4)
+
+    def message(kind, header, attributes, flags=0):
+        return bytes([kind, flags]) + string(header + b"".join(attribute(*a) for a in attributes))
+
+    def route(address, length, *attributes, kind=24, table=254, route_type=1, flags=0):
+        header = struct.pack("<8BI", 2 if len(address) == 4 else 10, length, 0, 0, table, 77, 0,
+                             route_type, 0)
+        return message(kind, header, [(1, address), *attributes], flags)
+
+    def hop(index, weight, gateway):
+        inner = attribute(5, gateway)
+        return struct.pack("<HBBI", 8 + len(inner), 0, weight, index) + inner
+
+    v4, v6 = bytes([10, 1, 0, 0]), b"\xfd\x01" + bytes(14)
+    for family, net in ((2, v4), (10, v6)):
+        near = net[:-1] + b"\x01"
+        yield f"plain-{family}", b"\1" + b"".join([
+            message(16, struct.pack("<4xI8x", 1), [(4, 1400)]),
+            message(20, struct.pack("<4BI", family, 24, 0, 0, 1), [(2, near)]),
+            route(net, 24, (4, 1), (7, near), (8, attribute(2, 1300))),
+            route(near, len(net) * 8, table=255, route_type=2),
+            route(bytes(len(net)), 0, (4, 2), (5, near)),
+            route(net, 16, (4, 3), (6, 512)), route(net, 16, (6, 2**32 - 1), route_type=6),
+            route(net, 20, (4, 1), (18, b"\x0a\0" + v6), kind=0x98, flags=2),
+            route(net, 16, (4, 3), (6, 512), kind=0x99),
+        ])
+        yield f"multipath-{family}", b"\1" + b"".join([
+            route(net, 16, (9, hop(1, 0, near) + hop(2, 4, near) + hop(3, 1, near))),
+            message(104, struct.pack("<B7x", family), [(1, 1), (5, 1), (6, near)]),
+            message(104, bytes(8), [(1, 2), (2, struct.pack("<IB3xIB3x", 1, 2, 9, 0))]),
+            route(net, 24, (30, 2)),
+        ])
+        yield f"bad-prefixes-{family}", b"\1" + b"".join([
+            route(net, 200, (4, 1)), route(near, 8, (4, 1)),
+            message(20, struct.pack("<4BI", family, 200, 0, 0, 1), [(2, near)]),
+        ])
+        for name, via in (("empty", b""), ("short", b"\x0a\0ab"), ("foreign", b"\7\0" + v6)):
+            yield f"{name}-via-{family}", b"\1" + route(net, 16, (4, 1), (18, via))
+        yield f"neighbours-{family}", b"\0" + b"".join(
+            message(kind, struct.pack("<B3xIHH", family, 1, state, 0), [(1, near), (2, b"\2" * 6)])
+            for kind, state in ((0x9C, 2), (0x9C, 4), (0x9D, 0), (0x9C, 0x80))
+        )
+
+
+def offload():
+    tcp = struct.pack("!HHIIBBHHH", 1, 2, 3, 4, 0x50, 0x18, 5, 0, 0)
+    for protocol, transport, checksum in ((6, tcp, 16), (17, bytes(8), 6)):
+        v4 = b"\x08\x00\x45" + bytes(7) + bytes([64, protocol]) + bytes(10)
+        v6 = b"\x86\xdd\x60" + bytes(5) + bytes([protocol, 64]) + bytes(32)
+        for ip, tcp_type in ((v4, 1), (v6, 4)):
+            for kind in (0, tcp_type if protocol == 6 else 5):
+                header = struct.pack("<BB4H", 1, kind, 0, 100, 12 + len(ip), checksum)
+                spoil = struct.pack("<BBBH", 3, 40, 1, 650)
+                yield f"{protocol}-{tcp_type}-{kind}", header + spoil + bytes(12) + ip + transport
+
+
+def server():
+    yield "command", b"\x00\x01show\n"
+    yield "too-long", b"\x00\x09" + b"x" * 64
+    yield "wg", b"\x01\xffset=1\n" + b"x" * 4200 + b"\n\n"
+    for method in ("GET", "HEAD"):
+        yield method, b"\x02\x02" + f"{method} /metrics?a HTTP/1.1\r\nHost: a\r\n\r\n".encode()
+
+
+def state_file():
+    start = f"moonlane-state 1\ndeparted 5\npeer wg0 {text(key(1))} 1800000000000000000"
+    yield "endpoint", f"{start} 192.0.2.2 51820 fd00::1\n".encode()
+    yield "none", f"{start} - 0 -\n".encode()
+
+
+TARGETS = {each.__name__: each for each in (
+    config, engines, handshake, memif, netlink, offload, server, state_file,
+)}
+TARGETS["datapath"] = runpy.run_path(str(Path(__file__).parent / "datapath/seeds.py"))["seeds"]
+
+
+def main(directory):
+    shutil.rmtree(directory, ignore_errors=True)
+    for target, seeds in TARGETS.items():
+        Path(directory, target).mkdir(parents=True)
+        for name, data in seeds():
+            Path(directory, target, name).write_bytes(data)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

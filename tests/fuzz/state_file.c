@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Fuzzes the state file's reader, both as the input is and with the right digest behind it. */
+#include <sodium.h>
+
+#include "control/memo.h"
+#include "fuzz.h"
+
+#define DIGEST_LEN 16
+#define LAST_LINE_LEN (sizeof("end \n") - 1 + 2 * (size_t)DIGEST_LEN)
+
+/* What is read can be written, and reads the same again. */
+static void text_try(const char *text, size_t len)
+{
+	struct memo memo, again;
+	char *written;
+
+	if (memo_parse(text, len, &memo)) {
+		REQUIRE(!memo.peers && !memo.count && !memo.departed_timestamp);
+		return;
+	}
+	written = memo_format(&memo);
+	REQUIRE(written && !memo_parse(written, strlen(written), &again));
+	REQUIRE(again.count == memo.count && again.departed_timestamp == memo.departed_timestamp);
+	for (size_t i = 0; i < memo.count; i++) {
+		const struct memo_peer *a = &memo.peers[i], *b = &again.peers[i];
+
+		REQUIRE(strcmp(a->tunnel, b->tunnel) == 0 && a->timestamp == b->timestamp);
+		REQUIRE(memcmp(a->public_key, b->public_key, WG_KEY_LEN) == 0);
+		REQUIRE(memcmp(&a->endpoint, &b->endpoint, sizeof(a->endpoint)) == 0);
+	}
+	free(written);
+	free(again.peers);
+	free(memo.peers);
+}
+
+int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
+{
+	REQUIRE(sodium_init() >= 0);
+	return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	char *text = (char *)input_copy((struct input){ data, size }, size + LAST_LINE_LEN);
+	char hex[2 * DIGEST_LEN + 1], line[LAST_LINE_LEN + 1];
+	uint8_t digest[DIGEST_LEN];
+
+	text_try((const char *)data, size);
+	crypto_generichash(digest, sizeof(digest), data, size, NULL, 0);
+	snprintf(line, sizeof(line), "end %s\n",
+		 sodium_bin2hex(hex, sizeof(hex), digest, DIGEST_LEN));
+	memcpy(text + size, line, LAST_LINE_LEN);
+	text_try(text, size + LAST_LINE_LEN);
+	free(text);
+	return 0;
+}
