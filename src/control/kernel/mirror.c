@@ -101,7 +101,7 @@ static void address_note(const struct nlmsghdr *message, void *context)
 		rank = RANK_LINK_LOCAL;
 	else if (header->ifa_flags & (IFA_F_SECONDARY | IFA_F_DEPRECATED))
 		rank = RANK_SECONDARY;
-	if (address.addr.family)
+	if (address.addr.family && address.len <= family_bits(address.addr.family))
 		prefix_set_add(&link->usable[rank], &address);
 }
 

@@ -107,19 +107,27 @@ static void hops_from_object(struct route_message *route, const struct nexthops 
 static struct addr gateway_parse(const struct nlattr **table, unsigned int family)
 {
 	const struct rtvia *via;
+	size_t len;
 
 	if (!table[RTA_VIA])
 		return attribute_addr(table[RTA_GATEWAY], family);
 	via = mnl_attr_get_payload(table[RTA_VIA]);
+	len = mnl_attr_get_payload_len(table[RTA_VIA]);
+	if (len < sizeof(*via) || (via->rtvia_family != AF_INET && via->rtvia_family != AF_INET6) ||
+	    len != sizeof(*via) + family_bits(via->rtvia_family) / 8)
+		return (struct addr){ 0 };
 	return addr_from(via->rtvia_family, via->rtvia_addr);
 }
 
 static struct hop hop_parse(const struct nlattr **table, unsigned int family, uint32_t ifindex,
 			    uint32_t flags)
 {
+	struct addr gateway = gateway_parse(table, family);
+	bool unreadable = !gateway.family && (table[RTA_VIA] || table[RTA_GATEWAY]);
+
 	return (struct hop){
-		.gateway = gateway_parse(table, family),
-		.ifindex = table[RTA_ENCAP] || table[RTA_ENCAP_TYPE] ? 0 : ifindex,
+		.gateway = gateway,
+		.ifindex = unreadable || table[RTA_ENCAP] || table[RTA_ENCAP_TYPE] ? 0 : ifindex,
 		.flags = flags & HOP_FLAGS,
 	};
 }
@@ -163,7 +171,7 @@ bool route_parse(const struct nlmsghdr *message, const struct nexthops *nexthops
 	unsigned int family = header ? header->rtm_family : AF_UNSPEC;
 
 	if ((family != AF_INET && family != AF_INET6) || header->rtm_tos || header->rtm_src_len ||
-	    header->rtm_flags & RTM_F_CLONED)
+	    header->rtm_flags & RTM_F_CLONED || header->rtm_dst_len > family_bits(family))
 		return false;
 	route->key = (struct route_key){
 		.prefix = { attribute_addr(table[RTA_DST], family), header->rtm_dst_len },
@@ -171,6 +179,7 @@ bool route_parse(const struct nlmsghdr *message, const struct nexthops *nexthops
 		.metric = attribute_u32(table[RTA_PRIORITY], 0),
 	};
 	route->key.prefix.addr.family = family; /* a default route has no RTA_DST */
+	prefix_mask(&route->key.prefix);
 	route->path = (struct path){
 		.source = attribute_addr(table[RTA_PREFSRC], family),
 		.mtu = mtu_parse(table[RTA_METRICS]),
