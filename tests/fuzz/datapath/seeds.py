@@ -41,7 +41,7 @@ def ip(source, destination, transport=udp(), ttl=64, tos=0, fragment=0, options=
 
 
 def step(kind, link, data, flags=SOUND, times=1, cut=0, stretch=0):
-    repeats = times - 1 if times <= 8 else 0xEF + times // 70
+    repeats = times - 1 if times <= 8 else 0xA4 + (140, 280, 560, 1120).index(times)
     return struct.pack("<5BHB", kind, link, flags, repeats, cut, stretch, len(data)) + data
 
 

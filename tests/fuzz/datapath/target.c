@@ -6,7 +6,8 @@
  */
 #include "rig.h"
 
-#define PACKETS_MAX 3000 /* in one input: enough to fill the pipeline */
+#define PACKETS_MAX 4000 /* in one input: enough to fill the pipeline */
+#define FLOOD 0xa4	 /* this number of repeats, and the next three, stand for hundreds */
 #define LONGEST_WAIT (200 * SECOND)
 
 enum step {
@@ -42,9 +43,11 @@ static struct recipe recipe_read(struct input *input)
 	recipe.flags = input_byte(input);
 	repeats = input_byte(input);
 	/* Floods are slow, so few values ask for one. */
-	recipe.repeats = repeats < 0xf0 ? repeats % 8 + 1 : (repeats - 0xef) * 70;
+	recipe.repeats = repeats / 4 == FLOOD / 4 ? 140U << repeats % 4 : repeats % 8 + 1;
 	recipe.cut = input_byte(input);
-	recipe.stretch = input_number(input, 2) % (CRAFT_LEN_MAX - UINT8_MAX);
+	recipe.stretch = input_number(input, 2);
+	if (recipe.stretch > CRAFT_LEN_MAX - UINT8_MAX)
+		recipe.stretch = 0;
 	recipe.bytes = input_string(input);
 	return recipe;
 }
@@ -54,6 +57,8 @@ static unsigned int recipe_cook(const struct recipe *recipe, unsigned int skip, 
 {
 	unsigned int len = recipe->bytes.size + recipe->stretch;
 
+	packets_left -=
+		MIN(packets_left ? packets_left - 1 : 0, len / 64); /* a long one counts as many */
 	memcpy(scratch, recipe->bytes.data, recipe->bytes.size);
 	memset(scratch + recipe->bytes.size, 0, recipe->stretch);
 	return len > skip ? skip + craft_packet(scratch + skip, len - skip, recipe->flags, turn)
