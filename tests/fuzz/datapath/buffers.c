@@ -193,6 +193,7 @@ WRAP(queue_commit);
 void wrap_queue_commit(struct queue *queue, size_t len)
 {
 	excuses += queue->bell == &rig.state->host_bell ||
+		   queue == &rig.state->queues[RX_TO_CONTROL_FAMILIAR] ||
 		   queue == &rig.state->queues[RX_TO_CONTROL_HANDSHAKES];
 	real_queue_commit(queue, len);
 }

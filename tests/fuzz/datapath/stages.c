@@ -171,8 +171,9 @@ void stages_set_faults(unsigned int faults)
 {
 	rig.faults = faults;
 	rig.no_buffers = faults & FAULT_NO_BUFFERS;
-	/* The retry goes by the real clock, so it is all or nothing here. */
+	/* Waiting for a device goes by the real clock, so it is all or nothing here. */
 	tx.retry_cycles = faults & FAULT_LINK_DOWN ? 0 : UINT64_MAX;
+	tx.patience_cycles = 0;
 	rig.state->stages[STAGE_RX].tap = faults & FAULT_CAPTURE ? &tap : NULL;
 	rig.state->stages[STAGE_TX].tap = faults & FAULT_CAPTURE ? &tap : NULL;
 }
@@ -184,6 +185,8 @@ void stages_reset(void)
 	rx.reassembly.salt = rx.reassembly.next_victim = tx.fragment_id = 0;
 	for (unsigned int i = 0; i < SITE_PORTS; i++)
 		tx.outboxes[i].stuck = false;
+	for (unsigned int i = 0; i < QUEUE_COUNT; i++)
+		rig.state->queues[i].head = rig.state->queues[i].tail = 0;
 	stages_set_faults(0);
 }
 
@@ -191,7 +194,7 @@ static void queues_drain(void)
 {
 	const struct message *message;
 
-	for (unsigned int i = RX_TO_CONTROL_HANDSHAKES; i <= TX_TO_HOST; i++)
+	for (unsigned int i = RX_TO_CONTROL_FAMILIAR; i <= TX_TO_HOST; i++)
 		for (; (message = queue_peek(&rig.state->queues[i]));
 		     queue_pop(&rig.state->queues[i]))
 			check_message(i, message);
