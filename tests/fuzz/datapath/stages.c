@@ -25,6 +25,8 @@ static unsigned int next_worker;
 static struct rx rx;
 static struct tx tx;
 static struct tap tap;
+/* The state is mapped, so LeakSanitizer does not see what it points at. */
+static __attribute__((used)) void *owned[QUEUE_COUNT + 1];
 
 WRAP(clock_gettime);
 int wrap_clock_gettime(clockid_t id, struct timespec *time)
@@ -149,6 +151,9 @@ void stages_open(void)
 
 	rig.state = state_new();
 	REQUIRE(sodium_init() >= 0 && rig.state);
+	for (unsigned int i = 0; i < QUEUE_COUNT; i++)
+		owned[i] = rig.state->queues[i].bytes;
+	owned[QUEUE_COUNT] = rig.state->rcu;
 	rig.state->engine = &engine;
 	for (unsigned int i = 0; i < SITE_DEVICES; i++) {
 		mocks[i].device.driver = &driver;
