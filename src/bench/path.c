@@ -37,15 +37,21 @@ static int peers_call(struct path_bench *bench)
 	unsigned int called = 0, done = 0;
 
 	bench->called = clock_boot();
-	for (uint64_t deadline = bench->called + PATIENCE; done < sites->remote_count;) {
+	for (uint64_t moved = bench->called, tried = moved; done < sites->remote_count;) {
 		for (; called < MIN(sites->remote_count, done + CALLS_AT_ONCE); called++)
 			sites_call(sites, called);
 		wire_serve(&bench->wire, sites);
 		for (; done < called && remote_session(sites, done); done++)
-			deadline = clock_boot() + PATIENCE;
-		if (clock_boot() > deadline) {
+			moved = tried = clock_boot();
+		if (clock_boot() - moved > PATIENCE) {
 			log_error("the gateway does not answer a handshake");
 			return -ETIMEDOUT;
+		}
+		/* The kernel makes an IPv6 address usable a moment after the gateway has started.
+		 */
+		if (clock_boot() - tried > SECOND) {
+			called = done;
+			tried = clock_boot();
 		}
 	}
 	/* It learns by the next tick at the latest that the new keys are confirmed. */

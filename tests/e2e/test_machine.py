@@ -75,6 +75,7 @@ def test_a_low_memlock_limit(machine):
     low = ["prlimit", "--memlock=65536"]
     expect(faults(machine, prefix=[*low, "setpriv", "--bounding-set=-ipc_lock",
                                    "--inh-caps=-ipc_lock"]),
+           "warning: cannot lock all keys in memory",
            r"lock \d+ MB of memory, and the memlock limit is 64 kB; .*LimitMEMLOCK")
     expect(faults(machine, prefix=low, Cores=1023), "CPU 1023")
 

@@ -69,8 +69,8 @@ def test_a_port_gets_its_address_by_dhcp(net, mode, role):
 
     net.a.router.ip("address flush dev wan0", "address add 192.0.2.101/24 dev wan0",
                     "route add default via 192.0.2.254")
-    eventually_pings(net.a.host, net.b.host_ip[4])
-    assert stock.show("endpoints") == "192.0.2.101:51820"
+    wait_for(lambda: net.a.host.ping(net.b.host_ip[4], timeout=0.3)
+             and stock.show("endpoints") == "192.0.2.101:51820", "traffic from the new address")
 
 
 def await_carrier(net, port, up):
