@@ -119,12 +119,22 @@ INLINE void rx_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
 	buffer_drop(rx->counters, buffer, reason);
 }
 
+/* Takes frames just as a device has given them. */
 INLINE void rx_shed(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
 {
+	struct rte_mempool *pool = rx->state->pool;
+	bool plain = !PEEK(rx->counters->tap);
+
 	for (unsigned int i = 0; i < count; i++)
-		TAP(rx->counters, tap_dropped, frames[i], DROP_OVERLOAD);
-	COUNT(rx->counters->drops[DROP_OVERLOAD], count);
-	rte_pktmbuf_free_bulk(frames, count);
+		plain &= frames[i]->pool == pool && RTE_MBUF_DIRECT(frames[i]) &&
+			 rte_mbuf_refcnt_read(frames[i]) == 1;
+	if (LIKELY(plain)) {
+		COUNT(rx->counters->drops[DROP_OVERLOAD], count);
+		rte_mempool_put_bulk(pool, (void *const *)frames, count);
+		return;
+	}
+	for (unsigned int i = 0; i < count; i++)
+		rx_drop(rx, frames[i], DROP_OVERLOAD);
 }
 
 /* Drops a buffer that starts at its payload, with the header that says what that is. */

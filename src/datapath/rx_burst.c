@@ -152,16 +152,36 @@ INLINE unsigned int lanes_fill(struct rx *rx, unsigned int family, struct rte_mb
 	return i;
 }
 
+/* In overload each cycle spent on a packet is taken from the others, so ask only where it goes. */
+INLINE unsigned int clear_shed(struct rx *rx, unsigned int family, const struct port *port,
+			       struct rte_mbuf **frames, unsigned int count)
+{
+	const struct entry entry = entry_of(rx, family, port);
+	const struct route *routes = rx->routes->list;
+	unsigned int i = 0;
+
+	for (; i < count; i++) {
+		const uint8_t *ip = buffer_data(frames[i]) + ETHER_LEN;
+
+		if (frames[i]->data_len < ETHER_LEN + family_header_len(family) ||
+		    load16(ip - 2) != family_ether_type(family) ||
+		    routes[prefix_find(entry.routes, family, ip_destination(family, ip))].kind !=
+			    ROUTE_TUNNEL)
+			break;
+	}
+	rx_shed(rx, frames, i);
+	return i;
+}
+
 INLINE unsigned int seal_run(struct rx *rx, unsigned int family, const struct port *port,
 			     struct rte_mbuf **frames, unsigned int count)
 {
 	struct found found[ITEM_PACKETS];
-	unsigned int done = 0, run = peers_find(rx, family, port, frames, count, found);
+	unsigned int done = 0, run;
 
-	if (UNLIKELY(rx->shedding)) {
-		rx_shed(rx, frames, run);
-		return run;
-	}
+	if (UNLIKELY(rx->shedding))
+		return clear_shed(rx, family, port, frames, count);
+	run = peers_find(rx, family, port, frames, count, found);
 	while (done < run) {
 		done += lanes_fill(rx, family, frames + done, run - done, found + done);
 		if (UNLIKELY(done < run))
