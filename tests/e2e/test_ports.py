@@ -136,3 +136,12 @@ def test_an_interface_that_is_made_anew_is_guarded_and_used(net, mode):
     assert not kernel_hears(net, "eth0")
     gateway.command("down")
     wait_for(lambda: kernel_hears(net, "eth0"), "the guard to go")
+
+
+def test_a_tap_keeps_its_devices_mac(net):
+    """udev changes the MAC of a new virtual interface, and may come after the gateway."""
+    net.with_wireguard_go("single")
+    net.a.router.ip("link set lan0 address 02:00:00:00:00:99")
+    wait_for(lambda: net.a.router.mac("lan0") == net.a.router.mac("eth0"), "the MAC to return")
+    net.a.host.ip("neighbour flush dev eth0")
+    eventually_pings(net.a.host, net.b.host_ip[4])

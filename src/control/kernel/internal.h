@@ -24,6 +24,7 @@ struct link {
 	unsigned int mtu;
 	struct prefix_set addresses; /* in their order, as the first of a network is primary */
 	struct addr gateways[2];
+	uint8_t mac[6]; /* a port's */
 
 	/* A port's: the kernel interface behind it, if any, and which one of that name is guarded.
 	 */
@@ -108,6 +109,8 @@ void link_destroy(struct link *link);
 struct link *link_find(struct kernel *kernel, unsigned int ifindex);
 /* Writes /proc/sys/net/GROUP/NAME/SETTING. A failure is only a warning. */
 void link_sysctl(const struct link *link, const char *group, const char *setting, int value);
+/* Gives a port's TAP its device's MAC back, if someone has changed it. */
+void link_keep_mac(const struct link *link);
 /* `mac` is NULL for a TUN. */
 int link_start(struct kernel *kernel, const struct link *link, const uint8_t *mac);
 int link_set_mtu(struct kernel *kernel, const struct link *link, unsigned int mtu);

@@ -41,6 +41,8 @@ static void link_event(const struct nlmsghdr *message, void *context)
 		return;
 	ifindex = (unsigned int)header->ifi_index;
 	link = link_find(kernel, ifindex);
+	if (link)
+		link_keep_mac(link);
 	if (!link)
 		guards_follow(kernel, message->nlmsg_type == RTM_DELLINK ? ifindex : 0);
 	else if (message->nlmsg_type == RTM_DELLINK)
@@ -66,6 +68,7 @@ static void links_recheck(struct kernel *kernel)
 		}
 		link->guarded = 0;
 		port_guard(kernel, link);
+		link_keep_mac(link);
 		link_restore(kernel, link);
 		link->was_down = true; /* it may be so still */
 	}

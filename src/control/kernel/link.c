@@ -111,6 +111,23 @@ int link_start(struct kernel *kernel, const struct link *link, const uint8_t *ma
 	return error;
 }
 
+/*
+ * A port takes frames for its device's MAC alone, so its TAP must answer ARP with that one. But
+ * udev gives a new virtual interface a MAC of its own making, at times after we have set ours.
+ */
+void link_keep_mac(const struct link *link)
+{
+	struct ifreq request = { 0 };
+
+	if (!link->is_port || ioctl(link->fd, SIOCGIFHWADDR, &request) != 0 ||
+	    memcmp(request.ifr_hwaddr.sa_data, link->mac, sizeof(link->mac)) == 0)
+		return;
+	memcpy(request.ifr_hwaddr.sa_data, link->mac, sizeof(link->mac));
+	if (ioctl(link->fd, SIOCSIFHWADDR, &request) != 0)
+		log_limited(LOG_ERR, "%s: cannot restore its MAC: %s; restart moonlane", link->name,
+			    strerror(errno));
+}
+
 int link_set_mtu(struct kernel *kernel, const struct link *link, unsigned int mtu)
 {
 	struct request request;

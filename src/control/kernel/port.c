@@ -80,6 +80,7 @@ int kernel_port_add(struct kernel *kernel, unsigned int id, const struct config_
 
 	if (error)
 		return error;
+	memcpy(link->mac, mac, sizeof(link->mac));
 	error = port_configure(kernel, link, port, mac);
 	if (!error)
 		return link->fd;
