@@ -48,8 +48,9 @@ def test_what_cannot_be_delivered_draws_its_error(net, mode):
         for address, ttl, error in (no_peer, 64, NO_HOST), (no_route, 64, NO_ROUTE), (
                 no_peer, 2, TTL_EXPIRED):
             b.router.ip(f"route replace {address} dev wg0")
+            # Not ::/0, which would let the far kernel's multicast reports into the tunnel.
             b.router.run(f"wg set wg0 peer {gateway.show()['tunnels'][0]['public_key']} "
-                         "allowed-ips 0.0.0.0/0,::/0")
+                         "allowed-ips 10.0.0.0/8,fd00::/8")
             assert provoke(b.host, b.host_ip[version], address, ttl=ttl)[:2] == (
                 error[version], a.tunnel_ip[version])
     gateway.expect_drops(no_peer=6, no_endpoint=4, unreachable=2, ttl_expired=2)
