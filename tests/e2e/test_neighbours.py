@@ -3,6 +3,8 @@
 
 import os
 import socket
+import subprocess
+from pathlib import Path
 
 import pytest
 from scapy.layers.l2 import ARP
@@ -160,3 +162,35 @@ def test_traffic_to_nobody_spares_a_healthy_flow(net, mode, to_the_end):
     if to_the_end:
         wait_for(lambda: len({gateway.show()["buffers"][key] for key in ("free", "total")}) == 1,
                  "all buffers to come back", 150)
+
+
+@pytest.mark.long
+def test_unpaced_traffic_to_nobody_spares_a_healthy_flow(net):
+    """The far end is moonlane too, since wireguard-go would itself drop the healthy packets."""
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("needs a CPU for the gateway, and one for the traffic")
+    spray = net.lab.directory / "spray"
+    subprocess.run(["cc", "-O2", "-o", spray, Path(__file__).with_name("spray.c")], check=True)
+    far, tunnel = net.b.tunnel(calls=False), net.a.tunnel()
+    far.peers[0]["AllowedIPs"].append("10.50.0.0/16")
+    tunnel.peers[:0] = [{"PublicKey": os.urandom(32), "AllowedIPs": [f"10.60.{n >> 8}.{n & 255}"],
+                         "Endpoint": f"{net.b.wan_ip[4]}:{1024 + n}"} for n in range(500)]
+    net.b.gateway("single", far, Cores=cpus[0]).start()
+    gateway = net.a.gateway("single", tunnel, Cores=cpus[-1])
+    gateway.ports[0]["Address"].append("10.50.0.1/16")
+    gateway.start()
+    eventually_pings(net.a.host, net.b.host_ip[4])
+
+    # The senders take all that the far end leaves of its CPU. Each has its own autogroup.
+    meek = ["sh", "-c", 'echo 19 >/proc/self/autogroup; exec "$@"', "sh",
+            "nice", "-n", "19", "taskset", "-c", str(cpus[0]), spray]
+    net.b.host.start([*meek, "10.50.1.0", "65000"])
+    net.a.host.start([*meek, "10.60.0.0", "500"])
+
+    def flooded():
+        for site in net.a, net.b:
+            carries(site, site.other, 4, 100)
+        drops = gateway.show()["drops"]
+        return min(drops["no_neighbour"], drops["no_session"]) > 300_000
+    wait_for(flooded, "300,000 packets of each flood", 55)
