@@ -34,6 +34,8 @@ void round_measure(struct round *round, const struct state *state, struct spell 
 		double own = (double)(to->stages[i].cycles - from->stages[i].cycles) - driver;
 
 		round->driver += driver / packets;
+		if (i == STAGE_TX)
+			round->driver_tx = driver / packets;
 		*(i == STAGE_RX	  ? &round->rx
 		  : i == STAGE_TX ? &round->tx
 				  : &round->worker) += own / packets;
@@ -80,6 +82,8 @@ static json_t *result_report(const struct bench_path *plan, struct result *resul
 			  best->mpps * traffic->size * 8e-3, "cycles", "rx", best->rx, "worker",
 			  best->worker, "tx", best->tx, "driver", best->driver);
 
+	json_object_update_new(report, json_pack("{sf sf}", "driver_tx", best->driver_tx, "ghz",
+						 (double)rte_get_tsc_hz() / 1e9));
 	for (unsigned int i = 0; i < result->round_count; i++)
 		passed += result->rounds[i].control_passed;
 	if (result->load > 100)
