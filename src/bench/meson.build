@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'crypto.c',
+  'model.c',
+  'model_fit.c',
   'path.c',
   'path_result.c',
   'sandbox.c',

@@ -23,6 +23,7 @@ static const struct cli_command commands[] = {
 	  command_pubkey },
 	{ "genpsk", "Print a new preshared key", command_genpsk },
 	{ "bench", "Measure the speed of this machine", command_bench },
+	{ "model", "Project the rate for so many cores, or the cores for a rate", command_model },
 	{ 0 },
 };
 
