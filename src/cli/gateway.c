@@ -7,9 +7,9 @@
 #include <limits.h>
 #include <sys/file.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "moonlane/directory.h"
 #include "moonlane/guards.h"
 #include "moonlane/log.h"
 #include "moonlane/machine.h"
@@ -19,22 +19,22 @@ static void fault_log(void *context UNUSED, const char *message)
 	log_error("%s", message);
 }
 
-static int directory_make(const char *path, const char *key)
+static int directory_refuse(const char *path, const char *key, int error)
 {
-	char partial[PATH_MAX];
+	log_error("cannot make %s: %s; run as root, or change %s", path, strerror(-error), key);
+	return error;
+}
 
-	for (size_t len = 1; len <= strlen(path); len++) {
-		if (path[len] && path[len] != '/')
-			continue;
-		snprintf(partial, sizeof(partial), "%.*s", (int)len, path);
-		if (mkdir(partial, path[len] ? 0755 : 0700) != 0 && errno != EEXIST) {
-			int error = errno;
+static int directories_make(const struct config *config)
+{
+	int error = directory_make(config->runtime_dir);
 
-			log_error("cannot make %s: %s; run as root, or change %s", partial,
-				  strerror(error), key);
-			return -error;
-		}
-	}
+	if (error)
+		return directory_refuse(config->runtime_dir, "RuntimeDir", error);
+	/* On a full disk, each write of the state file tries again, and the first warns. */
+	error = directory_make(config->state_dir);
+	if (error && error != -ENOSPC && error != -EDQUOT)
+		return directory_refuse(config->state_dir, "StateDir", error);
 	return 0;
 }
 
@@ -94,9 +94,7 @@ int gateway_start(struct gateway *gateway, struct config *config)
 	if (machine_check(config, datapath_memory(config), MACHINE_TO_START, fault_log, NULL))
 		return -ENOTSUP;
 	process_prepare(config);
-	error = directory_make(config->runtime_dir, "RuntimeDir");
-	if (!error)
-		error = directory_make(config->state_dir, "StateDir");
+	error = directories_make(config);
 	if (!error)
 		error = lock_take(gateway, config);
 	if (!error)

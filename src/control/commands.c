@@ -8,6 +8,8 @@
 #include "report.h"
 #include "server.h"
 
+#define REQUEST_MAX 1024
+
 static char *health_text(const struct health *health)
 {
 	return report_finish(
@@ -17,19 +19,24 @@ static char *health_text(const struct health *health)
 /* A request is one line, and its answer one JSON object. */
 static char *command_answer(void *context, char *request)
 {
-	if (request && strcmp(request, "show") == 0)
+	if (!request)
+		return report_finish(
+			json_pack("{so}", "error",
+				  json_sprintf("the command is over %d bytes, which is the limit",
+					       REQUEST_MAX)));
+	if (strcmp(request, "show") == 0)
 		return report_text(context, true);
-	if (request && strcmp(request, "top") == 0)
+	if (strcmp(request, "top") == 0)
 		return report_text(context, false);
-	if (request && strcmp(request, "reload") == 0)
+	if (strcmp(request, "reload") == 0)
 		return reload_files(context, false);
-	if (request && strcmp(request, "reload dry-run") == 0)
+	if (strcmp(request, "reload dry-run") == 0)
 		return reload_files(context, true);
-	if (request && strcmp(request, "doctor") == 0)
+	if (strcmp(request, "doctor") == 0)
 		return doctor_text(context, NULL);
-	if (request && strncmp(request, "doctor ", strlen("doctor ")) == 0)
+	if (strncmp(request, "doctor ", strlen("doctor ")) == 0)
 		return doctor_text(context, request + strlen("doctor "));
-	if (request && strcmp(request, "health") == 0)
+	if (strcmp(request, "health") == 0)
 		return health_text(&((struct control *)context)->health);
 	return strdup("{\"error\": \"the daemon does not know this command\"}");
 }
@@ -37,7 +44,7 @@ static char *command_answer(void *context, char *request)
 int commands_open(struct control *control)
 {
 	static const struct server_protocol protocol = { .terminator = "\n",
-							 .request_max = 1024,
+							 .request_max = REQUEST_MAX,
 							 .answer = command_answer };
 	char path[PATH_MAX];
 	int error;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "moonlane/clock.h"
+#include "moonlane/directory.h"
 #include "plane.h"
 
 #define LOOK_INTERVAL (500 * MILLISECOND)
@@ -40,7 +41,9 @@ static void *file_write(void *argument)
 	char *text = memo_format(&keeper->memo), draft[PATH_MAX + 4];
 
 	snprintf(draft, sizeof(draft), "%s.new", keeper->path);
-	keeper->error = text ? file_fill(draft, text) : ENOMEM;
+	keeper->error = text ? -directory_make(keeper->directory) : ENOMEM;
+	if (!keeper->error)
+		keeper->error = file_fill(draft, text);
 	if (!keeper->error && rename(draft, keeper->path) != 0)
 		keeper->error = errno;
 	if (keeper->error)
@@ -112,6 +115,11 @@ static bool memo_take(struct control *control, bool last)
 	return memo->peers;
 }
 
+static uint64_t memo_rest(const struct memo *memo)
+{
+	return MIN(REST_MIN + memo->count * REST_A_PEER, REST_MAX);
+}
+
 void keeper_advance(struct control *control, uint64_t now)
 {
 	struct keeper *keeper = &control->keeper;
@@ -124,7 +132,7 @@ void keeper_advance(struct control *control, uint64_t now)
 	keeper->next_look = now + LOOK_INTERVAL;
 	if (!memo_take(control, false))
 		return;
-	keeper->next_look = now + MIN(REST_MIN + keeper->memo.count * REST_A_PEER, REST_MAX);
+	keeper->next_look = now + memo_rest(&keeper->memo);
 	error = pthread_create(&keeper->thread, NULL, file_write, keeper);
 	keeper->writing = !error;
 	if (error) {
@@ -157,17 +165,30 @@ static const char *file_read(const char *path, struct memo *memo)
 
 	if (fd < 0)
 		return errno == ENOENT ? NULL : strerror(errno);
-	text = malloc(MEMO_BYTES_MAX);
-	len = text ? read(fd, text, MEMO_BYTES_MAX) : -1;
+	text = malloc(MEMO_BYTES_MAX + 1); /* one more shows that it is too long */
+	len = text ? read(fd, text, MEMO_BYTES_MAX + 1) : -1;
 	failure = len < 0 ? strerror(errno) : memo_parse(text, (size_t)len, memo);
 	free(text);
 	close(fd);
 	return failure;
 }
 
-static uint64_t timestamp_resume(uint64_t timestamp)
+/*
+ * Any peer may have been called after the last write, so with the clock behind, all resume past
+ * the newest call. The write came up to one rest after that call, and the next was due after
+ * another.
+ */
+static void memo_resume(struct memo *memo)
 {
-	return timestamp > clock_wall() ? timestamp + UNWRITTEN_MARGIN : timestamp;
+	uint64_t newest = 0;
+
+	for (size_t i = 0; i < memo->count; i++)
+		newest = MAX(newest, memo->peers[i].timestamp);
+	if (newest > clock_wall())
+		for (size_t i = 0; i < memo->count; i++)
+			memo->peers[i].timestamp = newest + 2 * memo_rest(memo) + UNWRITTEN_MARGIN;
+	if (memo->departed_timestamp > clock_wall())
+		memo->departed_timestamp += UNWRITTEN_MARGIN;
 }
 
 /* A configured Endpoint wins: if a remembered one were wrong, nothing would lead back to it. */
@@ -175,13 +196,12 @@ static void peer_remind(struct control *control, const struct memo_peer *entry)
 {
 	struct control_tunnel *tunnel = tunnel_named(control, entry->tunnel);
 	struct control_peer *peer = tunnel ? tunnel_peer(tunnel, entry->public_key) : NULL;
-	uint64_t timestamp = timestamp_resume(entry->timestamp);
 
 	if (!peer) {
-		control->departed_timestamp = MAX(control->departed_timestamp, timestamp);
+		control->departed_timestamp = MAX(control->departed_timestamp, entry->timestamp);
 		return;
 	}
-	peer->shared.wg.last_timestamp = timestamp;
+	peer->shared.wg.last_timestamp = entry->timestamp;
 	if (!peer->config->endpoint.port && entry->endpoint.remote.port)
 		peer_move(peer, &entry->endpoint, clock_boot());
 }
@@ -192,11 +212,13 @@ void keeper_open(struct control *control)
 	struct memo memo = { 0 };
 	const char *failure;
 
-	snprintf(keeper->path, sizeof(keeper->path), "%s/peers", control->config->state_dir);
+	keeper->directory = control->config->state_dir;
+	snprintf(keeper->path, sizeof(keeper->path), "%s/peers", keeper->directory);
 	failure = file_read(keeper->path, &memo);
 	if (failure)
 		log_warning("cannot use %s: %s; starting without it", keeper->path, failure);
-	control->departed_timestamp = timestamp_resume(memo.departed_timestamp);
+	memo_resume(&memo);
+	control->departed_timestamp = memo.departed_timestamp;
 	for (size_t i = 0; i < memo.count; i++)
 		peer_remind(control, &memo.peers[i]);
 	free(memo.peers);

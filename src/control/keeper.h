@@ -10,6 +10,7 @@
 struct control;
 
 struct keeper {
+	const char *directory;
 	char path[PATH_MAX]; /* "" until the file has been read */
 	uint64_t next_look;
 	size_t written_count;

@@ -120,6 +120,9 @@ const char *memo_parse(const char *text, size_t len, struct memo *memo)
 	const char *failure;
 
 	*memo = (struct memo){ 0 };
+	_Static_assert(MEMO_BYTES_MAX == 8 << 20, "as the message says");
+	if (len > (size_t)MEMO_BYTES_MAX)
+		return "it is over 8 MiB, which is the limit";
 	if (len < strlen(FIRST_LINE) + LAST_LINE_LEN || memcmp(text, MAGIC, strlen(MAGIC)) != 0)
 		return "it is damaged";
 	if (memcmp(text, FIRST_LINE, strlen(FIRST_LINE)) != 0)

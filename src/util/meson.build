@@ -2,6 +2,7 @@
 sources += files(
   'addr.c',
   'bell.c',
+  'directory.c',
   'fragment.c',
   'icmp.c',
   'key.c',

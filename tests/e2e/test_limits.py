@@ -15,7 +15,7 @@ def test_each_limit_is_refused_in_words_and_the_daemon_goes_on(net):
     (gateway.state_dir / "peers").write_text("moonlane-state 1\n")
     os.truncate(gateway.state_dir / "peers", 1024 * MIB)
     gateway.start()
-    assert "peers: it is damaged" in gateway.log()
+    assert "peers: it is over 8 MiB, which is the limit" in gateway.log()
 
     def connect(path):
         sock = net.a.router.socket(socket.AF_UNIX, socket.SOCK_STREAM)
@@ -28,7 +28,7 @@ def test_each_limit_is_refused_in_words_and_the_daemon_goes_on(net):
 
     commands = gateway.runtime_dir / "control.sock"
     wg = net.a.router.path("/run/wireguard/wg0.sock")
-    assert "error" in json.loads(ask(connect(commands), b"x" * 1024))
+    assert "over 1024 bytes" in json.loads(ask(connect(commands), b"x" * 1024))["error"]
     assert ask(connect(wg), b"set=1\n".ljust(64 * MIB, b"x")) == b"errno=-7\n\n"
     assert "a request from wg(8) is over 64 MiB, which is the limit" in gateway.log()
 

@@ -100,3 +100,25 @@ def test_a_corrupt_file_and_a_full_disk_cost_a_warning_each(net):
     assert "192.0.2.2 51820" in saved(gateway)
     assert gateway.log().count("cannot use /run/state/peers: it is damaged") == 1
     assert gateway.log().count("cannot write") == 1
+
+
+def test_so_does_a_disk_that_is_too_full_for_the_directory(net):
+    peer, gateway = net.b.scripted_peer(), net.a.gateway(StateDir="/run/full/state")
+    net.a.router.run("mount --mkdir -t tmpfs -o nr_inodes=1 tmpfs /run/full")
+    gateway.start()
+    peer.accept()
+    gateway.process.wait_for_log("cannot write /run/full/state/peers: No space left")
+    net.a.router.run("mount -o remount,nr_inodes=9 /run/full")
+    gateway.process.wait_for_log("is being written again")
+
+
+def test_a_rekey_that_the_file_has_missed_locks_nobody_out(net):
+    """The power failed while the writer rested, and took the clock with it."""
+    peer, gateway = net.b.scripted_peer(), net.a.gateway()
+    newest = time.time_ns() + 86400 * SECOND
+    gateway.state_dir.mkdir(parents=True)
+    (gateway.state_dir / "peers").write_bytes(state_file(
+        f"peer wg0 {encode(net.b.keys.public)} {newest - 100 * SECOND} - 0 -",
+        *(f"peer wg0 {encode(KeyPair().public)} {newest} - 0 -" for _ in range(400))))
+    gateway.start()
+    assert accept(peer) > newest + 21 * SECOND  # the rest after 401 peers
