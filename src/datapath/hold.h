@@ -7,6 +7,7 @@
 #include "moonlane/addr.h"
 
 #define HOLD_LINE_MAX 128
+#define NEIGHBOUR_WAIT (4 * SECOND) /* the kernel asks for 3 s */
 
 struct rte_mbuf;
 

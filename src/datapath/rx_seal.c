@@ -2,9 +2,7 @@
 /* The way into a tunnel with all its cases: errors, fragments and waiting. rx stage. */
 #include "rx_lane.h"
 
-/* As long as the handshake is tried, and as long as Linux asks for a neighbour. */
-#define SESSION_WAIT (90 * SECOND)
-#define NEIGHBOUR_WAIT (4 * SECOND)
+#define SESSION_WAIT (90 * SECOND) /* as long as the handshake is tried */
 
 /* What the peer's packets have to wait for, as the reason for which they would be dropped. */
 static enum drop peer_obstacle(const struct rx *rx, const struct peer *peer)

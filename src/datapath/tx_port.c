@@ -5,8 +5,6 @@
 #include "moonlane/device.h"
 #include "tx.h"
 
-#define NEIGHBOUR_WAIT (4 * SECOND) /* the kernel asks for 3 s */
-
 /* Returns how many frames the device has taken. */
 static unsigned int port_push(struct tx *tx, unsigned int port, struct rte_mbuf **frames,
 			      unsigned int count)
