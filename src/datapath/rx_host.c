@@ -67,12 +67,6 @@ static bool port_addressed(const struct rx *rx, const struct port *port, const u
 
 	if (address_listed(own, &to))
 		return true;
-	/*
-	 * The kernel solicits neighbours from a new link-local address before our table has it. It
-	 * neither forwards to such an address, nor accepts that of another interface.
-	 */
-	if (to.family == AF_INET6 && (ntohs(load16(to.bytes)) & 0xffc0) == 0xfe80)
-		return true;
 	if (route->kind != ROUTE_LINK)
 		return false;
 	if (to.family == AF_INET6)

@@ -61,14 +61,17 @@ def test_from_the_wan(net, mode):
         assert wan.fate(datagram(b.host_ip[version], a.wan_ip[version])) == "dropped"
     assert wan.fate(b"not IP", type=0x88b5) == "dropped"
     assert wan.fate(datagram(b.wan_ip[4], "10.1.0.255"), "ff:ff:ff:ff:ff:ff") == "dropped"
+    assert wan.fate(datagram("fe80::2", "fe80::1")) == "dropped"
     assert {reason: count for reason, count in gateway.new_drops().items()
-            if reason != "no_peer"} == {"wan_clear_text": 16, "forged_source": 2}
+            if reason != "no_peer"} == {"wan_clear_text": 17, "forged_source": 2}
 
+    [link_local] = [address["local"] for address in a.router.ip_json("address show wan0")[0][
+        "addr_info"] if address["scope"] == "link"]
     for packet, mac in [(ARP(hwsrc=wan.wire.mac, psrc=b.wan_ip[4], pdst="192.0.2.9"), None),
                         (datagram(b.wan_ip[4], "192.0.2.255"), "ff:ff:ff:ff:ff:ff"),
                         (datagram(b.wan_ip[4], "255.255.255.255"), "ff:ff:ff:ff:ff:ff"),
                         (datagram(b.wan_ip[4], "224.0.0.5"), "01:00:5e:00:00:05"),
-                        (datagram("fe80::2", "fe80::1"), None),
+                        (datagram("fe80::2", link_local), None),
                         (datagram(b.wan_ip[6], "ff02::5"), "33:33:00:00:00:05")]:
         assert wan.fate(packet, mac) == "kernel"
 

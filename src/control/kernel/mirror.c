@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Follows the kernel's routes and addresses, and says when to build a table. Control thread. */
 #include <linux/nexthop.h>
+#include <poll.h>
 
 #include "internal.h"
 #include "moonlane/clock.h"
@@ -9,6 +10,7 @@
 #define RETRY_AFTER (200 * MILLISECOND)
 #define DUMP_TRIES 8
 #define SYNC_DUMPS 3
+#define SETTLE_TIME SECOND /* for IPv6 addresses, which usually take under a millisecond */
 
 /*
  * An IPv4 dump resumes at an address, and by position among that address's routes. An IPv6 dump
@@ -230,10 +232,40 @@ static int mirror_update(struct kernel *kernel, unsigned int dumps_max)
 	return error;
 }
 
+/* The kernel lists a new IPv6 address at once, but gives it its route in the background. */
+static bool addresses_settled(const struct mirror *mirror, const struct prefix_set *addresses)
+{
+	for (size_t i = 0; i < addresses->count; i++) {
+		const struct route_key key = { { addresses->items[i].addr, 128 },
+					       RT_TABLE_LOCAL,
+					       0 };
+
+		if (key.prefix.addr.family == AF_INET6 && !rib_has(&mirror->rib, &key))
+			return false;
+	}
+	return true;
+}
+
+static bool links_settled(const struct kernel *kernel)
+{
+	for (const struct link *link = kernel->links; link < kernel->links + LINKS_MAX; link++)
+		for (size_t rank = 0; !link->was_down && rank < ARRAY_SIZE(link->usable); rank++)
+			if (!addresses_settled(&kernel->mirror, &link->usable[rank]))
+				return false;
+	return true;
+}
+
 /* New interfaces are still settling, which can disturb a dump or two. */
 int mirror_sync(struct kernel *kernel)
 {
-	return mirror_update(kernel, SYNC_DUMPS);
+	struct pollfd news = { .fd = kernel->mirror.events.watch.fd, .events = POLLIN };
+	int error = mirror_update(kernel, SYNC_DUMPS);
+	uint64_t end = clock_boot() + SETTLE_TIME;
+
+	while (!error && !links_settled(kernel) && clock_boot() < end)
+		if (poll(&news, 1, 10) > 0 || kernel->mirror.dump_due)
+			error = mirror_update(kernel, SYNC_DUMPS);
+	return error;
 }
 
 uint64_t mirror_advance(struct kernel *kernel, uint64_t now)

@@ -23,6 +23,11 @@ static struct rib_route **rib_find(const struct rib *rib, const struct route_key
 	return tfind(key, &rib->tree, key_compare);
 }
 
+bool rib_has(const struct rib *rib, const struct route_key *key)
+{
+	return rib_find(rib, key);
+}
+
 /* A hop's flags change without any event about the route, so they do not tell routes apart. */
 static bool route_same(const struct rib_route *ours, const struct route_message *route)
 {

@@ -35,6 +35,7 @@ bool rib_apply_dumped(struct rib *rib, const struct route_message *route);
  */
 bool rib_sweep(struct rib *rib, unsigned int family, const struct prefix_set *spared);
 
+bool rib_has(const struct rib *rib, const struct route_key *key);
 /* The routes by prefix, the best first, and then NULL; to be freed. NULL if memory is short. */
 struct rib_route **rib_list(const struct rib *rib);
 void rib_clear(struct rib *rib);

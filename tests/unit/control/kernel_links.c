@@ -249,10 +249,29 @@ static void ingress_drop_spares_other_filters(UNUSED void **state)
 	assert_int_equal(guards_remove(&config), 0);
 }
 
+/* Even without duplicate address detection, the kernel finishes these in the background. */
+static void ipv6_addresses_work_once_synced(UNUSED void **state)
+{
+	char addresses[ADDRESSES_MAX * sizeof("fd00:ff::ff/128 ")], last[32];
+
+	for (unsigned int round = 0; round < 20; round++) {
+		size_t used = 0;
+
+		for (unsigned int i = 0; i < 32; i++) {
+			snprintf(last, sizeof(last), "fd00:%x::%x", round, i + 1);
+			used += (size_t)sprintf(addresses + used, "%s/128 ", last);
+		}
+		assert_int_equal(tunnel_set(0, 1420, addresses, ""), 0);
+		assert_int_equal(kernel_sync(rig.kernel), 0);
+		assert_route(last, "local");
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(port_is_as_configured),
+		RIG_TEST(ipv6_addresses_work_once_synced),
 		RIG_TEST(taken_name_is_refused),
 		RIG_TEST(failed_port_leaves_no_interface),
 		RIG_TEST(gateways_yield_to_the_hosts),
