@@ -8,6 +8,7 @@
 #include "moonlane/config.h"
 
 #define DEVICE_BURST 64
+#define DEVICE_FAULT_SIZE 160
 
 struct device;
 
@@ -24,6 +25,13 @@ struct device_status {
 	uint64_t rx_errors;
 	uint64_t tx_errors; /* frames that device_send took, but could not send */
 };
+
+struct device_fault {
+	char text[DEVICE_FAULT_SIZE]; /* what is wrong, and the remedy */
+};
+
+/* Checks the arguments of the drivers that are our own. Needs no EAL, and opens nothing. */
+bool device_spec_valid(const struct device_spec *spec, struct device_fault *fault);
 
 /* Main thread. Failures are logged, with their remedy, and returned as a negative errno. */
 

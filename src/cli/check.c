@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The check command. Main thread. */
 #include "cli.h"
-#include "moonlane/config.h"
+#include "moonlane/device.h"
 
 static const char *plural(size_t count)
 {
@@ -50,10 +50,29 @@ static void config_describe(const struct config *config)
 		       plural(config->workers));
 }
 
+static bool devices_valid(const struct config *config)
+{
+	struct device_fault fault;
+	bool valid = true;
+
+	for (size_t i = 0; i < config->port_count; i++) {
+		const struct config_port *port = &config->ports[i];
+
+		if (device_spec_valid(&(struct device_spec){ port->kind, port->device, port->mtu },
+				      &fault))
+			continue;
+		fprintf(stderr, "%s:%u: bad Device for port %s: %s\n", port->place.file,
+			port->place.line, port->name, fault.text);
+		valid = false;
+	}
+	return valid;
+}
+
 int command_check(struct cli_call *call)
 {
 	struct config *config;
 	const char *path;
+	bool valid;
 
 	cli_parse(call, &(struct cli_syntax){
 				.config = &path,
@@ -63,9 +82,9 @@ int command_check(struct cli_call *call)
 					   "there is an error.",
 			});
 	config = config_load(path, CONFIG_ALL, stderr);
-	if (!config)
-		return EXIT_FAILURE;
-	config_describe(config);
+	valid = config && devices_valid(config);
+	if (valid)
+		config_describe(config);
 	config_free(config);
-	return EXIT_SUCCESS;
+	return valid ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -38,6 +38,11 @@ unsigned int device_mbufs(const struct device_spec *spec)
 								  : ethdev_mbufs(spec);
 }
 
+bool device_spec_valid(const struct device_spec *spec, struct device_fault *fault)
+{
+	return !spec_is_memif(spec) || memif_spec_valid(spec, fault);
+}
+
 int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out)
 {
 	if (spec->mtu + FRAME_OVERHEAD > pool_frame_room(pool)) {

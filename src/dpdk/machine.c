@@ -173,10 +173,13 @@ static void device_check(struct survey *survey, const struct config_port *port)
 {
 	const struct device_spec spec = { port->kind, port->device, port->mtu };
 	char interface[IFNAMSIZ], name[64];
+	struct device_fault problem;
 
 	vdev_name(port->device, name, sizeof(name)); /* its arguments may hold a secret */
 	if (port->kind == DEVICE_PCI)
 		pci_check(survey, name);
+	else if (!device_spec_valid(&spec, &problem))
+		fault(survey, "device %s: %s", name, problem.text);
 	else if (port->kind == DEVICE_VDEV && !vdev_is(name, "memif") && !pmd_for_vdev(name))
 		fault(survey,
 		      "device %s: no installed DPDK driver has that name; check it, or install its "

@@ -61,6 +61,7 @@ static void memif_close(struct device *device)
 
 	if (memif->socket)
 		memif_socket_leave(memif);
+	memif_signal_close(memif);
 	if (memif->news_fd >= 0)
 		close(memif->news_fd);
 	if (memif->wake_fd >= 0)
@@ -96,6 +97,7 @@ int memif_open(const struct device_spec *spec, struct rte_mempool *pool, struct 
 		return -ENOMEM;
 	memif->pool = pool;
 	memif->frame_room = pool_frame_room(pool);
+	memif_signal_open(memif);
 
 	int error = wake_open(memif);
 	if (!error)

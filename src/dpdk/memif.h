@@ -39,6 +39,8 @@ struct memif {
 	bool sleeping;		 /* rx: on wake_fd */
 	uint64_t rx_errors;
 	OWN_LINE bool sending; /* tx: it may be using the link */
+	unsigned int signals;
+	unsigned long signaller; /* a context for asynchronous requests, or 0 */
 	uint64_t tx_errors;
 };
 
@@ -62,6 +64,11 @@ void memif_withdraw(struct memif *memif);
 int memif_configure(struct memif *memif, const struct device_spec *spec);
 int memif_socket_join(struct memif *memif);
 void memif_socket_leave(struct memif *memif);
+
+/* A failure to open costs a warning. */
+void memif_signal_open(struct memif *memif);
+void memif_signal_close(struct memif *memif);
+void memif_signal(struct memif *memif, int fd);
 
 unsigned int memif_receive(struct device *device, struct rte_mbuf **frames);
 int memif_arm(struct device *device);

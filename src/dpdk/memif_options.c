@@ -17,6 +17,7 @@ struct reading {
 	struct memif *memif;
 	char path[PATH_SIZE];
 	bool abstract;
+	struct device_fault *fault;
 };
 
 static bool number_read(const char *text, uint32_t least, uint32_t most, uint32_t *out)
@@ -100,7 +101,7 @@ static const struct key {
 /* A stray word may be a piece of the secret, so an unknown one is told by its place alone. */
 static bool argument_read(struct reading *reading, const char *argument, unsigned int place)
 {
-	const char *name = reading->memif->device.name;
+	char *fault = reading->fault->text;
 	size_t key_length = strcspn(argument, "=,");
 
 	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
@@ -116,12 +117,13 @@ static bool argument_read(struct reading *reading, const char *argument, unsigne
 		bool valid = length < sizeof(text) && key->read(reading, text);
 		explicit_bzero(text, sizeof(text));
 		if (!valid)
-			log_error("device %s: %s must be %s", name, key->name, key->form);
+			snprintf(fault, DEVICE_FAULT_SIZE, "%s must be %s", key->name, key->form);
 		return valid;
 	}
-	log_error("device %s: its argument number %u is unknown; memif takes role, id, socket, "
-		  "socket-abstract, bsize, rsize, mac and secret",
-		  name, place);
+	snprintf(fault, DEVICE_FAULT_SIZE,
+		 "its argument number %u is unknown; memif takes role, id, socket, "
+		 "socket-abstract, bsize, rsize, mac and secret",
+		 place);
 	return false;
 }
 
@@ -138,22 +140,42 @@ static struct memif_address address_make(const char *path, bool abstract)
 	return address;
 }
 
-int memif_configure(struct memif *memif, const struct device_spec *spec)
+static bool options_read(struct memif *memif, const struct device_spec *spec,
+			 struct device_fault *fault)
 {
-	struct reading reading = { .memif = memif, .path = DEFAULT_SOCKET, .abstract = true };
+	struct reading reading = { memif, DEFAULT_SOCKET, .abstract = true, fault };
 	struct memif_options *options = &memif->options;
 	unsigned int place = 0;
 
 	*options = (struct memif_options){ .buffer_size = 2048, .order = 10 };
-	vdev_derive_mac(spec->name, memif->device.mac);
 	for (const char *comma = strchr(spec->name, ','); comma; comma = strchr(comma + 1, ','))
 		if (!argument_read(&reading, comma + 1, ++place))
-			return -EINVAL;
+			return false;
 	options->address = address_make(reading.path, reading.abstract);
 
 	if (options->server || options->buffer_size << options->order >= spec->mtu + FRAME_OVERHEAD)
+		return true;
+	snprintf(fault->text, sizeof(fault->text),
+		 "its whole ring is too small for MTU %u; raise bsize or rsize", spec->mtu);
+	return false;
+}
+
+int memif_configure(struct memif *memif, const struct device_spec *spec)
+{
+	struct device_fault fault;
+
+	vdev_derive_mac(spec->name, memif->device.mac);
+	if (options_read(memif, spec, &fault))
 		return 0;
-	log_error("device %s: its whole ring is too small for MTU %u; raise bsize or rsize",
-		  memif->device.name, spec->mtu);
-	return -EMSGSIZE;
+	log_error("device %s: %s", memif->device.name, fault.text);
+	return -EINVAL;
+}
+
+bool memif_spec_valid(const struct device_spec *spec, struct device_fault *fault)
+{
+	struct memif scratch;
+	bool valid = options_read(&scratch, spec, fault);
+
+	explicit_bzero(&scratch, sizeof(scratch));
+	return valid;
 }

@@ -85,7 +85,7 @@ static struct memif_channel *socket_find_room(struct memif_socket *self)
 			oldest = each;
 	}
 	if (oldest)
-		memif_channel_close(oldest, "too many clients are calling");
+		memif_channel_close(oldest, "more than " RTE_STR(CHANNELS) " clients are calling");
 	return oldest;
 }
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Puts frames on a memif ring, and signals a peer that asks for it. tx stage. */
-#include <sys/eventfd.h>
 
 #include "memif.h"
 #include "memif_copy.h"
@@ -114,11 +113,11 @@ static __attribute__((noinline)) bool chain_send(struct memif *memif, struct mem
 }
 
 /* The index is stored before the flag is read, or a peer on its way to sleep could miss both. */
-static void ring_publish(const struct memif_ring *ring)
+static void ring_publish(struct memif *memif, const struct memif_ring *ring)
 {
 	__atomic_store_n(ring->ours, ring->next, __ATOMIC_SEQ_CST);
 	if (!(__atomic_load_n(&ring->shared->flags, __ATOMIC_SEQ_CST) & MEMIF_POLLED))
-		eventfd_write(ring->signal_fd, 1);
+		memif_signal(memif, ring->signal_fd);
 }
 
 static unsigned int link_send(struct memif *memif, struct memif_link *link,
@@ -145,7 +144,7 @@ static unsigned int link_send(struct memif *memif, struct memif_link *link,
 		taken++;
 	}
 	if (ring->next != first)
-		ring_publish(ring);
+		ring_publish(memif, ring);
 	return taken;
 }
 

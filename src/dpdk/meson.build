@@ -13,6 +13,7 @@ sources += files(
   'memif_link.c',
   'memif_options.c',
   'memif_rx.c',
+  'memif_signal.c',
   'memif_socket.c',
   'memif_tx.c',
   'merge.c',

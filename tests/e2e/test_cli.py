@@ -164,3 +164,17 @@ def test_check_takes_ten_thousand_peer_files(tmp_path):
         (tmp_path / f"tunnels/wg0.d/{peer}.conf").write_text(
             f"[Peer]\nPublicKey = {random_key()}\nAllowedIPs = {prefixes}\n")
     assert "10000 peers, 100000 prefixes" in check(tmp_path).stdout
+
+
+@pytest.mark.parametrize("arguments, fault", [
+    ("role=server,rsize=14", None),
+    ("role=sever", "role must be server or client"),
+    ("secret=open,sesame", "its argument number 2 is unknown"),
+    ("bsize=64,rsize=2", "its whole ring is too small for MTU 1500"),
+])
+def test_check_reads_the_arguments_of_memif(tmp_path, arguments, fault):
+    write_site(tmp_path, "")
+    (tmp_path / "moonlane.conf").write_text(PORT.replace("eth0", f"net_memif0,{arguments}"))
+    result = check(tmp_path)
+    assert result.returncode == bool(fault) and "sesame" not in result.stderr
+    assert not fault or f"moonlane.conf:1: bad Device for port wan0: {fault}" in result.stderr

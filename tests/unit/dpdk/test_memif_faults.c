@@ -13,6 +13,7 @@
 #define CLIENT "net_memif1,socket=faults,secret=sesame,rsize=4"
 #define MEMORY 4096
 #define STEPS 5
+#define CHANNELS 64
 
 static const struct sample small = { .udp = true, .size = 18 };
 static struct device *server, *client;
@@ -153,6 +154,76 @@ static void memory_stays_until_rx_and_tx_have_left(void **state UNUSED)
 	}
 }
 
+/* The peer shares the eventfd, so it can make it block, and fill its counter. */
+static void a_full_eventfd_stalls_no_sender(struct device *from, struct device *to)
+{
+	struct memif_ring *ring = &link_of(to)->rx;
+	eventfd_t count;
+
+	ring->shared->flags = 0;
+	assert_int_equal(fcntl(ring->signal_fd, F_SETFL, 0), 0);
+	assert_int_equal(eventfd_write(ring->signal_fd, UINT64_MAX - 1), 0);
+	alarm(20); /* ends the program if it hangs */
+	frame_send(from);
+	frames_expect(to, 1);
+
+	/* More often than a queue of completions is long. */
+	for (unsigned int i = 0; i < 5000; i++) {
+		assert_int_equal(eventfd_read(ring->signal_fd, &count), 0);
+		assert_true(!i || count == 1);
+		frame_send(from);
+		frames_expect(to, 1);
+	}
+	alarm(0);
+}
+
+static void no_peer_can_stall_a_sender(void **state UNUSED)
+{
+	a_full_eventfd_stalls_no_sender(server, client);
+	a_full_eventfd_stalls_no_sender(client, server);
+}
+
+/* Returns a connection that the server has greeted. */
+static int caller_new(void)
+{
+	const struct memif_address *address = &memif_of(server)->options.address;
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	struct memif_message hello;
+
+	assert_int_equal(connect(fd, (const struct sockaddr *)&address->name, address->size), 0);
+	assert_int_equal(recv(fd, &hello, sizeof(hello), 0), sizeof(hello));
+	assert_int_equal(hello.type, MEMIF_HELLO);
+	return fd;
+}
+
+static void idle_callers_push_out_only_each_other(void **state UNUSED)
+{
+	struct memif_link *link = link_of(server);
+	struct memif_message farewell;
+	int callers[CHANNELS];
+
+	for (size_t i = 0; i < CHANNELS - 1; i++)
+		callers[i] = caller_new();
+	assert_false(rig_readable(callers[0]));
+	callers[CHANNELS - 1] = caller_new();
+	assert_int_equal(recv(callers[0], &farewell, sizeof(farewell), 0), sizeof(farewell));
+	assert_string_equal(farewell.disconnect.reason, "more than 64 clients are calling");
+	for (size_t i = 1; i < CHANNELS; i++)
+		assert_false(rig_readable(callers[i]));
+	assert_ptr_equal(link_of(server), link);
+	rig_pass(client, server, small);
+
+	/* With every channel taken, a real client still gets in. */
+	struct device *second = rig_open(DEVICE_VDEV, SERVER ",id=1", 1500);
+	struct device *late = rig_open(DEVICE_VDEV, CLIENT ",id=1", 1500);
+	WAIT_UNTIL(link_of(second) && link_of(late));
+	rig_pass(late, second, small);
+	device_close(late);
+	device_close(second);
+	for (size_t i = 0; i < CHANNELS; i++)
+		close(callers[i]);
+}
+
 /* A client's whole handshake, which each case spoils in one place. */
 struct script {
 	struct memif_message messages[STEPS];
@@ -178,12 +249,9 @@ static void script_send(int fd, struct script *script, size_t step)
 /* `reason` is what the server must hang up with, or NULL if it must connect. */
 static void script_play(struct script script, const char *reason)
 {
-	const struct memif_address *address = &memif_of(server)->options.address;
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-	struct memif_message reply;
+	struct memif_message reply = { 0 };
+	int fd = caller_new();
 
-	assert_int_equal(connect(fd, (const struct sockaddr *)&address->name, address->size), 0);
-	assert_int_equal(recv(fd, &reply, sizeof(reply), 0), sizeof(reply));
 	for (size_t step = 0; step < STEPS && reply.type != MEMIF_DISCONNECT; step++) {
 		script_send(fd, &script, step);
 		assert_int_equal(recv(fd, &reply, sizeof(reply), 0), sizeof(reply));
@@ -286,6 +354,8 @@ int main(void)
 		PAIR_TEST(a_client_counts_bad_frames),
 		PAIR_TEST(a_server_counts_bad_offers),
 		PAIR_TEST(memory_stays_until_rx_and_tx_have_left),
+		PAIR_TEST(idle_callers_push_out_only_each_other),
+		PAIR_TEST(no_peer_can_stall_a_sender),
 		PAIR_TEST(bad_handshakes_are_refused),
 	};
 
