@@ -14,6 +14,8 @@ from pathlib import Path
 # Each folder may include those before it, but for the pair below.
 ORDER = ["util", "crypto", "wg", "config", "dpdk", "state", "datapath", "control", "bench", "cli"]
 FORBIDDEN = {("control", "datapath")}
+# The first may use the private headers of the second: the benchmark rearranges the stages.
+INSIDERS = {("bench", "datapath")}
 OWNERS = {
     "aead": "crypto",
     "base": "util",
@@ -53,7 +55,7 @@ def objection(path: Path, folder: str, name: str) -> str | None:
     owner = folder_of(header)
     if owner in (None, folder):
         return None
-    if not header.is_relative_to(PUBLIC):
+    if not header.is_relative_to(PUBLIC) and (folder, owner) not in INSIDERS:
         return f"{name} is private to {owner}; move it to {PUBLIC}/"
     if owner not in ORDER[:ORDER.index(folder)] or (folder, owner) in FORBIDDEN:
         return f"{folder} may not include {name}, which belongs to {owner}"

@@ -2,11 +2,16 @@
 /* The benchmarks behind `moonlane bench`. Main thread. */
 #pragma once
 
+#include <sched.h>
+
 #include "moonlane/base.h"
 
 #define BENCH_LIST_MAX 16
 #define BENCH_ROUNDS_MAX 1000
-#define BENCH_IMIX UINT32_MAX /* in place of a size */
+#define BENCH_IMIX UINT32_MAX			/* in place of a size */
+#define BENCH_SIZE_MIN(ipv6) ((ipv6) ? 56 : 36) /* of an inner packet through the gateway */
+#define BENCH_SIZE_MAX 1420
+#define BENCH_VARIANT_FLOWS_MAX 16384
 
 struct aead_engine;
 
@@ -22,8 +27,31 @@ struct bench_crypto {
 /* Prints each engine's rate at each size and burst. Logs why if it returns a negative errno. */
 int bench_crypto(const struct bench_crypto *plan);
 
-/* Every combination of the lists is measured. */
+/* The designs of the MoonWire thesis. */
+enum bench_variant {
+	VARIANT_SINGLE,
+	VARIANT_MUTEX,
+	VARIANT_SPINLOCK,
+	VARIANT_PIPELINE,
+};
+
+/* Up to a NULL each. */
+extern const char *const bench_variant_names[];
+extern const char *const bench_clone_names[];
+
+/* Every combination of the lists is measured. The first two hold indices of the names above. */
+struct bench_variants {
+	uint32_t variants[BENCH_LIST_MAX], clones[BENCH_LIST_MAX];
+	uint32_t workers[BENCH_LIST_MAX], sizes[BENCH_LIST_MAX], flows[BENCH_LIST_MAX];
+	unsigned int variant_count, clone_count, worker_count, size_count, flow_count;
+	unsigned int rounds;
+	cpu_set_t cpus;
+	bool json;
+};
+
+/* Likewise. */
 struct bench_path {
+	const struct bench_variants *variants; /* if set, the gateway only prepares for these */
 	bool pipeline;
 	const char *cores, *crypto; /* as in moonlane.conf; `cores` may be NULL */
 	unsigned int workers;	    /* 0 for the default */
@@ -38,6 +66,7 @@ struct bench_path {
 struct config;
 struct state;
 struct path_bench;
+struct sites;
 
 /* These log their failures. They are for a process of its own, with one thread so far. */
 
@@ -45,5 +74,11 @@ struct path_bench;
 struct path_bench *bench_path_prepare(const struct bench_path *plan, struct config **config);
 /* On a thread of its own, while that gateway runs. Prints the results. */
 int bench_path_run(struct path_bench *bench, struct state *state);
+/* In its place: only makes the sessions, and has the neighbours resolved. */
+int bench_path_connect(struct path_bench *bench, struct state *state);
+struct sites *bench_path_sites(struct path_bench *bench);
+/* On the tables of a gateway that has connected, and whose threads have stopped. Prints, too. */
+int bench_variants_run(const struct bench_variants *plan, struct sites *sites,
+		       const struct state *state);
 /* After the gateway has stopped. */
 void bench_path_free(struct path_bench *bench);

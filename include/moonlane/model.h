@@ -27,7 +27,7 @@ enum model_stage {
 	MODEL_STAGES,
 };
 
-extern const char *const model_direction_names[MODEL_DUPLEX + 1];
+extern const char *const model_direction_names[]; /* up to a NULL */
 
 /* A cost by size: straight between its points, whose sizes rise. With no point it is 0. */
 struct model_curve {

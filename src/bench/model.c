@@ -12,7 +12,7 @@
 #define WIRE_GAP 20 /* the preamble, and the gap between frames */
 #define USUAL_MTU (1500 - TUNNEL_OVERHEAD)
 
-const char *const model_direction_names[] = { "seal", "open", "duplex" };
+const char *const model_direction_names[] = { "seal", "open", "duplex", NULL };
 
 static unsigned int padded(unsigned int size)
 {

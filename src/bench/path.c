@@ -192,7 +192,7 @@ static int warm_up(struct path_bench *bench, const struct traffic *traffic)
 	return error;
 }
 
-int bench_path_run(struct path_bench *bench, struct state *state)
+int bench_path_connect(struct path_bench *bench, struct state *state)
 {
 	size_t step = bench->plan->load_count + 1;
 	int error = wire_open(&bench->wire, state);
@@ -206,6 +206,19 @@ int bench_path_run(struct path_bench *bench, struct state *state)
 	error = peers_call(bench);
 	for (size_t i = 0; i < bench->result_count && !error; i += step)
 		error = warm_up(bench, &bench->results[i].traffic);
+	return error;
+}
+
+struct sites *bench_path_sites(struct path_bench *bench)
+{
+	return &bench->sites;
+}
+
+int bench_path_run(struct path_bench *bench, struct state *state)
+{
+	size_t step = bench->plan->load_count + 1;
+	int error = bench_path_connect(bench, state);
+
 	/* The cases take turns, so that a change in the host's speed hits all alike. */
 	for (unsigned int round = 0; round < bench->plan->rounds; round++)
 		for (size_t i = 0; i < bench->result_count && !error; i++)

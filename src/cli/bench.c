@@ -57,6 +57,33 @@ unsigned int numbers_parse(const struct cli_call *call, const char *option, cons
 	return list.count;
 }
 
+_Noreturn static void name_refuse(const struct cli_call *call, const char *option, const char *text,
+				  const char *const *names)
+{
+	char known[128] = "";
+
+	for (size_t i = 0, len = 0; names[i]; i++, len = strlen(known))
+		snprintf(known + len, sizeof(known) - len, "%s%s",
+			 i == 0		? ""
+			 : names[i + 1] ? ", "
+					: " and ",
+			 names[i]);
+	cli_usage_error(call, "--%s takes %s, not \"%s\"", option, known, text);
+}
+
+unsigned int names_parse(const struct cli_call *call, const char *option, const char *text,
+			 const char *const *names, uint32_t indices[BENCH_LIST_MAX])
+{
+	struct list list = list_split(call, option, text);
+
+	for (unsigned int i = 0; i < list.count; i++) {
+		for (indices[i] = 0; strcmp(list.items[i], names[indices[i]]) != 0;)
+			if (!names[++indices[i]])
+				name_refuse(call, option, list.items[i], names);
+	}
+	return list.count;
+}
+
 /* With no text, all that this CPU can run. */
 static bool engines_parse(const struct cli_call *call, const char *text, struct bench_crypto *plan)
 {
@@ -116,6 +143,8 @@ int command_bench(struct cli_call *call)
 		{ "crypto", "Compare the cipher engines, sealing and opening",
 		  command_bench_crypto },
 		{ "path", "Measure the whole gateway on in-memory ports", command_bench_path },
+		{ "variants", "Compare one thread, workers with a lock, and the pipeline",
+		  command_bench_variants },
 		{ 0 },
 	};
 

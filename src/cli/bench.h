@@ -16,5 +16,12 @@ struct list list_split(const struct cli_call *call, const char *option, const ch
 /* Returns how many there are. */
 unsigned int numbers_parse(const struct cli_call *call, const char *option, const char *text,
 			   uint32_t min, uint32_t max, uint32_t numbers[BENCH_LIST_MAX]);
+/* Likewise, with each one's index in `names`, which ends with NULL. */
+unsigned int names_parse(const struct cli_call *call, const char *option, const char *text,
+			 const char *const *names, uint32_t indices[BENCH_LIST_MAX]);
+
+/* Runs the plan's gateway in a child process. Returns whether all went well. */
+bool bench_path_spawn(const struct bench_path *plan);
 
 int command_bench_path(struct cli_call *call);
+int command_bench_variants(struct cli_call *call);

@@ -9,10 +9,8 @@
 #include "gateway.h"
 #include "moonlane/log.h"
 
-#define SIZE_MAX_BYTES 1420
-#define SIZE_MIN_BYTES(family) ((family) == AF_INET ? 36 : 56)
-
 struct job {
+	int (*run)(struct path_bench *bench, struct state *state);
 	struct path_bench *bench;
 	struct state *state;
 	int error;
@@ -22,7 +20,7 @@ static void *job_run(void *argument)
 {
 	struct job *job = argument;
 
-	job->error = bench_path_run(job->bench, job->state);
+	job->error = job->run(job->bench, job->state);
 	kill(getpid(), SIGTERM); /* which ends the control thread's loop */
 	return NULL;
 }
@@ -38,6 +36,7 @@ static int mode_run(const struct bench_path *plan)
 		return EXIT_FAILURE;
 	log_quieten();
 	if (gateway_start(&gateway, config) == 0) {
+		job.run = plan->variants ? bench_path_connect : bench_path_run;
 		job.state = gateway.state;
 		if (pthread_create(&thread, NULL, job_run, &job) == 0) {
 			control_run(gateway.control);
@@ -47,6 +46,11 @@ static int mode_run(const struct bench_path *plan)
 				_exit(EXIT_FAILURE);
 		}
 	}
+	if (plan->variants && !job.error) {
+		datapath_stop(gateway.datapath);
+		job.error =
+			bench_variants_run(plan->variants, bench_path_sites(job.bench), job.state);
+	}
 	gateway_stop(&gateway);
 	bench_path_free(job.bench);
 	config_free(config);
@@ -54,7 +58,7 @@ static int mode_run(const struct bench_path *plan)
 }
 
 /* DPDK starts only once in a process. */
-static bool mode_run_apart(const struct bench_path *plan)
+bool bench_path_spawn(const struct bench_path *plan)
 {
 	pid_t child = fork();
 	int status;
@@ -94,7 +98,7 @@ static int modes_run(const struct cli_call *call, const char *text, struct bench
 	for (unsigned int i = 0; i < modes.count; i++) {
 		plan.pipeline = strcmp(modes.items[i], "pipeline") == 0;
 		plan.cores = chosen || !plan.pipeline ? chosen : cores;
-		if (!mode_run_apart(&plan))
+		if (!bench_path_spawn(&plan))
 			return EXIT_FAILURE;
 	}
 	return EXIT_SUCCESS;
@@ -141,8 +145,8 @@ int command_bench_path(struct cli_call *call)
 	plan.family = ipv6 ? AF_INET6 : AF_INET;
 	if (!sizes)
 		sizes = ipv6 ? "64,494,1420" : "46,494,1420";
-	plan.size_count = numbers_parse(call, "sizes", sizes, SIZE_MIN_BYTES(plan.family),
-					SIZE_MAX_BYTES, plan.sizes);
+	plan.size_count = numbers_parse(call, "sizes", sizes, BENCH_SIZE_MIN(ipv6), BENCH_SIZE_MAX,
+					plan.sizes);
 	plan.flow_count = numbers_parse(call, "flows", flows, 1, 64000, plan.flows);
 	plan.peer_count = numbers_parse(call, "peers", peers, 1, PEERS_MAX - 1, plan.peers);
 	if (loads)

@@ -2,6 +2,7 @@
 cli_sources = files(
   'bench.c',
   'bench_path.c',
+  'bench_variants.c',
   'capture.c',
   'check.c',
   'cli.c',

@@ -14,8 +14,6 @@
 #define RATE_MAX 1e5
 #define INNER_MIN 20
 #define INNER_MAX (MTU_MAX - TUNNEL_OVERHEAD)
-#define BENCH_SIZE_MIN(ipv6) ((ipv6) ? 56 : 36)
-#define BENCH_SIZE_MAX 1420
 #define NOT_GIVEN (-1.0)
 
 /* The options that take more than the parser's own checks, as typed. */
@@ -124,30 +122,14 @@ static void sizes_parse(const struct cli_call *call, const struct typed *typed,
 		request->sizes[i] -= extra;
 }
 
-static void directions_parse(const struct cli_call *call, const char *text,
-			     struct model_request *request)
-{
-	struct list list = list_split(call, "direction", text);
-	enum model_direction last = request->check ? MODEL_OPEN : MODEL_DUPLEX;
-
-	for (unsigned int i = 0; i < list.count; i++) {
-		enum model_direction direction = MODEL_SEAL;
-
-		while (strcmp(list.items[i], model_direction_names[direction]) != 0)
-			if (direction++ == last)
-				cli_usage_error(call, "--direction takes %s, not %s",
-						request->check ? "seal and open in a check"
-							       : "seal, open and duplex",
-						word_quote(list.items[i]).text);
-		request->directions[request->direction_count++] = direction;
-	}
-}
-
 static void check_review(const struct cli_call *call, const struct model_request *request,
 			 bool calibrates)
 {
 	if (request->size_count > MODEL_CHECK_SIZES_MAX)
 		cli_usage_error(call, "--check takes at most %d sizes", MODEL_CHECK_SIZES_MAX);
+	for (unsigned int i = 0; i < request->direction_count; i++)
+		exclude(call, request->directions[i] == MODEL_DUPLEX, "--check",
+			"--direction duplex");
 	for (unsigned int i = 0; calibrates && i < request->size_count; i++)
 		if (model_size_is_fitted(request, request->sizes[i]))
 			cli_usage_error(call,
@@ -174,7 +156,9 @@ static void request_parse(const struct cli_call *call, const struct typed *typed
 		directions = "seal"; /* opening would come out the same */
 	if (request->check)
 		cores = model_cpu_count() > 1 ? "1,2" : "1";
-	directions_parse(call, typed->direction ? typed->direction : directions, request);
+	request->direction_count =
+		names_parse(call, "direction", typed->direction ? typed->direction : directions,
+			    model_direction_names, request->directions);
 	sizes_parse(call, typed, request);
 	request->core_count = numbers_parse(call, "cores", typed->cores ? typed->cores : cores, 1,
 					    MODEL_CORES_MAX, request->cores);

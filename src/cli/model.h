@@ -9,8 +9,7 @@
 
 /* Every combination of the lists gets an answer. */
 struct model_request {
-	enum model_direction directions[BENCH_LIST_MAX];
-	uint32_t sizes[BENCH_LIST_MAX], cores[BENCH_LIST_MAX];
+	uint32_t directions[BENCH_LIST_MAX], sizes[BENCH_LIST_MAX], cores[BENCH_LIST_MAX];
 	unsigned int direction_count, size_count, core_count;
 	double mpps, gbps; /* the rate to size for, if one is above 0 */
 	bool json, check;
