@@ -23,6 +23,24 @@ def text(raw_key):
     return base64.b64encode(raw_key).decode()
 
 
+def capture():
+    def request(*filter_, sides=7, snap_len=100):
+        return struct.pack("<BBII", 40, sides, snap_len, len(filter_)) + b"".join(
+            struct.pack("<HBBI", *instruction) for instruction in filter_)
+
+    packets = b"".join(struct.pack("<BH", side, length) + string(b"\x45" + bytes(range(1, 200)))
+                       for side, length in enumerate((0, 20, 150, 1500)))
+    accept, refuse, return_a = (0x06, 0, 0, 0xFFFF), (0x06, 0, 0, 0), (0x16, 0, 0, 0)
+    yield "all", request(accept) + packets
+    yield "port", request((0xB1, 0, 0, 16), (0x48, 0, 0, 18), (0x15, 0, 1, 0x1617), accept,
+                          refuse, sides=4) + packets
+    yield "deep", request((0x30, 0, 0, 130), return_a, snap_len=16384) + packets
+    yield "indexed", request((0x30, 0, 0, 110), (0x07, 0, 0, 0), (0x50, 0, 0, 120),
+                             return_a) + packets
+    yield "loop", request((0x05, 0, 0, 2**32 - 1), accept) + packets
+    yield "short-snap", request(accept, snap_len=8) + packets
+
+
 def config():
     machine = """[Gateway]
 Mode = pipeline
@@ -188,6 +206,30 @@ def netlink():
         )
 
 
+def netlink_socket():
+    def message(kind, payload=b"", flags=0, sequence=1, length=None):
+        return struct.pack("<IHHI4x", length or 16 + len(payload), kind, flags, sequence) + payload
+
+    def error(number, rest=b"", sequence=1):
+        return message(2, struct.pack("<i16x", number) + rest, 0x100, sequence)
+
+    route, done = message(24, bytes(12)), message(3, bytes(4))
+    replies = {
+        "dump": [route + route, b"\0", message(24, sequence=9) + done],
+        "interrupted": [message(24, flags=0x10) + done],
+        "overrun": [route, b"\1", route],
+        "refused": [error(-22, b"\x08\0\1\0bad\0"), error(0, sequence=4)],
+        "no-result": [message(2)],
+        "no-errno": [error(-2**31)],
+        "endless-reason": [error(-22, b"\x08\0\1\0long")],
+        "endless-message": [message(24, length=2**31)],
+        "cut-header": [error(0)[:8]],
+    }
+    for name, datagrams in replies.items():
+        for which, loop in enumerate(("call", "batch", "subscription")):
+            yield f"{loop}-{name}", bytes([which]) + b"".join(map(string, datagrams))
+
+
 def offload():
     tcp = struct.pack("!HHIIBBHHH", 1, 2, 3, 4, 0x50, 0x18, 5, 0, 0)
     for protocol, transport, checksum in ((6, tcp, 16), (17, bytes(8), 6)):
@@ -215,7 +257,8 @@ def state_file():
 
 
 TARGETS = {each.__name__: each for each in (
-    config, engines, handshake, memif, netlink, offload, server, state_file,
+    capture, config, engines, handshake, memif, netlink, netlink_socket, offload, server,
+    state_file,
 )}
 TARGETS["datapath"] = runpy.run_path(str(Path(__file__).parent / "datapath/seeds.py"))["seeds"]
 

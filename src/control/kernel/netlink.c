@@ -7,6 +7,7 @@
 
 #define DATAGRAM_MAX 32768	      /* the most that the kernel puts in one */
 #define SUBSCRIPTION_BUFFER (4 << 20) /* the kernel doubles it: some 10,000 events */
+#define ERRNO_MAX 4095
 
 union datagram {
 	struct nlmsghdr first;
@@ -71,19 +72,28 @@ void request_put_addr(struct request *request, uint16_t type, const struct addr 
 	mnl_attr_put(&request->header, type, family_bits(addr->family) / 8, addr->bytes);
 }
 
+/* mnl_nlmsg_ok takes a length of 2 GB or more for a negative one, and lets it pass. */
+static bool message_is_whole(const struct nlmsghdr *message, int length)
+{
+	return mnl_nlmsg_ok(message, length) && message->nlmsg_len <= (unsigned int)length;
+}
+
 /* Both NLMSG_ERROR and NLMSG_DONE begin with the result. */
 static int result_read(struct netlink *netlink, const struct nlmsghdr *message)
 {
 	const struct nlattr *table[NLMSGERR_ATTR_MSG + 1];
-	int result = *(const int *)mnl_nlmsg_get_payload(message);
+	int result = -EPROTO;
 
+	if (mnl_nlmsg_get_payload_len(message) >= sizeof(result))
+		result = MAX(*(const int *)mnl_nlmsg_get_payload(message), -ERRNO_MAX);
 	if (result >= 0)
 		return 0;
 	netlink_fail(netlink, result);
 	if (message->nlmsg_type == NLMSG_ERROR && message->nlmsg_flags & NLM_F_CAPPED &&
 	    message_parse(message, sizeof(struct nlmsgerr), table, ARRAY_SIZE(table)) &&
 	    table[NLMSGERR_ATTR_MSG])
-		snprintf(netlink->reason, sizeof(netlink->reason), "%s",
+		snprintf(netlink->reason, sizeof(netlink->reason), "%.*s",
+			 mnl_attr_get_payload_len(table[NLMSGERR_ATTR_MSG]),
 			 mnl_attr_get_str(table[NLMSGERR_ATTR_MSG]));
 	return result;
 }
@@ -114,7 +124,8 @@ int netlink_call(struct netlink *netlink, struct request *request, netlink_reade
 		if (length < 0)
 			return netlink_fail(netlink, length);
 		for (const struct nlmsghdr *message = &datagram.first;
-		     mnl_nlmsg_ok(message, length); message = mnl_nlmsg_next(message, &length)) {
+		     message_is_whole(message, length);
+		     message = mnl_nlmsg_next(message, &length)) {
 			if (message->nlmsg_seq != netlink->sequence)
 				continue;
 			interrupted |= message->nlmsg_flags & NLM_F_DUMP_INTR;
@@ -158,6 +169,8 @@ int netlink_batch(struct netlink *netlink, struct request *requests, size_t coun
 
 		if (length < 0)
 			return netlink_fail(netlink, length);
+		if (!message_is_whole(&datagram.first, length))
+			continue;
 		index = datagram.first.nlmsg_seq - first;
 		if (index < count)
 			results[index] = result_read(netlink, &datagram.first);
@@ -208,7 +221,7 @@ bool subscription_read(struct subscription *subscription, unsigned int limit,
 			continue;
 		}
 		for (const struct nlmsghdr *message = &datagram.first;
-		     mnl_nlmsg_ok(message, length); message = mnl_nlmsg_next(message, &length))
+		     message_is_whole(message, length); message = mnl_nlmsg_next(message, &length))
 			reader(message, context);
 	}
 	return false;
