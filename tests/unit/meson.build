@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Each folder adds to `unit_tests`: a program's name, and its source files.
 unit_tests = {}
-foreach folder : ['util', 'crypto', 'wg', 'config', 'dpdk', 'state', 'datapath', 'control']
+foreach folder : ['util', 'crypto', 'wg', 'config', 'dpdk', 'state', 'datapath', 'control', 'bench']
   subdir(folder)
 endforeach
 

@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""`moonlane model`. Its accuracy hangs on a quiet machine, and is for `--check` to show."""
+import itertools
+import json
+import os
+import subprocess
+
+import pytest
+
+from harness.gateway import BINARY
+
+THESIS = "--ghz 2.2 --driver 142 --crypto-fixed 967 --crypto-per-byte 7.2"
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root for its namespaces")
+
+
+def run(options, wrapper=()):
+    return subprocess.run([*wrapper, BINARY, "model", *options.split()], capture_output=True,
+                          text=True, timeout=110)
+
+
+def rows_of(options, status=0):
+    done = run(options + " --json")
+    assert done.returncode == status, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_the_costs_of_the_thesis_give_its_rate():
+    [row] = rows_of(THESIS + " --sync 0 --size 64 --cores 1")
+    assert row["mpps"] == pytest.approx(1.40, abs=0.005)
+    assert row["gbps"] == pytest.approx(row["mpps"] * 64 * 8e-3, rel=1e-3)
+    assert (row["direction"], row["size"], row["cores"]) == ("seal", 64, 1)
+    assert row["bottleneck"] == "core" and row["projection"] is True
+
+
+def test_a_frame_is_18_bytes_more_than_its_packet():
+    assert rows_of(THESIS + " --frame 64,1438") == rows_of(THESIS + " --size 46,1420")
+
+
+def test_the_table_says_what_it_is():
+    text = run(THESIS + " --message 200 --ring 30 --size 46 --cores 16").stdout
+    assert text.startswith("A projection, not a measurement")
+    assert text.splitlines()[-1].split() == "seal 46 64 16 7.69 2.83 142 1298 260 5.94 rx".split()
+
+
+@pytest.mark.parametrize("options, gateways, cores, limit", [
+    ("--mpps 0.1", 1, 1, "link"),
+    ("--gbps 10", 1, 7, "link"),
+    ("--gbps 10 --direction duplex", 1, 11, "link"),
+    ("--gbps 10 --cores 4", 3, 4, "workers"),
+    ("--gbps 10 --link 10", 2, 5, "link"),
+    ("--gbps 10 --nic-gbps 4", 3, 4, "nic"),
+])
+def test_sizing(options, gateways, cores, limit):
+    [row] = rows_of(f"{THESIS} --size 1420 {options}")
+    assert (row["gateways"], row["cores"], row["limit"]) == (gateways, cores, limit)
+    assert row["gateways"] * row["mpps"] >= row["wanted_mpps"]
+
+
+def test_costs_from_a_file_and_an_option_over_them(tmp_path):
+    lines = [{"mode": "single", "direction": direction, "size": size, "flows": 1, "peers": peers,
+              "mpps": 1, "ghz": 2, "driver_tx": 10,
+              "cycles": {"rx": 40 * peers, "worker": 100 + size, "tx": 10, "driver": 50}}
+             for peers in (1, 9) for direction in ("seal", "open") for size in (64, 1024)]
+    (tmp_path / "saved").write_text("\n".join(map(json.dumps, lines)))
+    options = f"--from {tmp_path}/saved --size 300 --cores 1 --direction open"
+    assert rows_of(options)[0]["mpps"] == 4
+    assert rows_of(options + " --driver 550")[0]["mpps"] == 2
+    assert "no pipeline was measured" in run(options).stderr
+
+
+@pytest.mark.parametrize("text, message", [
+    (None, "No such file"),
+    ("", "too few measurements"),
+    ('\n{"mpps": 1}\n', "saved:2: not a measurement"),
+    ("\0\xff[", "too few measurements"),
+])
+def test_a_bad_file(tmp_path, text, message):
+    if text is not None:
+        (tmp_path / "saved").write_text(text)
+    done = run(f"--from {tmp_path}/saved")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize("options", [
+    "--ghz 0", "--ghz nan", "--driver -1", "--driver 1e999", "--link 40G", "--gbps 0", "--cores 65",
+    "--size 0", "--frame 20", "--size 64 --frame 64", "--sync 1 --ring 1", "--mpps 1 --gbps 1",
+    "--direction both", "--crypto-fixed 0 --crypto-per-byte 0", "--check --size 1420",
+    "--check --gbps 1", "--check --direction duplex",
+])
+def test_wrong_usage(options):
+    done = run(options)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert options.split()[0] in done.stderr
+
+
+@needs_root
+def test_without_privileges_it_says_what_it_needs():
+    unprivileged = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    done = run("", unprivileged)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "takes root" in done.stderr and "--crypto-per-byte" in done.stderr
+    assert run(THESIS, unprivileged).returncode == 0
+
+
+@needs_root
+def test_it_calibrates_and_checks_itself():
+    rows = rows_of("--check --size 300 --rounds 1 --tolerance 1000000")
+    cores = [1, 2][:len(os.sched_getaffinity(0))]
+    assert [(row["cores"], row["direction"]) for row in rows] == list(
+        itertools.product(cores, ["seal", "open"]))
+    for row in rows:
+        assert row["size"] == 300 and min(row["cycles"].values()) > 0
+        assert row["error_percent"] == pytest.approx(
+            100 * (row["mpps"] / row["measured_mpps"] - 1), rel=0.01, abs=0.2)
+
+
+@needs_root
+def test_the_check_fails_on_wrong_costs():
+    [row] = rows_of("--ghz 100 --driver 0 --crypto-fixed 1 --crypto-per-byte 0 "
+                    "--check --size 300 --cores 1 --rounds 1", status=1)
+    assert row["within"] is False
