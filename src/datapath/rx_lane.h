@@ -4,6 +4,8 @@
 
 #include "rx.h"
 
+#define CLONES_AHEAD 8
+
 INLINE bool session_can_seal(const struct wg_session *session, uint64_t now)
 {
 	return session && now < session->seal.expires &&
@@ -30,6 +32,14 @@ INLINE unsigned int lane_start(struct rx *rx, struct peer *peer, unsigned int le
 	if (UNLIKELY(!session_can_seal(session, rx->now) || !path || !path->resolved ||
 		     len > path->fit))
 		return ITEM_PACKETS;
+	/* A worker has wiped the keys, so with many peers each clone is a miss. */
+	if (index) {
+		const char *later =
+			(char *)&rx->seal->seal.clones[(index + CLONES_AHEAD) % ITEM_PACKETS];
+
+		__builtin_prefetch(later, 1);
+		__builtin_prefetch(later + 64, 1);
+	}
 	memcpy(clone->key, session->seal.key, sizeof(clone->key));
 	clone->first_nonce = session->counter;
 	clone->path = *path;
