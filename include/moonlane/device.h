@@ -33,6 +33,20 @@ struct device_fault {
 /* Checks the arguments of the drivers that are our own. Needs no EAL, and opens nothing. */
 bool device_spec_valid(const struct device_spec *spec, struct device_fault *fault);
 
+/* A frame where it lies. In shared memory, its bytes may change at any time. */
+struct span {
+	uint8_t *data;
+	uint32_t length;
+};
+
+/* Returns how many of the frames, from the first on, are to be dropped. */
+typedef unsigned int shed_judge(void *context, const struct span *frames, unsigned int count);
+
+/* How a device that has to copy its frames drops them where they lie. */
+struct shedder {
+	unsigned int (*shed)(const struct shedder *shedder, shed_judge *judge, void *context);
+};
+
 /* Main thread. Failures are logged, with their remedy, and returned as a negative errno. */
 
 /* The most mbufs that a device of this kind keeps in its rings. */
@@ -49,6 +63,9 @@ int device_node(const struct device_spec *spec);
  */
 bool device_interface(const struct device_spec *spec, char name[IFNAMSIZ]);
 
+/* Any thread. The shedder must last as long as rx runs. */
+void device_set_shedder(struct device *device, const struct shedder *shedder);
+
 /* Control thread. Never waits for the link. */
 struct device_status device_status(struct device *device);
 
@@ -57,6 +74,11 @@ struct device_status device_status(struct device *device);
  * behind RTE_PKTMBUF_HEADROOM bytes. RTE_MBUF_F_RX_L4_CKSUM_GOOD vouches for a checksum.
  */
 unsigned int device_receive(struct device *device, struct rte_mbuf **frames);
+/*
+ * Shows the judge up to DEVICE_BURST waiting frames, and drops those that it condemns, without
+ * receiving them. Returns how many, which is 0 for a device that has no shedder.
+ */
+unsigned int device_shed(struct device *device, shed_judge *judge, void *context);
 /*
  * Before a sleep: returns a descriptor that polls readable once a frame waits, or -1 if there is
  * none. Receive once more before sleeping on it, and call device_disarm afterwards.

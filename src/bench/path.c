@@ -2,6 +2,7 @@
 /* `moonlane bench path`: drives a whole gateway over in-memory ports. The benchmark's thread. */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include <rte_cycles.h>
 
@@ -11,6 +12,7 @@
 #include "sandbox.h"
 
 #define STORE_BYTES ((size_t)256 << 20) /* for frames made beforehand */
+#define HUGE_PAGE ((size_t)2 << 20)
 #define SPELL_BYTES ((size_t)24 << 20)
 #define PACED_MICROSECONDS 120000
 #define WARM_UP_PACKETS 4096
@@ -75,7 +77,7 @@ static int spell_prepare(struct path_bench *bench, const struct traffic *traffic
 			 uint64_t total)
 {
 	unsigned int len = traffic_len_in(&bench->sites, traffic);
-	size_t stride = roundup(len + 15, 32), room = STORE_BYTES / stride, distinct;
+	size_t stride = roundup(len + 15, 64), room = STORE_BYTES / stride, distinct;
 
 	if (!total)
 		total = mpps > 0 ? (uint64_t)(mpps * PACED_MICROSECONDS)
@@ -268,7 +270,8 @@ struct path_bench *bench_path_prepare(const struct bench_path *plan, struct conf
 		bench->sites = (struct sites){ .family = plan->family,
 					       .send = wire_send,
 					       .context = &bench->wire };
-		bench->store = aligned_alloc(64, STORE_BYTES);
+		bench->store = aligned_alloc(HUGE_PAGE, STORE_BYTES);
+		madvise(bench->store, STORE_BYTES, MADV_HUGEPAGE); /* as a NIC's buffers are */
 	}
 	if (!bench || !bench->store || !results_plan(bench) || sites_open(&bench->sites) != 0)
 		log_error("no memory for the benchmark");

@@ -40,8 +40,9 @@ void round_measure(struct round *round, const struct state *state, struct spell 
 		  : i == STAGE_TX ? &round->tx
 				  : &round->worker) += own / packets;
 	}
-	if (!count || spell->received != spell->total)
+	if (!count)
 		return;
+	round->lost = 1 - (double)spell->received / (double)spell->total;
 	qsort(spell->latencies, count, sizeof(*spell->latencies), cycles_compare);
 	round->median = (double)spell->latencies[middle] / per_microsecond;
 	round->p99 = (double)spell->latencies[tail] / per_microsecond;
@@ -54,19 +55,15 @@ const struct round *result_best(struct result *result)
 	return &result->rounds[(result->round_count - 1) * 9 / 10];
 }
 
-/* The median over the rounds that lost nothing, or null. */
-static json_t *latency_report(const struct result *result, bool p99)
+/* The median over the rounds of the member of struct round at that offset. */
+static double rounds_median(const struct result *result, size_t offset)
 {
 	double values[BENCH_ROUNDS_MAX];
-	size_t count = 0;
 
 	for (unsigned int i = 0; i < result->round_count; i++)
-		if (result->rounds[i].median > 0)
-			values[count++] = p99 ? result->rounds[i].p99 : result->rounds[i].median;
-	if (!count)
-		return json_null();
-	qsort(values, count, sizeof(*values), double_compare);
-	return json_real(values[count / 2]);
+		memcpy(&values[i], (const char *)&result->rounds[i] + offset, sizeof(double));
+	qsort(values, result->round_count, sizeof(*values), double_compare);
+	return values[result->round_count / 2];
 }
 
 static json_t *result_report(const struct bench_path *plan, struct result *result)
@@ -91,9 +88,12 @@ static json_t *result_report(const struct bench_path *plan, struct result *resul
 							 "missed", best->missed, "control_passed",
 							 passed, "rounds", result->round_count));
 	else if (result->load)
-		json_object_update_new(report, json_pack("{si so so}", "load", result->load,
-							 "median_us", latency_report(result, false),
-							 "p99_us", latency_report(result, true)));
+		json_object_update_new(
+			report,
+			json_pack("{si sf sf sf}", "load", result->load, "median_us",
+				  rounds_median(result, offsetof(struct round, median)), "p99_us",
+				  rounds_median(result, offsetof(struct round, p99)), "lost",
+				  rounds_median(result, offsetof(struct round, lost))));
 	return report;
 }
 
@@ -118,11 +118,9 @@ static void row_print(const json_t *report)
 		printf("%.1f%% missed, handshake and ARP in %.0f of %.0f",
 		       100 * field(report, "missed"), field(report, "control_passed"),
 		       field(report, "rounds"));
-	else if (json_is_real(json_object_get(report, "median_us")))
-		printf("median %.1f us, p99 %.1f us", field(report, "median_us"),
-		       field(report, "p99_us"));
 	else if (field(report, "load") > 0)
-		printf("every round lost packets");
+		printf("median %.1f us, p99 %.1f us, %.2f%% lost", field(report, "median_us"),
+		       field(report, "p99_us"), 100 * field(report, "lost"));
 	putchar('\n');
 }
 

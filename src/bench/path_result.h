@@ -9,7 +9,8 @@ struct round {
 	double mpps;
 	double rx, worker, tx, driver; /* TSC cycles a packet; the stages without the driver */
 	double driver_tx;	       /* the part of `driver` that is tx's */
-	double median, p99;	       /* microseconds in the gateway, if paced and lossless */
+	double median, p99;	       /* microseconds in the gateway, if paced */
+	double lost;		       /* the share of all packets that never came out */
 	double missed;		       /* the share of the offered frames that the port lost */
 	bool control_passed;	       /* overloaded: a handshake and ARP were answered */
 };

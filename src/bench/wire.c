@@ -58,6 +58,23 @@ static void frame_fill(struct rte_mbuf *buffer, const uint8_t *frame, unsigned i
 	buffer->pkt_len = len;
 }
 
+/* Tells when a frame arrived, even if others before it were lost. The gateway ignores the field. */
+static uint32_t *frame_number(struct rte_mbuf *buffer)
+{
+	return &buffer->packet_type;
+}
+
+/* Moves past so many frames. */
+static void spell_advance(const struct wire *wire, struct spell *spell, unsigned int count)
+{
+	spell->next_frame = (spell->next_frame + count) % spell->distinct;
+	if (!spell->from.time && spell->offered >= spell->total / 4)
+		mark_take(wire, spell, &spell->from);
+	if (spell->offered + count == spell->total)
+		mark_take(wire, spell, &spell->to);
+	PUBLISH(spell->offered, spell->offered + count);
+}
+
 static uint16_t spell_offer(struct wire *wire, struct spell *spell, struct rte_mbuf **buffers,
 			    uint16_t count)
 {
@@ -71,17 +88,36 @@ static uint16_t spell_offer(struct wire *wire, struct spell *spell, struct rte_m
 		for (size_t at = 0; at < stride; at += 64)
 			__builtin_prefetch(frame + PREFETCH_FRAMES * stride + 1024 + at);
 		frame_fill(buffers[i], frame, spell->len_in);
+		*frame_number(buffers[i]) = (uint32_t)(spell->offered + i);
 		if (spell->side == SIDE_LAN)
 			store64(rte_pktmbuf_mtod_offset(buffers[i], void *, spell->sequence_at),
 				spell->offered + i);
 		next = next + 1 == spell->distinct ? 0 : next + 1;
 	}
-	spell->next_frame = next;
-	if (!spell->from.time && spell->offered >= spell->total / 4)
-		mark_take(wire, spell, &spell->from);
-	if (spell->offered + count == spell->total)
-		mark_take(wire, spell, &spell->to);
-	PUBLISH(spell->offered, spell->offered + count);
+	spell_advance(wire, spell, count);
+	return count;
+}
+
+/* As a memif port does it. A NIC's driver does not copy what is shed either. */
+static unsigned int port_shed(const struct shedder *shedder, shed_judge *judge, void *context)
+{
+	const struct wire_end *end = CONTAINER_OF(shedder, struct wire_end, shedder);
+	struct spell *spell = ACQUIRE(end->wire->spell);
+	struct span spans[DEVICE_BURST];
+	uint64_t waiting;
+	unsigned int count;
+
+	if (!spell || spell->side != end->side || queue_backlog(&end->wire->in[end->side]))
+		return 0;
+	waiting = spell_waiting(spell);
+	count = (unsigned int)MIN(waiting, DEVICE_BURST);
+	for (size_t i = 0, next = spell->next_frame; i < count; i++) {
+		spans[i] = (struct span){ spell->frames + next * spell->stride, spell->len_in };
+		next = next + 1 == spell->distinct ? 0 : next + 1;
+	}
+	count = count ? judge(context, spans, count) : 0;
+	if (count)
+		spell_advance(end->wire, spell, count);
 	return count;
 }
 
@@ -120,7 +156,7 @@ static void spell_observe(struct spell *spell, struct rte_mbuf *buffer, uint64_t
 	    spell->latency_count < WIRE_LATENCIES)
 		spell->latencies[spell->latency_count++] =
 			rte_rdtsc() - ACQUIRE(spell->start) -
-			(uint64_t)((double)position * spell->cycles_apart);
+			(uint64_t)(*frame_number(buffer) * spell->cycles_apart);
 }
 
 static bool frame_is_traffic(const struct spell *spell, enum side side, struct rte_mbuf *buffer)
@@ -166,7 +202,7 @@ int wire_open(struct wire *wire, struct state *state)
 	for (enum side side = SIDE_LAN; side <= SIDE_WAN && !error; side++) {
 		uint16_t port = 0;
 
-		wire->ends[side] = (struct wire_end){ wire, side };
+		wire->ends[side] = (struct wire_end){ wire, side, { port_shed } };
 		error = queue_open(&wire->in[side], QUEUE_BYTES, &state->rx_bell);
 		if (!error)
 			error = rte_eth_dev_get_port_by_name(
@@ -174,6 +210,8 @@ int wire_open(struct wire *wire, struct state *state)
 		if (!error && (!rte_eth_add_rx_callback(port, 0, port_receive, &wire->ends[side]) ||
 			       !rte_eth_add_tx_callback(port, 0, port_send, &wire->ends[side])))
 			error = -rte_errno;
+		if (!error)
+			device_set_shedder(state->ports[side].device, &wire->ends[side].shedder);
 	}
 	return error;
 }

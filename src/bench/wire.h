@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "moonlane/device.h"
 #include "moonlane/state.h"
 #include "sites.h"
 
@@ -24,7 +25,7 @@ struct wire_mark {
  */
 struct spell {
 	enum side side; /* where it enters */
-	const uint8_t *frames;
+	uint8_t *frames;
 	size_t stride, distinct; /* frames repeat after `distinct`, and are then numbered afresh */
 	unsigned int len_in, len_out, sequence_at;
 	uint64_t total;
@@ -39,7 +40,7 @@ struct spell {
 	/* Written by tx. */
 	uint64_t received OWN_LINE;
 	unsigned int sample_count, latency_count;
-	uint64_t latencies[WIRE_LATENCIES]; /* TSC cycles; only if paced, and nothing is lost */
+	uint64_t latencies[WIRE_LATENCIES]; /* TSC cycles; only if paced */
 	struct {
 		uint64_t position;
 		uint8_t frame[SITES_FRAME_MAX];
@@ -54,6 +55,7 @@ struct wire {
 	struct wire_end {
 		struct wire *wire;
 		enum side side;
+		struct shedder shedder;
 	} ends[2];
 };
 

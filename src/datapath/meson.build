@@ -13,6 +13,7 @@ sources += files(
   'rx_host.c',
   'rx_refuse.c',
   'rx_seal.c',
+  'rx_shed.c',
   'tap_points.c',
   'tx.c',
   'tx_burst.c',

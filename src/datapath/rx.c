@@ -12,6 +12,7 @@
 
 #define SWEEP_INTERVAL (200 * MILLISECOND)
 #define ITEM_CACHE 32
+#define GATHER_MAX (100 * MICROSECOND) /* see door_gathers */
 /* See ports_poll. */
 #define FULL_POLLS_TO_DRAIN 256
 #define DRAIN_POLLS 16
@@ -99,7 +100,19 @@ static void door_enter(struct rx *rx, struct door *door)
 	rx->shedding = door_shut(rx, door);
 }
 
-static unsigned int door_poll(struct rx *rx, struct door *door, uint64_t *driver_cycles)
+/*
+ * Polled without a pause, a port gives a packet or two at a time, and such items cost each stage
+ * several times as much a packet: the workers would fall behind at a third of their capacity. So
+ * while each has its next item already, packets do their waiting in the port, and make a burst.
+ */
+static bool door_gathers(const struct rx *rx, const struct door *door)
+{
+	return door->gather_until &&
+	       rx->state->dealt - rx->reclaimed >= 2 * (uint64_t)rx->pipeline->worker_count &&
+	       clock_boot() < door->gather_until;
+}
+
+static unsigned int door_receive(struct rx *rx, struct door *door, uint64_t *driver_cycles)
 {
 	struct rte_mbuf *frames[DEVICE_BURST];
 	uint64_t start = rte_rdtsc();
@@ -109,10 +122,31 @@ static unsigned int door_poll(struct rx *rx, struct door *door, uint64_t *driver
 	if (!count)
 		return 0;
 	door_enter(rx, door);
+	rx_burst(rx, frames, UNLIKELY(rx->shedding) ? rx_shed_received(rx, frames, count) : count);
+	rx_deal(rx);
+	return count;
+}
+
+/* Returns how many frames it has taken: DEVICE_BURST or more if others may be waiting. */
+static unsigned int door_poll(struct rx *rx, struct door *door, uint64_t *driver_cycles)
+{
+	unsigned int count = 0;
+
+	if (door_gathers(rx, door))
+		return 0;
+	door->gather_until = 0;
+	if (UNLIKELY(door_shut(rx, door))) {
+		door_enter(rx, door);
+		count = rx_shed_waiting(rx);
+	}
+	if (count < DEVICE_BURST)
+		count += door_receive(rx, door, driver_cycles);
+	if (!count)
+		return 0;
 	if (rx->shedding)
 		rx->last_shed = rx->now;
-	rx_burst(rx, frames, count);
-	rx_deal(rx);
+	if (count < DEVICE_BURST && !rx->shares_thread)
+		door->gather_until = rx->now + MIN(GATHER_MAX, device_nap_limit(door->device));
 	COUNT(rx->counters->packets, count);
 	return count;
 }
@@ -138,7 +172,7 @@ static bool ports_poll(struct rx *rx)
 			most = MAX(most, count);
 			total += count;
 		}
-	} while (most == DEVICE_BURST && --polls);
+	} while (most >= DEVICE_BURST && --polls);
 
 	if (most < DEVICE_BURST) {
 		rx->full_polls = 0;

@@ -15,6 +15,7 @@ struct door {
 	const struct port *untagged; /* or NULL */
 	bool tagged;		     /* some port is on a VLAN */
 	unsigned int in_flight;
+	uint64_t gather_until; /* 0 unless the last poll gave less than a full burst */
 };
 
 /* rx's own half of a clone in the item being filled for sealing. */
@@ -87,8 +88,15 @@ static inline struct item *rx_oldest(const struct rx *rx)
 /* rx_burst.c: the fast path. Takes frames from rx->door. */
 void rx_burst(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
 
+/* rx_shed.c: for rx->door while it sheds. Drops plain data unreceived, and returns how much. */
+unsigned int rx_shed_waiting(struct rx *rx);
+/* Likewise for received frames. Moves the others to the front, and returns how many they are. */
+unsigned int rx_shed_received(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
+
 /* rx_classify.c */
 void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
+/* The port on that VLAN of rx->door, or NULL. */
+const struct port *rx_vlan_port(const struct rx *rx, unsigned int vlan);
 /* Takes any tag out of the frame. Returns the port that is on its VLAN, or NULL. */
 const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer);
 /* Whether clear text may enter a tunnel from this lan port, by the route to its source. */
@@ -117,24 +125,6 @@ void rx_sweep(struct rx *rx);
 INLINE void rx_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
 {
 	buffer_drop(rx->counters, buffer, reason);
-}
-
-/* Takes frames just as a device has given them. */
-INLINE void rx_shed(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
-{
-	struct rte_mempool *pool = rx->state->pool;
-	bool plain = !PEEK(rx->counters->tap);
-
-	for (unsigned int i = 0; i < count; i++)
-		plain &= frames[i]->pool == pool && RTE_MBUF_DIRECT(frames[i]) &&
-			 rte_mbuf_refcnt_read(frames[i]) == 1;
-	if (LIKELY(plain)) {
-		COUNT(rx->counters->drops[DROP_OVERLOAD], count);
-		rte_mempool_put_bulk(pool, (void *const *)frames, count);
-		return;
-	}
-	for (unsigned int i = 0; i < count; i++)
-		rx_drop(rx, frames[i], DROP_OVERLOAD);
 }
 
 /* Drops a buffer that starts at its payload, with the header that says what that is. */

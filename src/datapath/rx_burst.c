@@ -152,36 +152,12 @@ INLINE unsigned int lanes_fill(struct rx *rx, unsigned int family, struct rte_mb
 	return i;
 }
 
-/* In overload each cycle spent on a packet is taken from the others, so ask only where it goes. */
-INLINE unsigned int clear_shed(struct rx *rx, unsigned int family, const struct port *port,
-			       struct rte_mbuf **frames, unsigned int count)
-{
-	const struct entry entry = entry_of(rx, family, port);
-	const struct route *routes = rx->routes->list;
-	unsigned int i = 0;
-
-	for (; i < count; i++) {
-		const uint8_t *ip = buffer_data(frames[i]) + ETHER_LEN;
-
-		if (frames[i]->data_len < ETHER_LEN + family_header_len(family) ||
-		    load16(ip - 2) != family_ether_type(family) ||
-		    routes[prefix_find(entry.routes, family, ip_destination(family, ip))].kind !=
-			    ROUTE_TUNNEL)
-			break;
-	}
-	rx_shed(rx, frames, i);
-	return i;
-}
-
 INLINE unsigned int seal_run(struct rx *rx, unsigned int family, const struct port *port,
 			     struct rte_mbuf **frames, unsigned int count)
 {
 	struct found found[ITEM_PACKETS];
-	unsigned int done = 0, run;
+	unsigned int done = 0, run = peers_find(rx, family, port, frames, count, found);
 
-	if (UNLIKELY(rx->shedding))
-		return clear_shed(rx, family, port, frames, count);
-	run = peers_find(rx, family, port, frames, count, found);
 	while (done < run) {
 		done += lanes_fill(rx, family, frames + done, run - done, found + done);
 		if (UNLIKELY(done < run))
@@ -258,10 +234,6 @@ INLINE unsigned int open_run(struct rx *rx, unsigned int family, const struct po
 		     i = 0;
 	struct item *item = rx->open;
 
-	if (UNLIKELY(rx->shedding)) {
-		rx_shed(rx, frames, run);
-		return run;
-	}
 	while (i < run) {
 		uint32_t index = data_index(plain_udp(family, frames[i]));
 		unsigned int clone, at = item->count;
@@ -312,6 +284,11 @@ static void port_burst(struct rx *rx, const struct port *port, struct rte_mbuf *
 	COUNT(rx->counters->ports[port->id].packets, count);
 	COUNT(rx->counters->ports[port->id].bytes, bytes);
 
+	if (UNLIKELY(rx->shedding)) {
+		for (unsigned int i = 0; i < count; i++)
+			rx_classify(rx, port, frames[i]);
+		return;
+	}
 	for (unsigned int i = 0, run; i < count; i += run) {
 		bool v6 = ((struct ether *)buffer_data(frames[i]))->type == htons(TYPE_IPV6);
 

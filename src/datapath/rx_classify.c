@@ -145,9 +145,18 @@ static void ip_classify(struct rx *rx, unsigned int family, const struct port *p
 		rx_other_ip(rx, port, buffer, route);
 }
 
-const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer)
+const struct port *rx_vlan_port(const struct rx *rx, unsigned int vlan)
 {
 	const struct state *state = rx->state;
+
+	for (unsigned int i = 0; i < state->port_count; i++)
+		if (state->ports[i].device == rx->door->device && state->ports[i].vlan == vlan)
+			return &state->ports[i];
+	return NULL;
+}
+
+const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer)
+{
 	uint8_t *frame = buffer_data(buffer);
 	unsigned int vlan;
 
@@ -157,10 +166,7 @@ const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer)
 	vlan = ntohs(load16(frame + ETHER_LEN)) & 0xfff; /* 0 carries a priority only */
 	memmove(frame + VLAN_LEN, frame, offsetof(struct ether, type));
 	rte_pktmbuf_adj(buffer, VLAN_LEN);
-	for (unsigned int i = 0; i < state->port_count; i++)
-		if (state->ports[i].device == rx->door->device && state->ports[i].vlan == vlan)
-			return &state->ports[i];
-	return NULL;
+	return rx_vlan_port(rx, vlan);
 }
 
 void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer)

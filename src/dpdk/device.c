@@ -96,6 +96,18 @@ unsigned int device_receive(struct device *device, struct rte_mbuf **frames)
 	return device->driver->receive(device, frames);
 }
 
+void device_set_shedder(struct device *device, const struct shedder *shedder)
+{
+	PUBLISH(device->shedder, shedder);
+}
+
+unsigned int device_shed(struct device *device, shed_judge *judge, void *context)
+{
+	const struct shedder *shedder = ACQUIRE(device->shedder);
+
+	return shedder ? shedder->shed(shedder, judge, context) : 0;
+}
+
 int device_arm(struct device *device)
 {
 	return device->driver->arm(device);

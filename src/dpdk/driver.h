@@ -21,7 +21,8 @@ struct driver {
 /* The first member of each driver's own structure. */
 struct device {
 	const struct driver *driver;
-	uint64_t nap_limit; /* written by the control thread */
+	const struct shedder *shedder; /* or NULL */
+	uint64_t nap_limit;	       /* written by the control thread */
 	uint8_t mac[ETHER_ADDR_LEN];
 	char name[64]; /* for messages: without a vdev's arguments, which may hold a secret */
 };

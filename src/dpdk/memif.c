@@ -96,6 +96,8 @@ int memif_open(const struct device_spec *spec, struct rte_mempool *pool, struct 
 	if (!memif)
 		return -ENOMEM;
 	memif->pool = pool;
+	memif->shedder.shed = memif_shed;
+	device_set_shedder(&memif->device, &memif->shedder);
 	memif->frame_room = pool_frame_room(pool);
 	memif_signal_open(memif);
 

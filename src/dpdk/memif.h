@@ -26,6 +26,7 @@ struct memif_options {
 
 struct memif {
 	struct device device;
+	struct shedder shedder;
 	struct memif_options options;
 	struct rte_mempool *pool;
 	unsigned int frame_room;
@@ -71,6 +72,7 @@ void memif_signal_close(struct memif *memif);
 void memif_signal(struct memif *memif, int fd);
 
 unsigned int memif_receive(struct device *device, struct rte_mbuf **frames);
+unsigned int memif_shed(const struct shedder *shedder, shed_judge *judge, void *context);
 int memif_arm(struct device *device);
 void memif_disarm(struct device *device);
 unsigned int memif_send(struct device *device, struct rte_mbuf **frames, unsigned int count);

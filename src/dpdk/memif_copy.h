@@ -6,16 +6,11 @@
 #include <string.h>
 
 #include "memif_link.h"
+#include "moonlane/device.h"
 
 #define LINE 64
 #define HEADS_AHEAD 12 /* by so many frames, a first line is asked for before its use */
 #define BODIES_AHEAD 2 /* and the other lines */
-
-/* A frame's place in shared memory, once it has been checked. */
-struct span {
-	uint8_t *data;
-	uint32_t length;
-};
 
 INLINE void line_fetch(const void *address, bool to_write)
 {

@@ -141,6 +141,32 @@ unsigned int memif_receive(struct device *device, struct rte_mbuf **frames)
 	return count;
 }
 
+static unsigned int link_shed(struct memif *memif, struct memif_link *link, shed_judge *judge,
+			      void *context)
+{
+	struct memif_ring *ring = &link->rx;
+	unsigned int filled = ring_look(memif, ring), count;
+	uint16_t first = ring->next;
+	struct span spans[DEVICE_BURST];
+
+	count = spans_find(memif, link, spans, MIN(filled, DEVICE_BURST));
+	count = count ? judge(context, spans, count) : 0;
+	ring->next += count;
+	if (count)
+		ring_release(link, first);
+	return count;
+}
+
+unsigned int memif_shed(const struct shedder *shedder, shed_judge *judge, void *context)
+{
+	struct memif *memif = CONTAINER_OF(shedder, struct memif, shedder);
+	struct memif_link *link = memif_enter(memif, &memif->receiving);
+	unsigned int count = link ? link_shed(memif, link, judge, context) : 0;
+
+	memif_leave(&memif->receiving);
+	return count;
+}
+
 /* Clears wake_fd, and returns whether the peer had signalled. */
 static bool wake_drain(const struct memif *memif)
 {

@@ -18,9 +18,10 @@ from harness.wait import wait_for
 from test_leaks import LeakyRouter
 
 
-def memif_pair(net):
+def memif_pair(net, mode="single", outer=4):
     """Gateways at both sites, not yet started, whose WAN is shared memory."""
-    pair = net.a.gateway(), net.b.gateway(tunnel=net.b.tunnel(calls=False))
+    pair = (net.a.gateway(mode, net.a.tunnel(outer=outer)),
+            net.b.gateway(tunnel=net.b.tunnel(calls=False)))
     for gateway, role in zip(pair, ["client", "server"]):
         gateway.ports[1]["Device"] = (f"net_memif0,role={role},socket-abstract=no,"
                                       f"socket={net.lab.directory}/wan.sock")
@@ -50,6 +51,25 @@ def test_a_stalled_worker_sheds_data_and_stops_nothing_else(net):
     assert [plain[28:].rstrip(b"\0") for plain in plains] == passed
     gateway.expect_drops(overload=shed)
     await_buffers(gateway)
+
+
+@pytest.mark.parametrize("outer", [4, 6])
+def test_sealed_data_is_shed_in_a_memif_ring_and_nothing_else(net, outer):
+    near, far = memif_pair(net, "pipeline", outer)
+    far.start()
+    near.start()
+    wait_for(lambda: net.a.host.ping(net.b.host_ip[4]), "the tunnel")
+    sock, sender = net.a.host.udp(net.a.host_ip[4], 40000), net.b.host.udp(net.b.host_ip[4])
+    sender.connect((net.a.host_ip[4], 40000))
+    payloads = numbered(3000)
+    with frozen(near, "data"):
+        for start in range(0, len(payloads), 500):  # fewer than the ring holds
+            send_paced(near, "wan0", sender.send, payloads[start:start + 500])
+        assert net.b.router.ping(net.a.wan_ip[outer])
+        shed = near.new_drops()["overload"]
+        assert 1024 < len(payloads) - shed <= 2048
+    assert receive_many(sock, len(payloads) - shed) == payloads[:-shed]
+    await_buffers(near)
 
 
 def test_an_exhausted_pool_is_counted_and_fills_again(net):

@@ -22,6 +22,7 @@ enum step {
 	STEP_RECEIVE,
 	STEP_SEND,
 	STEP_SLEEP,
+	STEP_SHED,
 	STEP_COUNT,
 };
 
@@ -142,6 +143,17 @@ static void send_step(struct input *input)
 	rte_pktmbuf_free_bulk(frames + taken, count - taken);
 }
 
+static unsigned int frames_judge(void *input, const struct span *frames, unsigned int count)
+{
+	unsigned int doomed = input_byte(input);
+
+	for (unsigned int i = 0; i < count; i++) {
+		REQUIRE(frames[i].length <= FRAME_ROOM);
+		(void)*(volatile uint8_t *)&frames[i].data[frames[i].length - 1];
+	}
+	return MIN(doomed, count);
+}
+
 static void step_take(struct input *input)
 {
 	switch (input_byte(input) % STEP_COUNT) {
@@ -156,6 +168,9 @@ static void step_take(struct input *input)
 		break;
 	case STEP_SEND:
 		send_step(input);
+		break;
+	case STEP_SHED:
+		memif_shed(&memif.shedder, frames_judge, input);
 		break;
 	default:
 		memif_arm(&memif.device);

@@ -148,7 +148,7 @@ def memif():
     client = b"\x00" + message(2, "32x5HB", 0x200, 0x200, 0, 0, 0, 14) + message(1) * 4 + message(7)
     for chained in (0, 1):
         yield f"server-{chained}", b"".join([
-            server, slots(0, 60, 200, 100, flags=chained), write(6, "H", 3), b"\x04\x02",
+            server, slots(0, 60, 200, 100, flags=chained), write(6, "H", 3), b"\x04\x05\x01\x02",
             slots(256, 256, 256, 256, 256), write(262, "H", 4), send(2, 50 + 400 * chained),
         ])
         yield f"client-{chained}", b"".join([

@@ -169,6 +169,44 @@ static void ids_share_a_socket(void **state UNUSED)
 	}
 }
 
+static unsigned int short_ones_judge(void *seen, const struct span *frames, unsigned int count)
+{
+	unsigned int doomed = 0;
+
+	*(unsigned int *)seen = count;
+	while (doomed < count && frames[doomed].length == 60 && frames[doomed].data[59] == doomed)
+		doomed++;
+	return doomed;
+}
+
+static void frames_are_shed_where_they_lie(void **state UNUSED)
+{
+	struct device *ends[] = { port_open(SERVER), port_open(CLIENT) };
+	static const uint16_t lengths[] = { 60, 60, 60, 61, 60 };
+	struct rte_mbuf *frames[DEVICE_BURST];
+
+	link_await(ends[0], ends[1]);
+	/* More than the ring holds, so the slots must have gone back to the sender. */
+	for (unsigned int round = 0; round < 200; round++) {
+		struct device *from = ends[round % 2], *to = ends[1 - round % 2];
+		unsigned int seen = 0;
+
+		assert_int_equal(device_shed(to, short_ones_judge, &seen), 0);
+		assert_int_equal(rte_pktmbuf_alloc_bulk(rig_pool, frames, 5), 0);
+		for (unsigned int i = 0; i < 5; i++)
+			memset(rte_pktmbuf_append(frames[i], lengths[i]), (int)i, lengths[i]);
+		assert_int_equal(device_send(from, frames, 5), 5);
+		assert_int_equal(device_shed(to, short_ones_judge, &seen), 3);
+		assert_int_equal(seen, 5);
+		assert_int_equal(device_shed(to, short_ones_judge, &seen), 0);
+		assert_int_equal(device_receive(to, frames), 2);
+		assert_int_equal(frames[0]->pkt_len, 61);
+		rte_pktmbuf_free_bulk(frames, 2);
+	}
+	device_close(ends[1]);
+	device_close(ends[0]);
+}
+
 /* Frames of one slot and of five, in a ring of eight, until its indices have wrapped. */
 static void a_full_ring_takes_whole_frames_in_order(void **state UNUSED)
 {
@@ -367,6 +405,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(the_mac_is_stable_or_given),
 		cmocka_unit_test(only_a_stale_socket_is_removed),
 		cmocka_unit_test(ids_share_a_socket),
+		cmocka_unit_test(frames_are_shed_where_they_lie),
 		cmocka_unit_test(a_full_ring_takes_whole_frames_in_order),
 		cmocka_unit_test(frames_return_to_their_own_pools),
 		cmocka_unit_test(a_new_peer_or_its_signal_ends_a_sleep),
