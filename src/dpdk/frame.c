@@ -2,39 +2,15 @@
 /* Finds and rewrites the headers of a TCP or UDP frame. Plain buffers; any thread. */
 #include "frame.h"
 
+#include "moonlane/packet.h"
+
 #define IP4_FRAGMENT_BITS 0x3fff /* more fragments, and the offset */
 #define TAG_SIZE 4
-
-typedef uint64_t lanes __attribute__((vector_size(16)));
-
-static uint16_t sum_fold(uint64_t sum)
-{
-	sum = (sum >> 32) + (uint32_t)sum;
-	sum = (sum >> 16) + (uint16_t)sum;
-	sum = (sum >> 16) + (uint16_t)sum;
-	return (uint16_t)((sum >> 16) + (uint16_t)sum);
-}
 
 /* Words are added as they lie in memory, since byte order commutes with the sum. */
 uint16_t sum_bytes(uint16_t sum, const uint8_t *bytes, size_t length)
 {
-	lanes low = { 0 }, high = { 0 }, block[2];
-	uint64_t total = htons(sum);
-	uint16_t word;
-
-	for (; length >= sizeof(block); bytes += sizeof(block), length -= sizeof(block)) {
-		memcpy(&block[0], bytes, sizeof(lanes));
-		memcpy(&block[1], bytes + sizeof(lanes), sizeof(lanes));
-		low += (block[0] & UINT32_MAX) + (block[1] & UINT32_MAX);
-		high += (block[0] >> 32) + (block[1] >> 32);
-	}
-	for (; length >= sizeof(word); bytes += sizeof(word), length -= sizeof(word)) {
-		memcpy(&word, bytes, sizeof(word));
-		total += word;
-	}
-	if (length)
-		total += htons((uint16_t)(*bytes << 8));
-	return ntohs(sum_fold(total + low[0] + low[1] + high[0] + high[1]));
+	return ntohs(checksum_fold(htons(sum) + checksum_sum(bytes, length)));
 }
 
 /* Each returns the transport protocol, or -1. */
@@ -119,8 +95,8 @@ void frame_set_length(const struct frame_layout *layout, uint8_t *frame, size_t 
 uint16_t frame_pseudo_sum(const struct frame_layout *layout, const uint8_t *frame, size_t length)
 {
 	const uint8_t *ip = frame + layout->ip;
-	uint16_t sum =
-		sum_fold(length - layout->transport + (layout->tcp ? IPPROTO_TCP : IPPROTO_UDP));
+	uint16_t sum = checksum_fold(length - layout->transport +
+				     (layout->tcp ? IPPROTO_TCP : IPPROTO_UDP));
 
 	return layout->ipv6 ? sum_bytes(sum, ip + IP6_ADDRESSES, IP6_SIZE - IP6_ADDRESSES)
 			    : sum_bytes(sum, ip + IP4_ADDRESSES, IP4_SIZE - IP4_ADDRESSES);
