@@ -50,8 +50,8 @@ INLINE void outer_write(const struct path *path, struct item_packet packet, uint
 		const struct ipv4 *model = (const void *)(end - sizeof(*model) - sizeof(*udp) -
 							  (WG_DATA_HEADER_LEN - COUNTER_LEN));
 		uint16_t length = htons(sizeof(*model) + udp_len);
-		/* DF is clear, so the IDs of packets in flight must differ. */
-		uint16_t id = (uint16_t)(counter + load16(end - 2));
+		/* DF is clear, so IDs in flight must differ. Only consecutive ones merge. */
+		uint16_t id = htons((uint16_t)(counter + load16(end - 2)));
 		uint32_t sum = (uint32_t)(uint16_t)~model->checksum + length + id + htons(ecn);
 		struct ipv4 *ip = (struct ipv4 *)udp - 1;
 

@@ -5,8 +5,13 @@
  *
  * A run is merged only if cutting it gives the same frames back. The kernel writes new checksums
  * when it does, so the old ones are verified here: a corrupt frame must stay corrupt.
+ *
+ * One change is allowed: WireGuard's data messages, which we send over IPv4 without a checksum, get
+ * one. Their tag finds whatever damage that could hide.
  */
 #include "merge.h"
+
+#include "moonlane/wg_session.h"
 
 #define MOST_FRAMES 64 /* UDP_MAX_SEGMENTS in Linux */
 
@@ -16,16 +21,26 @@ static bool layout_is_plain(const struct frame_layout *layout)
 	return layout->transport == ETHER_HDR_LEN + (size_t)(layout->ipv6 ? IP6_SIZE : IP4_SIZE);
 }
 
+static bool frame_is_bare_wireguard(const struct frame_layout *layout, const struct iovec *frame)
+{
+	static const uint8_t type[4] = { WG_DATA };
+	const uint8_t *bytes = frame->iov_base;
+
+	return !layout->ipv6 && frame->iov_len >= layout->payload + WG_DATA_MIN_LEN &&
+	       memcmp(bytes + layout->payload, type, sizeof(type)) == 0;
+}
+
 static bool frame_is_intact(const struct frame_layout *layout, const struct iovec *frame)
 {
 	const uint8_t *bytes = frame->iov_base, *transport = bytes + layout->transport;
 	size_t size = frame->iov_len - layout->transport;
 
-	if (!layout->tcp && (field_get16(transport + UDP_CHECKSUM) == 0 ||
-			     field_get16(transport + UDP_LENGTH) != size))
+	if (!layout->tcp && field_get16(transport + UDP_LENGTH) != size)
 		return false;
 	if (!layout->ipv6 && sum_bytes(0, bytes + layout->ip, IP4_SIZE) != UINT16_MAX)
 		return false;
+	if (!layout->tcp && field_get16(transport + UDP_CHECKSUM) == 0)
+		return frame_is_bare_wireguard(layout, frame);
 	return sum_bytes(frame_pseudo_sum(layout, bytes, frame->iov_len), transport, size) ==
 	       UINT16_MAX;
 }
@@ -62,7 +77,8 @@ static bool run_can_start(struct frame_layout *layout, const struct iovec *first
 		return false;
 	if (layout->tcp)
 		return (frame_flags(layout, first) & ~FLAG_ECE) == FLAG_ACK;
-	return udp && field_get16((const uint8_t *)first->iov_base + layout->checksum) != 0;
+	return udp && (field_get16((const uint8_t *)first->iov_base + layout->checksum) != 0 ||
+		       frame_is_bare_wireguard(layout, first));
 }
 
 /* Counts the run's frames, and adds up its length. A short or pushed frame is the last. */

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Fuzzes a kernel port's offloads. Cuts the input's frame, spoils one of the segments, merges them
- * again, and demands that cutting what was merged gives the very same frames.
+ * again, and demands that cutting what was merged gives the very same frames. Only a WireGuard data
+ * message over IPv4 may differ, by having gained a checksum.
  */
 #include "dpdk/merge.h"
 #include "dpdk/segment.h"
@@ -53,6 +54,24 @@ static void segments_check(const uint8_t *whole, const struct iovec *frames, uns
 	}
 }
 
+static void checksum_strip(const struct iovec *frame)
+{
+	struct frame_layout at;
+
+	if (frame_parse(&at, frame->iov_base, frame->iov_len) && !at.tcp)
+		field_put16((uint8_t *)frame->iov_base + at.checksum, 0);
+}
+
+static bool may_gain_checksum(const struct iovec *frame)
+{
+	const uint8_t *bytes = frame->iov_base;
+	struct frame_layout at;
+
+	return frame_parse(&at, bytes, frame->iov_len) && !at.tcp && !at.ipv6 &&
+	       !field_get16(bytes + at.checksum) && frame->iov_len - at.payload >= 32 &&
+	       field_get32(bytes + at.payload) == 0x04000000;
+}
+
 static void run_check(const struct merged *run, const struct iovec *frames)
 {
 	static uint8_t whole[UINT16_MAX];
@@ -68,9 +87,13 @@ static void run_check(const struct merged *run, const struct iovec *frames)
 		length += size;
 	}
 	REQUIRE(frame_cut(&run->offload, whole, length, again) == run->frames);
-	for (unsigned int i = 0; i < run->frames; i++)
+	segments_check(whole, again, run->frames);
+	for (unsigned int i = 0; i < run->frames; i++) {
+		if (may_gain_checksum(&frames[i]))
+			checksum_strip(&again[i]);
 		REQUIRE(again[i].iov_len == frames[i].iov_len &&
 			memcmp(again[i].iov_base, frames[i].iov_base, frames[i].iov_len) == 0);
+	}
 	frames_free(again, run->frames);
 }
 
@@ -98,7 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct input input = { data, size },
 		     header = input_take(&input, sizeof(struct virtio_net_hdr));
 	unsigned int victim = input_byte(&input), at = input_byte(&input),
-		     flip = input_byte(&input);
+		     flip = input_byte(&input), stripped = input_byte(&input);
 	size_t stretch = input_number(&input, 2), length = input.size + stretch;
 	uint8_t *frame = input_copy(input, length);
 	struct virtio_net_hdr offload = { 0 };
@@ -111,6 +134,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	count = frame_cut(&offload, frame, length, frames);
 	if (offload.gso_type != VIRTIO_NET_HDR_GSO_NONE)
 		segments_check(frame, frames, count);
+	for (unsigned int i = 0; i < count; i++)
+		if (stripped >> i % 8 & 1)
+			checksum_strip(&frames[i]);
 	if (victim < count && at < frames[victim].iov_len)
 		((uint8_t *)frames[victim].iov_base)[at] ^= flip;
 	for (unsigned int i = 0; i < count; i += run.frames) {

@@ -238,8 +238,12 @@ def offload():
         for ip, tcp_type in ((v4, 1), (v6, 4)):
             for kind in (0, tcp_type if protocol == 6 else 5):
                 header = struct.pack("<BB4H", 1, kind, 0, 100, 12 + len(ip), checksum)
-                spoil = struct.pack("<BBBH", 3, 40, 1, 650)
+                spoil = struct.pack("<4BH", 3, 40, 1, 0, 650)
                 yield f"{protocol}-{tcp_type}-{kind}", header + spoil + bytes(12) + ip + transport
+            if protocol == 17:
+                header = struct.pack("<BB4H4BH", 1, 5, 0, 32, 12 + len(ip), 6, 9, 0, 0, 0xfb, 0)
+                messages = (b"\x04" + bytes(31)) * 6
+                yield f"wireguard-{tcp_type}", header + bytes(12) + ip + transport + messages
 
 
 def server():

@@ -297,6 +297,49 @@ static void datagrams_without_a_checksum_stay_apart(void **state UNUSED)
 	assert_int_equal(run_check(frames, 3, true), 1);
 }
 
+/* Makes a sample's datagram look like a WireGuard message of that type, without a checksum. */
+static void frame_make_bare(const struct iovec *frame, uint32_t type)
+{
+	uint8_t *bytes = frame->iov_base;
+	struct frame_layout layout;
+
+	assert_true(frame_parse(&layout, bytes, frame->iov_len));
+	field_put16(bytes + layout.checksum, 0);
+	type = htole32(type);
+	memcpy(bytes + layout.payload, &type, sizeof(type));
+}
+
+static void only_wireguard_data_over_ipv4_merges_without_a_checksum(void **state UNUSED)
+{
+	static const struct {
+		bool ipv6;
+		size_t size;
+		uint32_t third_type;
+		unsigned int merged;
+	} cases[] = {
+		{ false, 32, 4, 4 }, { false, 1452, 4, 4 },   { false, 31, 4, 1 },
+		{ false, 32, 1, 2 }, { false, 32, 0x104, 2 }, { true, 32, 4, 1 },
+	};
+	struct iovec frames[4];
+	struct merged run;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct sample whole = { .udp = true,
+					.ipv6 = cases[i].ipv6,
+					.size = 4 * cases[i].size };
+
+		run_build(frames, &whole, cases[i].size);
+		for (size_t at = 0; at < ARRAY_SIZE(frames); at++)
+			frame_make_bare(&frames[at], at == 2 ? cases[i].third_type : 4);
+		merge_run(&run, frames, ARRAY_SIZE(frames), true);
+		assert_int_equal(run.frames, cases[i].merged);
+
+		/* A checksum that is there must still hold. */
+		field_put16((uint8_t *)frames[1].iov_base + 40, 1);
+		assert_int_equal(run_check(frames, ARRAY_SIZE(frames), true), 1);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -310,6 +353,7 @@ int main(void)
 		cmocka_unit_test(a_run_ends_at_a_frame_that_does_not_follow),
 		cmocka_unit_test(no_changed_bit_is_merged_away),
 		cmocka_unit_test(datagrams_without_a_checksum_stay_apart),
+		cmocka_unit_test(only_wireguard_data_over_ipv4_merges_without_a_checksum),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
