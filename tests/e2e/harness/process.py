@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 from .wait import PATIENCE, wait_for
 
@@ -20,6 +21,10 @@ class Process:
                 ["setpriv", "--pdeathsig", "KILL", *argv], env=env, start_new_session=True,
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.pid = self._child.pid
+        # A new session is a new scheduling group, which a test run of high priority would starve.
+        with contextlib.suppress(OSError):
+            nice = Path("/proc/self/autogroup").read_text().rpartition(" ")[2]
+            Path(f"/proc/{self.pid}/autogroup").write_text(nice)
 
     def log(self):
         return self.log_path.read_text(errors="replace")
