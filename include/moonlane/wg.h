@@ -59,6 +59,7 @@ struct wg_handshake {
 	struct wg_session *pending;
 	struct wg_transcript transcript;
 	uint8_t ephemeral_private[WG_KEY_LEN];
+	bool answered; /* our last initiation was, and nothing has gone wrong since */
 	/* What the peer's last accepted initiation demands of its next. */
 	uint64_t accept_from;
 	uint8_t newest_timestamp[WG_TIMESTAMP_LEN];
@@ -114,13 +115,14 @@ struct wg_device {
 struct wg_peer {
 	struct wg_device *device;
 	uint8_t public_key[WG_KEY_LEN];
-	/* The owner may change these two at any time. */
+	/* The owner may change these three at any time. */
 	uint8_t preshared_key[WG_KEY_LEN];
 	uint16_t persistent_keepalive; /* seconds; 0 for off */
+	bool has_standby;	       /* another machine may take over with our key */
 
 	struct wg_session *previous, *current, *next; /* only `current` seals */
 	uint64_t last_handshake;		      /* wall time; 0 for never */
-	/* Wall time in our last initiation. The owner may restore it after a restart. */
+	/* The time in our last initiation. The owner may restore it after a restart. */
 	uint64_t last_timestamp;
 
 	struct wg_timers timers;

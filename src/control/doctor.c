@@ -83,6 +83,18 @@ static void snub_check(struct visit *visit, const struct evidence *evidence)
 		lead);
 }
 
+static void delay_check(struct visit *visit, const struct evidence *evidence)
+{
+	if (evidence->relented && visit->now <= evidence->relented + SNUB_LIFE)
+		visit_tell(
+			visit, GRAVITY_WARNING,
+			"answered late, %" PRIu64 " s ago, though it sent data all along: it "
+			"probably refused our timestamps\n"
+			"Synchronise the clocks of all gateways with this key, or failovers will "
+			"be slow. If they agree, a packet was lost.",
+			(visit->now - evidence->relented) / SECOND);
+}
+
 static unsigned int mss_of(unsigned int family, unsigned int mtu)
 {
 	return mtu - family_header_len(family) - TCP_MIN_LEN;
@@ -122,6 +134,7 @@ static void peer_visit(struct visit *visit, struct control_peer *peer, struct ce
 				   endpoint_text(&peer->endpoint.remote).text,
 				   (visit->now - peer->evidence.completed) / SECOND);
 		snub_check(visit, &peer->evidence);
+		delay_check(visit, &peer->evidence);
 	}
 	source_check(visit, peer);
 	mtu_check(visit, peer);

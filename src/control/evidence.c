@@ -62,6 +62,13 @@ static void call_accepted(struct control_peer *peer, struct wg_now now)
 	streak_add(&evidence->responses, now.boot);
 }
 
+static void response_accepted(struct control_peer *peer, uint64_t now)
+{
+	peer->evidence.snubbed = 0;
+	if (peer->shared.wg.has_standby && evidence_ignores_us(peer, now))
+		peer->evidence.relented = now;
+}
+
 void evidence_received(struct control_tunnel *tunnel, const struct endpoint *source,
 		       enum wg_verdict verdict, const struct wg_output *output, struct wg_now now)
 {
@@ -81,7 +88,7 @@ void evidence_received(struct control_tunnel *tunnel, const struct endpoint *sou
 		if (output->len)
 			call_accepted(peer, now);
 		else
-			peer->evidence.snubbed = 0;
+			response_accepted(peer, now.boot);
 	}
 }
 
@@ -89,6 +96,7 @@ void evidence_completed(struct control_peer *peer, uint64_t now)
 {
 	peer->evidence = (struct evidence){ .completed = now,
 					    .snubbed = peer->evidence.snubbed,
+					    .relented = peer->evidence.relented,
 					    .clock_lead = peer->evidence.clock_lead };
 }
 

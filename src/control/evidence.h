@@ -27,6 +27,7 @@ struct evidence {
 	uint64_t unresolved_since; /* the next hop has been needed, and unknown; or 0 */
 
 	uint64_t snubbed;   /* when it last called after ignoring us; 0 once it has answered */
+	uint64_t relented;  /* when it last answered after ignoring us */
 	int64_t clock_lead; /* of its clock over ours, in seconds, when it last called */
 };
 

@@ -102,6 +102,7 @@ void peer_advance(struct control_peer *peer)
 	struct wg_now now = control_now();
 	struct wg_output output;
 
+	peer->shared.wg.has_standby = peer->tunnel->config->listen_address.family;
 	source_follow(peer);
 	if (peer->learned_mtu && now.boot >= peer->learned_until) {
 		peer->learned_mtu = 0;

@@ -29,16 +29,27 @@ static void message_emit(struct wg_peer *peer, const void *message, size_t len, 
 	cookie_add_macs(peer, out->message, len, now);
 }
 
+/*
+ * The peer ignores a standby whose clock has not reached our last timestamp. So renewals take the
+ * least that will do, and the clocks may differ by as long as we have been in charge.
+ */
+static uint64_t timestamp_least(const struct wg_peer *peer, struct wg_now now)
+{
+	return peer->has_standby && peer->handshake.answered ? 0 : now.wall;
+}
+
 void handshake_initiate(struct wg_peer *peer, struct wg_now now, struct wg_output *out)
 {
 	struct wg_handshake *handshake = &peer->handshake;
+	uint64_t least = timestamp_least(peer, now);
 	struct initiation initiation = { 0 };
 	struct noise noise WIPED = { 0 };
 
 	/* One that cannot be made counts as lost: it is retried, and given up in the end. */
 	timers_initiation_sent(peer, now.boot);
 	keys_drop_pending(peer);
-	if (!noise_create_initiation(&noise, peer, now.wall, &initiation))
+	handshake->answered = false;
+	if (!noise_create_initiation(&noise, peer, least, &initiation))
 		return;
 	handshake->pending = peer->device->owner->session_new(peer);
 	if (!handshake->pending)
@@ -111,6 +122,7 @@ enum wg_verdict handshake_finish(struct wg_device *device, const struct response
 		return verdict;
 
 	peer->handshake.pending = NULL;
+	peer->handshake.answered = true;
 	session->initiator = true;
 	session_begin(session, &noise, response->sender, now);
 	timers_response_received(peer, now, out);

@@ -46,6 +46,7 @@ void wg_peer_reset(struct wg_peer *peer)
 {
 	keys_erase(peer);
 	timers_stop(peer);
+	peer->handshake.answered = false;
 	sodium_memzero(&peer->cookie, sizeof(peer->cookie));
 }
 
@@ -113,8 +114,13 @@ enum wg_verdict wg_receive(struct wg_device *device, const uint8_t *message, siz
 
 static void peer_run(struct wg_peer *peer, struct wg_now now, struct wg_output *out)
 {
+	bool due;
+
 	*out = (struct wg_output){ .peer = peer };
-	if (timers_run(peer, now.boot, out))
+	due = timers_run(peer, now.boot, out);
+	if (out->retrying)
+		peer->handshake.answered = false;
+	if (due)
 		handshake_initiate(peer, now, out);
 }
 
@@ -128,5 +134,6 @@ void wg_peer_call(struct wg_peer *peer, struct wg_now now, struct wg_output *out
 {
 	timers_learn(peer, now);
 	timers_handshake_wanted(peer, now.boot);
+	peer->handshake.answered = false;
 	peer_run(peer, now, out);
 }

@@ -389,6 +389,78 @@ static void reset_stops_all_and_can_start_again(UNUSED void **state)
 	nodes_answer(&a, node_message(&a));
 }
 
+/* Returns how far the renewal's timestamp is from that of the initiation before. */
+static uint64_t renewal_step(void)
+{
+	uint64_t before = a.peer.last_timestamp;
+
+	time_pass(120 * SECOND);
+	nodes_send(&a, 1);
+	nodes_send(&b, 1);
+	expect_now(&a, INITIATION);
+	return a.peer.last_timestamp - before;
+}
+
+static void renewal_finish(void)
+{
+	nodes_answer(&a, node_message(&a));
+	nodes_send(&a, 0);
+	expect_now(&a, NOTHING);
+	expect_now(&b, NOTHING);
+}
+
+static void expect_clock_in_timestamp(void)
+{
+	assert_in_range(a.peer.last_timestamp, a.now.wall - 17 * MILLISECOND, a.now.wall);
+}
+
+static void renewals_leave_the_clock_to_a_standby(UNUSED void **state)
+{
+	nodes_connect(&a);
+	renewal_step();
+	expect_clock_in_timestamp();
+	a.peer.has_standby = true;
+	for (int i = 0; i < 200; i++) { /* the steps cross several whole seconds */
+		renewal_finish();
+		assert_in_range(renewal_step(), 1, 17 * MILLISECOND);
+	}
+	renewal_finish();
+
+	/* The standby takes over, with a clock that is an hour behind. */
+	wg_peer_reset(&a.peer);
+	a.peer.last_timestamp = 0;
+	a.now.wall -= 3600 * SECOND;
+	time_pass(SECOND);
+	nodes_connect(&a);
+}
+
+/* Each of these may mean that the standby has called meanwhile. */
+static void any_trouble_brings_the_clock_back(UNUSED void **state)
+{
+	a.peer.has_standby = true;
+	nodes_connect(&a);
+	renewal_step();
+	expect_after(&a, 5 * SECOND, INITIATION | RETRYING);
+	expect_clock_in_timestamp();
+	renewal_finish();
+
+	time_pass(SECOND);
+	node_seal(&a, 1);
+	expect_after(&a, 15 * SECOND, INITIATION | RETRYING);
+	expect_clock_in_timestamp();
+	renewal_finish();
+
+	time_pass(10 * SECOND);
+	nodes_connect(&a);
+	expect_clock_in_timestamp();
+
+	time_pass(10 * SECOND);
+	wg_peer_reset(&a.peer);
+	packet_hold(&a);
+	expect_now(&a, INITIATION);
+	expect_clock_in_timestamp();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -419,6 +491,8 @@ int main(void)
 		NODES_TEST(persistent_keepalive_restarts_on_any_packet),
 		NODES_TEST(persistent_keepalive_calls_at_the_start_and_for_ever),
 		NODES_TEST(reset_stops_all_and_can_start_again),
+		NODES_TEST(renewals_leave_the_clock_to_a_standby),
+		NODES_TEST(any_trouble_brings_the_clock_back),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
