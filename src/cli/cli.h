@@ -61,6 +61,7 @@ int command_doctor(struct cli_call *call);
 int command_down(struct cli_call *call);
 int command_genkey(struct cli_call *call);
 int command_genpsk(struct cli_call *call);
+int command_call(struct cli_call *call);
 int command_health(struct cli_call *call);
 int command_model(struct cli_call *call);
 int command_nic(struct cli_call *call);

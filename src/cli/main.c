@@ -13,6 +13,7 @@ static const struct cli_command commands[] = {
 	{ "show", "Show ports, tunnels, peers, drops and load", command_show },
 	{ "top", "Show the same live, with rates", command_top },
 	{ "health", "Exit 0 only while the gateway forwards and its links are up", command_health },
+	{ "call", "Start a handshake with every peer", command_call },
 	{ "doctor", "Say what is wrong with the host or a peer, and the remedy", command_doctor },
 	{ "capture", "Write clear, encrypted or dropped packets as pcapng", command_capture },
 	{ "down", "Remove the guards that a stopped daemon has left", command_down },

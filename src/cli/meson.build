@@ -3,6 +3,7 @@ cli_sources = files(
   'bench.c',
   'bench_path.c',
   'bench_variants.c',
+  'call.c',
   'capture.c',
   'check.c',
   'cli.c',

@@ -7,6 +7,7 @@
 #include "reload.h"
 #include "report.h"
 #include "server.h"
+#include "standby.h"
 
 #define REQUEST_MAX 1024
 
@@ -36,6 +37,8 @@ static char *command_answer(void *context, char *request)
 		return doctor_text(context, NULL);
 	if (strncmp(request, "doctor ", strlen("doctor ")) == 0)
 		return doctor_text(context, request + strlen("doctor "));
+	if (strcmp(request, "call") == 0)
+		return standby_call(context);
 	if (strcmp(request, "health") == 0)
 		return health_text(&((struct control *)context)->health);
 	return strdup("{\"error\": \"the daemon does not know this command\"}");

@@ -25,6 +25,7 @@ sources += files(
   'report.c',
   'retire.c',
   'server.c',
+  'standby.c',
   'tunnels.c',
   'udp_port.c',
   'wg_socket.c',

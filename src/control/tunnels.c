@@ -10,6 +10,7 @@
 #include "moonlane/secret.h"
 #include "reload.h"
 #include "server.h"
+#include "standby.h"
 #include "udp_port.h"
 
 /* All that one tunnel needs for its new configuration, made before anything changes. */
@@ -266,6 +267,8 @@ static void tunnel_refresh(struct control_tunnel *tunnel)
 		log_info(tunnel->listening ? "%s: active, since the host has %s"
 					   : "%s: standing by, since the host lacks %s",
 			 tunnel->config->name, addr_text(&tunnel->config->listen_address).text);
+	if (changed)
+		standby_announce(tunnel);
 	for (struct control_peer **peer = tunnel->peers; *peer; peer++) {
 		if (changed)
 			peer_restart(*peer);
