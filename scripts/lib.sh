@@ -36,8 +36,20 @@ packages_missing() {
 	done
 }
 
+# Prints the services that systemd would start and enable on installing these packages.
+packages_services() {
+	local package
+	[[ -d /run/systemd/system ]] || return 0
+	for package; do
+		case $package in
+		bird2) echo bird.service ;;
+		keepalived) echo keepalived.service ;;
+		esac
+	done
+}
+
 packages_install() {
-	local missing
+	local missing services status=0
 	local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
 	if ! command -v apt-get >/dev/null; then
 		echo "There is no apt-get here: install what scripts/packages/ lists yourself." >&2
@@ -48,7 +60,15 @@ packages_install() {
 	heading "Installing ${missing[*]}"
 	# One unreachable source fails the update, though the others may have all that we need.
 	as_root "${apt[@]}" update || true
-	as_root "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null ||
+	# A routing daemon must not touch this machine's own routes, now or after a reboot.
+	mapfile -t services < <(packages_services "${missing[@]}")
+	((${#services[@]} == 0)) || as_root systemctl --quiet mask --runtime "${services[@]}"
+	as_root "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null || status=1
+	if ((${#services[@]})); then
+		as_root systemctl --quiet unmask --runtime "${services[@]}"
+		as_root systemctl --quiet disable "${services[@]}" || status=1
+	fi
+	((status == 0)) ||
 		die "cannot install the packages. On Ubuntu, enable the universe component."
 }
 
