@@ -11,6 +11,7 @@
 #define BENCH_IMIX UINT32_MAX			/* in place of a size */
 #define BENCH_SIZE_MIN(ipv6) ((ipv6) ? 56 : 36) /* of an inner packet through the gateway */
 #define BENCH_SIZE_MAX 1420
+#define BENCH_FLOWS_MAX 64000
 #define BENCH_VARIANT_FLOWS_MAX 16384
 
 struct aead_engine;

@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The addresses, keys, neighbours and handshakes of what surrounds a gateway under test. */
+/* The addresses, keys and handshakes of what surrounds a gateway under test. One thread. */
 #include "sites.h"
 
 #include <errno.h>
-#include <net/if_arp.h>
-#include <netinet/icmp6.h>
 #include <sodium.h>
 #include <stdlib.h>
 
@@ -13,23 +11,7 @@
 
 #define GATEWAY_PORT 51820
 #define FIRST_REMOTE_PORT 1024
-
-struct arp {
-	uint16_t hardware, protocol;
-	uint8_t hardware_len, protocol_len;
-	uint16_t operation;
-	uint8_t sender_mac[6], sender[4], target_mac[6], target[4];
-} WIRE;
-
-struct advertisement {
-	uint8_t type, code;
-	uint16_t checksum;
-	uint32_t flags;
-	uint8_t target[16];
-	uint8_t option, option_len, mac[6];
-} WIRE;
-
-static const uint8_t own_mac[6] = { 0x02, 0, 0, 0, 0, 0x02 };
+#define CALLS_APART MILLISECOND /* so that a wave of rekeys does not look like a flood */
 
 static const struct plan {
 	const char *lan, *wan, *router, *endpoint, *hosts;
@@ -51,25 +33,9 @@ static struct addr addr_of(const char *text)
 	return prefix.addr;
 }
 
-struct addr sites_host(const struct sites *sites, unsigned int host)
+const char *sites_address(const struct sites *sites, enum side side)
 {
-	struct addr addr = addr_of(sites_plan(sites)->hosts);
-
-	addr.bytes[family_bits(addr.family) / 8 - 1] = (uint8_t)host;
-	return addr;
-}
-
-struct addr sites_far_host(const struct sites *sites, unsigned int peer, unsigned int host)
-{
-	struct addr addr = { .family = sites->family };
-
-	if (sites->family == AF_INET) {
-		addr.words[0] = htonl(10U << 24 | peer << 8 | host);
-	} else {
-		addr.words[0] = htonl(0xfd10U << 16 | peer);
-		addr.words[3] = htonl(host);
-	}
-	return addr;
+	return side == SIDE_LAN ? sites_plan(sites)->lan : sites_plan(sites)->wan;
 }
 
 void sites_write_port(const struct sites *sites, enum side side, FILE *file)
@@ -113,10 +79,9 @@ static struct wg_peer *owner_peer_by_index(struct wg_device *device, uint32_t in
 	return &CONTAINER_OF(device, struct remote, device)->gateway;
 }
 
-/* No timer runs here, so nothing needs stamps. */
-static struct wg_activity owner_activity(struct wg_peer *peer UNUSED)
+static struct wg_activity owner_activity(struct wg_peer *peer)
 {
-	return (struct wg_activity){ 0 };
+	return CONTAINER_OF(peer, struct remote, gateway)->activity;
 }
 
 static struct wg_session *owner_session_new(struct wg_peer *peer)
@@ -131,13 +96,27 @@ static struct wg_session *owner_session_new(struct wg_peer *peer)
 	return session;
 }
 
-static void owner_session_publish(struct wg_session *session UNUSED)
+static void owner_session_publish(struct wg_session *session)
 {
+	CONTAINER_OF(session->peer, struct remote, gateway)->sites->handshakes++;
 }
 
 static void owner_session_retire(struct wg_session *session)
 {
 	free(session);
+}
+
+static void addresses_set(struct sites *sites)
+{
+	const struct plan *plan = sites_plan(sites);
+
+	for (enum side side = SIDE_LAN; side <= SIDE_WAN; side++) {
+		sites->gateways[side] = addr_of(sites_address(sites, side));
+		memcpy(sites->own_macs[side], (uint8_t[]){ 0x02, 0, 0, 0, 0, 0x02 }, 6);
+	}
+	sites->first_host = addr_of(plan->hosts);
+	sites->router = addr_of(plan->router);
+	sites->endpoint = addr_of(plan->endpoint);
 }
 
 int sites_open(struct sites *sites)
@@ -150,12 +129,17 @@ int sites_open(struct sites *sites)
 	sites->remotes = calloc(sites->remote_count, sizeof(struct remote));
 	if (!sites->remotes)
 		return -ENOMEM;
-	crypto_box_keypair(sites->gateway_public, sites->gateway_private);
+	addresses_set(sites);
+	if (sodium_is_zero(sites->gateway_private, WG_KEY_LEN))
+		randombytes_buf(sites->gateway_private, WG_KEY_LEN);
+	crypto_scalarmult_base(sites->gateway_public, sites->gateway_private);
 	for (unsigned int i = 0; i < sites->remote_count; i++) {
 		struct remote *remote = &sites->remotes[i];
 		uint8_t key[WG_KEY_LEN];
 
-		randombytes_buf(key, sizeof(key));
+		crypto_kdf_derive_from_key(key, sizeof(key), i, "moonlane", sites->gateway_private);
+		remote->sites = sites;
+		remote->serial = (uint16_t)randombytes_random(); /* unlike an earlier run's */
 		remote->number = i;
 		if (wg_device_init(&remote->device, &owner, key) != 0 ||
 		    wg_peer_init(&remote->gateway, &remote->device, sites->gateway_public) != 0)
@@ -177,14 +161,14 @@ void sites_ether(const struct sites *sites, enum side side, uint16_t type, uint8
 	struct ether *ether = (void *)frame;
 
 	memcpy(ether->destination, sites->gateway_macs[side], sizeof(ether->destination));
-	memcpy(ether->source, own_mac, sizeof(ether->source));
+	memcpy(ether->source, sites->own_macs[side], sizeof(ether->source));
 	ether->type = type;
 }
 
 uint8_t *sites_outer(const struct sites *sites, unsigned int peer, unsigned int len, uint8_t *frame)
 {
-	struct endpoint from = { addr_of(sites_plan(sites)->endpoint), FIRST_REMOTE_PORT + peer };
-	struct endpoint to = { addr_of(sites_plan(sites)->wan), GATEWAY_PORT };
+	struct endpoint from = { sites->endpoint, FIRST_REMOTE_PORT + peer };
+	struct endpoint to = { sites->gateways[SIDE_WAN], GATEWAY_PORT };
 
 	sites_ether(sites, SIDE_WAN, family_ether_type(sites->family), frame);
 	return frame + ETHER_LEN + udp_build(frame + ETHER_LEN, &from, &to, 0, len);
@@ -228,6 +212,9 @@ static void keepalive_send(struct sites *sites, unsigned int peer)
 	struct wg_session *session = remote_session(sites, peer);
 	uint8_t message[WG_DATA_MIN_LEN] = { WG_DATA }, nonce[12] = { 0 };
 
+	if (session->born < sites->mute_before)
+		return;
+	sites->remotes[peer].activity.sent = clock_boot();
 	store32(message + 4, session->seal.index);
 	store64(message + 8, htole64(session->counter++));
 	memcpy(nonce + 4, message + 8, 8);
@@ -236,92 +223,79 @@ static void keepalive_send(struct sites *sites, unsigned int peer)
 	message_send(sites, peer, message, sizeof(message));
 }
 
-static void datagram_receive(struct sites *sites, const struct udp *udp, unsigned int len)
+static void output_follow(struct sites *sites, unsigned int peer, const struct wg_output *output)
 {
-	unsigned int peer = ntohs(udp->destination) - FIRST_REMOTE_PORT;
-	struct endpoint gateway = { addr_of(sites_plan(sites)->wan), GATEWAY_PORT };
-	struct wg_output output;
-
-	if (peer < sites->remote_count &&
-	    wg_receive(&sites->remotes[peer].device, (const uint8_t *)(udp + 1), len - sizeof(*udp),
-		       &gateway, false, sites_now(), &output) == WG_ACCEPTED &&
-	    output.keepalive)
+	if (output->len)
+		message_send(sites, peer, output->message, output->len);
+	if (output->keepalive)
 		keepalive_send(sites, peer);
 }
 
-static void arp_send(struct sites *sites, enum side side, unsigned int operation,
-		     const uint8_t *sender, const uint8_t *target)
+void sites_advance_peer(struct sites *sites, unsigned int peer)
 {
-	struct {
-		uint8_t ether[ETHER_LEN];
-		struct arp arp;
-	} frame = { .arp = { htons(ARPHRD_ETHER), htons(TYPE_IPV4), 6, 4,
-			     .operation = htons((uint16_t)operation) } };
+	struct wg_now now = sites_now();
+	struct wg_output output;
 
-	sites_ether(sites, side, htons(TYPE_ARP), frame.ether);
-	memcpy(frame.arp.sender_mac, own_mac, 6);
-	memcpy(frame.arp.sender, sender, 4);
-	memcpy(frame.arp.target_mac, sites->gateway_macs[side], 6);
-	memcpy(frame.arp.target, target, 4);
-	sites->send(sites->context, side, frame.ether, sizeof(frame));
+	wg_peer_advance(&sites->remotes[peer].gateway, now, &output);
+	output_follow(sites, peer, &output);
+	sites->next_turn =
+		now.boot + MAX(WG_TICK / sites->remote_count, output.len ? CALLS_APART : 0);
 }
 
-void sites_ask_arp(struct sites *sites, enum side side)
+void sites_advance(struct sites *sites, uint64_t now)
 {
-	struct addr asker = addr_of(side == SIDE_LAN ? plans[0].hosts : plans[0].router);
-	struct addr gateway = addr_of(side == SIDE_LAN ? plans[0].lan : plans[0].wan);
-
-	arp_send(sites, side, ARPOP_REQUEST, asker.bytes, gateway.bytes);
+	if (now < sites->next_turn)
+		return;
+	sites->turn = (sites->turn + 1) % sites->remote_count;
+	sites_advance_peer(sites, sites->turn);
 }
 
-static void solicitation_answer(struct sites *sites, enum side side, const uint8_t *ip,
-				const struct advertisement *asked)
+static void keepalive_receive(struct sites *sites, const uint8_t *message)
 {
-	struct addr target = addr_from(AF_INET6, asked->target);
-	struct addr asker = addr_from(AF_INET6, ip_source(AF_INET6, ip));
-	struct {
-		uint8_t ether[ETHER_LEN];
-		struct ipv6 ip;
-		struct advertisement answer;
-	} frame = { .answer = { .type = ND_NEIGHBOR_ADVERT,
-				.flags = ND_NA_FLAG_SOLICITED | ND_NA_FLAG_OVERRIDE,
-				.option = ND_OPT_TARGET_LINKADDR,
-				.option_len = 1 } };
+	struct wg_session *session = sites_session(sites, message);
+	uint8_t nonce[12] = { 0 };
 
-	sites_ether(sites, side, htons(TYPE_IPV6), frame.ether);
-	ip_build((uint8_t *)&frame.ip, &target, &asker, IPPROTO_ICMPV6, 0, sizeof(frame.answer));
-	frame.ip.hop_limit = 255;
-	memcpy(frame.answer.target, target.bytes, sizeof(target.bytes));
-	memcpy(frame.answer.mac, own_mac, sizeof(own_mac));
-	frame.answer.checksum = transport_checksum((uint8_t *)&frame.ip, IPPROTO_ICMPV6,
-						   &frame.answer, sizeof(frame.answer));
-	sites->send(sites->context, side, frame.ether, sizeof(frame));
+	memcpy(nonce + 4, message + 8, 8);
+	if (session &&
+	    crypto_aead_chacha20poly1305_ietf_decrypt(
+		    NULL, NULL, NULL, message + WG_DATA_HEADER_LEN,
+		    WG_DATA_MIN_LEN - WG_DATA_HEADER_LEN, NULL, 0, nonce, session->open.key) == 0 &&
+	    wg_window_accept(&session->window, le64toh(load64(message + 8))))
+		CONTAINER_OF(session->peer, struct remote, gateway)->activity.received =
+			clock_boot();
+}
+
+static void datagram_receive(struct sites *sites, const struct udp *udp, unsigned int len)
+{
+	unsigned int peer = ntohs(udp->destination) - FIRST_REMOTE_PORT;
+	struct endpoint gateway = { sites->gateways[SIDE_WAN], GATEWAY_PORT };
+	const uint8_t *message = (const uint8_t *)(udp + 1);
+	struct wg_output output;
+
+	len -= sizeof(*udp);
+	if (len == WG_DATA_MIN_LEN)
+		keepalive_receive(sites, message);
+	else if (peer < sites->remote_count &&
+		 wg_receive(&sites->remotes[peer].device, message, len, &gateway, false,
+			    sites_now(), &output) == WG_ACCEPTED)
+		output_follow(sites, peer, &output);
 }
 
 void sites_receive(struct sites *sites, enum side side, const uint8_t *frame, unsigned int len)
 {
-	const uint8_t *payload = frame + ETHER_LEN;
-	const struct arp *arp = (const void *)payload;
+	uint16_t type = len >= ETHER_LEN ? ((const struct ether *)frame)->type : 0;
 	struct transport transport;
-	uint16_t type;
 
-	if (len < ETHER_LEN + sizeof(*arp))
+	if (type == htons(TYPE_ARP))
+		sites_receive_arp(sites, side, frame, len);
+	if (type != family_ether_type(sites->family))
 		return;
-	type = ((const struct ether *)frame)->type;
-	if (type == htons(TYPE_ARP) && arp->operation == htons(ARPOP_REQUEST))
-		arp_send(sites, side, ARPOP_REPLY, arp->target, arp->sender);
-	else if (type == htons(TYPE_ARP))
-		sites->arp_replies++;
-	len = type == family_ether_type(sites->family)
-		      ? ip_length(sites->family, payload, len - ETHER_LEN)
-		      : 0;
+	len = ip_length(sites->family, frame + ETHER_LEN, len - ETHER_LEN);
 	if (!len)
 		return;
-	transport = ip_transport(payload, len);
+	transport = ip_transport(frame + ETHER_LEN, len);
 	if (transport.protocol == IPPROTO_UDP && transport.len >= sizeof(struct udp))
 		datagram_receive(sites, (const void *)transport.header, transport.len);
-	else if (transport.protocol == IPPROTO_ICMPV6 &&
-		 transport.len >= offsetof(struct advertisement, option) &&
-		 transport.header[0] == ND_NEIGHBOR_SOLICIT)
-		solicitation_answer(sites, side, payload, (const void *)transport.header);
+	else if (transport.protocol == IPPROTO_ICMPV6 && sites->family == AF_INET6)
+		sites_receive_icmpv6(sites, side, frame, &transport);
 }

@@ -59,6 +59,7 @@ int command_capture(struct cli_call *call);
 int command_check(struct cli_call *call);
 int command_doctor(struct cli_call *call);
 int command_down(struct cli_call *call);
+int command_gen(struct cli_call *call);
 int command_genkey(struct cli_call *call);
 int command_genpsk(struct cli_call *call);
 int command_call(struct cli_call *call);

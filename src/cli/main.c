@@ -25,6 +25,7 @@ static const struct cli_command commands[] = {
 	{ "genpsk", "Print a new preshared key", command_genpsk },
 	{ "bench", "Measure the speed of this machine", command_bench },
 	{ "model", "Project the rate for so many cores, or the cores for a rate", command_model },
+	{ "gen", "Load any WireGuard gateway, and measure it", command_gen },
 	{ 0 },
 };
 

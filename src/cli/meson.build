@@ -11,6 +11,7 @@ cli_sources = files(
   'doctor.c',
   'down.c',
   'gateway.c',
+  'gen.c',
   'health.c',
   'keys.c',
   'main.c',

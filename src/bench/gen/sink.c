@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Accounts for what comes out of the gateway. Main thread. Every clear packet is checked. Of the
+ * sealed ones all are counted, and their counters followed, but only some bursts may be opened.
+ */
+#include "generator.h"
+#include "moonlane/clock.h"
+
+/* A counter that leaps further is not believed without its tag. */
+#define LEAP_MAX 4096
+
+enum order {
+	IN_ORDER,
+	LATE,
+	DUPLICATE,
+};
+
+/* A data message, between its two looks. */
+struct sealed {
+	struct wg_session *session;
+	struct aead_job job;
+	bool opened;
+};
+
+/* What is too late for the window cannot be told from a duplicate, and counts as late. */
+static enum order order_follow(struct wg_window *window, uint64_t number)
+{
+	uint64_t next = window->next;
+
+	if (wg_window_accept(window, number))
+		return number < next ? LATE : IN_ORDER;
+	return next - 1 - number > WG_WINDOW_SIZE ? LATE : DUPLICATE;
+}
+
+static void arrival_count(struct stream *stream, enum order order, unsigned int size, uint64_t now)
+{
+	struct tally *tally = &stream->tally;
+
+	if (UNLIKELY(order == DUPLICATE)) {
+		tally->duplicates++;
+		return;
+	}
+	tally->reordered += order == LATE;
+	tally->received++;
+	tally->bytes += size;
+	tally->last_arrival = stream->moved_at = now;
+}
+
+/* `outer` is the order in which its message came, if it had one. */
+static void packet_take(const struct sites *sites, struct stream *stream, const uint8_t *ip,
+			unsigned int room, enum order outer, uint64_t now)
+{
+	const struct traffic *traffic = &stream->traffic;
+	struct tally *tally = &stream->tally;
+	uint64_t sequence, number;
+	enum order order;
+
+	if (!stream->sending)
+		return;
+	if (UNLIKELY(!traffic_recognise(sites, traffic, ip, room, &sequence) ||
+		     sequence >= stream->first + tally->sent)) {
+		tally->corrupt++;
+		return;
+	}
+	if (UNLIKELY(sequence < stream->first))
+		return; /* of an earlier trial, which has counted it as lost */
+	number = sequence - stream->first;
+	order = traffic->peers == 1 ? order_follow(stream->orders, number)
+				    : order_follow(&stream->orders[number % traffic->peers],
+						   number / traffic->peers);
+	order = MAX(order, outer);
+	arrival_count(stream, order, ip_length(sites->family, ip, room), now);
+	if (UNLIKELY(order == DUPLICATE))
+		return;
+	tally->checked++;
+	stream->passed = MAX(stream->passed, number + 1);
+	if (LIKELY(tally->sent - number <= STAMPS))
+		latency_add(&tally->latency,
+			    (uint32_t)(now >> STAMP_SHIFT) - stream->stamps[number % STAMPS]);
+}
+
+/* Whether it is UDP for us, as all of the load is. */
+static bool frame_is_udp(const struct sites *sites, enum side side, const struct rte_mbuf *mbuf)
+{
+	const struct ether *ether = rte_pktmbuf_mtod(mbuf, const void *);
+
+	return mbuf->data_len >= ETHER_LEN + SITES_SIZE_MIN(sites->family) &&
+	       ether->type == family_ether_type(sites->family) &&
+	       ip_next_header(sites->family, ether + 1) == IPPROTO_UDP &&
+	       memcmp(ether->destination, sites->own_macs[side], 6) == 0;
+}
+
+static void lan_take(struct generator *gen, struct rte_mbuf **frames, unsigned int count,
+		     uint64_t now)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		const uint8_t *frame = rte_pktmbuf_mtod(frames[i], const uint8_t *);
+
+		if (LIKELY(frame_is_udp(&gen->sites, SIDE_LAN, frames[i])))
+			packet_take(&gen->sites, &gen->streams[SIDE_WAN], frame + ETHER_LEN,
+				    frames[i]->data_len - ETHER_LEN, IN_ORDER, now);
+		else
+			sites_receive(&gen->sites, SIDE_LAN, frame, frames[i]->data_len);
+	}
+}
+
+static bool frame_is_data(const struct sites *sites, const struct rte_mbuf *mbuf, unsigned int at)
+{
+	return frame_is_udp(sites, SIDE_WAN, mbuf) && mbuf->data_len > at + WG_DATA_MIN_LEN &&
+	       load32(rte_pktmbuf_mtod(mbuf, const uint8_t *) + at) == htole32(WG_DATA);
+}
+
+/* False if the message, which starts `at` bytes into the frame, is no peer's or not sound. */
+static bool sealed_parse(const struct sites *sites, const struct rte_mbuf *mbuf, unsigned int at,
+			 bool to_open, struct sealed *sealed)
+{
+	uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *), *message = frame + at;
+	const struct udp *udp = (const struct udp *)message - 1;
+	unsigned int len = ntohs(udp->length), least = sizeof(*udp) + WG_DATA_MIN_LEN;
+	uint64_t counter = le64toh(load64(message + 8));
+
+	sealed->session = sites_session(sites, message);
+	if (!sealed->session || len < least ||
+	    at - sizeof(*udp) + len > MIN(mbuf->data_len, SITES_FRAME_MAX))
+		return false;
+	sealed->job = (struct aead_job){ message + WG_DATA_HEADER_LEN, sealed->session->open.key,
+					 counter, len - least };
+	sealed->opened = to_open || counter > sealed->session->window.next + LEAP_MAX;
+	return !sealed->opened || (ip_checksum_holds(sites->family, frame + ETHER_LEN) &&
+				   udp_checksum_holds(frame + ETHER_LEN, udp));
+}
+
+static void sealed_take(struct generator *gen, const struct sealed *sealed, uint64_t now)
+{
+	struct wg_session *session = sealed->session;
+	struct remote *remote = CONTAINER_OF(session->peer, struct remote, gateway);
+	struct stream *stream = &gen->streams[SIDE_LAN];
+	const struct aead_job *job = &sealed->job;
+	unsigned int size = stream->traffic.size, family = gen->sites.family;
+	uint64_t next = session->window.next;
+	enum order order = order_follow(&session->window, job->counter);
+
+	remote->activity.received = remote->activity.data_received = now;
+	if (order != DUPLICATE)
+		stream->tally.gaps += order == LATE ? -1 : (int64_t)(job->counter - next);
+	if (sealed->opened && size) {
+		/* The gateway's own kernel may have something to say, such as an ICMP error. */
+		if (ip_family(job->data) == family &&
+		    ip_next_header(family, job->data) == IPPROTO_UDP)
+			packet_take(&gen->sites, stream, job->data, job->len, order, now);
+		return;
+	}
+	arrival_count(stream, order, size ? MIN(size, job->len) : job->len, now);
+	stream->tally.checked += sealed->opened && order != DUPLICATE;
+	stream->passed += order == IN_ORDER;
+}
+
+static void messages_take(struct generator *gen, const struct sealed *messages, unsigned int count,
+			  uint64_t now)
+{
+	struct aead_job jobs[DEVICE_BURST];
+	unsigned int job_count = 0, next_job = 0;
+	uint64_t authentic;
+
+	for (unsigned int i = 0; i < count; i++)
+		if (messages[i].opened)
+			jobs[job_count++] = messages[i].job;
+	authentic = job_count ? gen->engine->open(jobs, job_count) : 0;
+	for (unsigned int i = 0; i < count; i++)
+		if (messages[i].opened && !(authentic >> next_job++ & 1))
+			gen->streams[SIDE_LAN].tally.corrupt++;
+		else
+			sealed_take(gen, &messages[i], now);
+}
+
+static void wan_take(struct generator *gen, struct rte_mbuf **frames, unsigned int count,
+		     uint64_t now)
+{
+	unsigned int at = traffic_sequence_at(&gen->sites), found = 0;
+	bool to_open = gen->bursts++ % gen->check == 0;
+	struct sealed messages[DEVICE_BURST];
+
+	for (unsigned int i = 0; i < count; i++) {
+		if (UNLIKELY(!frame_is_data(&gen->sites, frames[i], at))) {
+			/* A handshake may end a session, and a keepalive has a counter too. */
+			messages_take(gen, messages, found, now);
+			found = 0;
+			sites_receive(&gen->sites, SIDE_WAN, rte_pktmbuf_mtod(frames[i], uint8_t *),
+				      frames[i]->data_len);
+		} else if (sealed_parse(&gen->sites, frames[i], at, to_open, &messages[found])) {
+			found++;
+		} else {
+			gen->streams[SIDE_LAN].tally.corrupt++;
+		}
+	}
+	messages_take(gen, messages, found, now);
+}
+
+unsigned int sink_poll(struct generator *gen, enum side side)
+{
+	struct rte_mbuf *frames[DEVICE_BURST];
+	unsigned int count = device_receive(gen->ports[side].device, frames);
+
+	if (!count)
+		return 0;
+	(side == SIDE_LAN ? lan_take : wan_take)(gen, frames, count, clock_boot());
+	rte_pktmbuf_free_bulk(frames, count);
+	return count;
+}

@@ -1,0 +1,239 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""`moonlane gen` measures real gateways, and finds the faults that a link is made to have."""
+
+import collections
+import contextlib
+import itertools
+import select
+import signal
+import socket
+import threading
+import time
+
+import pytest
+
+from harness.frames import Wire
+from harness.gateway import BINARY
+from harness.generator import Generator, assert_flawless, rows_of
+from harness.wait import wait_for
+
+FIELDS = {"direction", "size", "flows", "peers", "offered_mpps", "mpps", "gbps", "loss",
+          "reordered", "latency_p50_us", "latency_p99_us", "latency_p999_us", "jitter_us",
+          "generator_limited"}
+MARKED = 400  # the size of the packets that a bad link picks on; nothing else is as long
+
+
+def cabled(lab, *setup):
+    """A generator, and a router with a veth to each of its ports."""
+    host, router = lab.host("generator"), lab.host("router")
+    for name in "lan", "wan":
+        lab.link(host, name, router, name)
+    return Generator(host, *setup, memif=False), router
+
+
+@pytest.mark.parametrize("family", [[], ["--ipv6"]], ids=["ipv4", "ipv6"])
+def test_moonlane_over_memif_from_the_files_as_written(lab, family):
+    generator = Generator(lab.host("generator"), "--peers", "40", *family)
+    gateway = lab.host("router").start([BINARY, "run", "-c", generator.directory / "moonlane.conf"])
+    gateway.wait_for_log(r"\bready\b")
+    rows = generator.run("--directions seal,open,both --sizes 1420,imix --flows 300 --peers 1,40 "
+                         "--seconds 0.1 --window 256")
+    assert gateway.stop() == 0
+    cases = [(row["direction"], row["duplex"], row["size"], row["peers"]) for row in rows]
+    assert sorted(cases, key=str) == sorted(
+        itertools.product(["seal", "open"], [False, True], [1420, "imix"], [1, 40]), key=str)
+    for row in rows:
+        assert FIELDS <= row.keys()
+        assert_flawless(row)
+        if row["size"] == 1420:
+            assert row["gbps"] == pytest.approx(row["mpps"] * 1420 * 8 / 1000, rel=1e-3)
+
+
+def test_its_counts_are_the_gateways(lab):
+    generator = Generator(lab.host("generator"))
+    gateway = generator.gateway(lab.host("router")).start()
+    rows = generator.run("--sizes 1000 --loads 10,50 --seconds 0.2 --window 256 --check 1")
+    assert [row["direction"] for row in rows] == ["seal", "seal", "open", "open"]
+    for row in rows:
+        assert_flawless(row)
+        assert row["checked"] == row["received"]
+        assert 0 < row["latency_p50_us"] <= row["latency_p99_us"] <= row["latency_p999_us"]
+    before = gateway.port("lan0")
+    seal, opened = generator.run("--sizes 1000 --rates 0.01 --seconds 0.5 --window 256")
+    after = gateway.port("lan0")
+    # All else on the port, the warm-up above all, is far smaller.
+    for row, counter in (seal, "rx_bytes"), (opened, "tx_bytes"):
+        assert row["offered"] <= 5000
+        assert 0 <= after[counter] - before[counter] - 1014 * row["received"] < 30000
+    assert gateway.new_drops().keys() <= {"port_full"}  # the host's multicast, between two runs
+
+
+@pytest.mark.parametrize("family", [[], ["--ipv6"]], ids=["ipv4", "ipv6"])
+def test_wireguard_go(lab, family):
+    generator, router = cabled(lab, "--peers", "3", *family)
+    generator.wireguard_go(router)
+    rows = generator.run("--sizes 64,1420 --flows 4 --seconds 0.2 --window 32 --check 1")
+    assert len(rows) == 4
+    for row in rows:
+        assert row["received"] == row["checked"] == row["offered"] > 0
+        assert (row["corrupt"], row["duplicates"]) == (0, 0)
+
+
+class Relay:
+    """One way of a link. `faults` says what happens to the marked frames, by their number."""
+
+    def __init__(self, source, sink):
+        self.source, self.sink = source, sink
+        self.arm({})
+
+    def arm(self, faults, delay=0):
+        self.faults, self.delay, self.number, self.held = faults, delay, 0, []
+
+    def step(self):
+        for frame in self.source.drain_raw():
+            if len(frame) < MARKED:
+                self.sink.send(frame)
+                continue
+            self.number += 1
+            fault = self.faults.get(self.number)
+            time.sleep(self.delay)
+            if fault == "corrupt":
+                frame = frame[:200] + bytes([frame[200] ^ 1]) + frame[201:]
+            if fault == "reorder":
+                self.held = [frame]
+            elif fault != "drop":
+                for each in [frame] * (2 if fault == "duplicate" else 1) + self.held:
+                    self.sink.send(each)
+                self.held = []
+
+
+@contextlib.contextmanager
+def relayed(lab):
+    """moonlane behind links of our own. Yields the generator, and the relays by name."""
+    host, middle, router = lab.host("generator"), lab.host("middle"), lab.host("router")
+    relays, stop = {}, threading.Event()
+    for name in "lan", "wan":
+        for end in host, router:
+            lab.link(end, name, middle, f"{name}-{end.name}")
+            end.run(f"ethtool -K {name} tx off")  # or a burst would cross as one frame
+        near, far = Wire(middle, f"{name}-generator"), Wire(middle, f"{name}-router")
+        relays[f"{name} in"], relays[f"{name} out"] = Relay(near, far), Relay(far, near)
+
+    def relay():
+        by_socket = {relay.source.socket: relay for relay in relays.values()}
+        while not stop.is_set():
+            for ready in select.select(by_socket, [], [], 0.05)[0]:
+                by_socket[ready].step()
+    generator = Generator(host, memif=False)
+    generator.gateway(router).start()
+    thread = threading.Thread(target=relay)
+    thread.start()
+    try:
+        yield generator, relays
+    finally:
+        stop.set()
+        thread.join()
+
+
+# Each is a place where the packets of that direction pass, and whether all are opened.
+@pytest.mark.parametrize("places, check", [({"wan out": "seal", "lan out": "open"}, 1),
+                                           ({"lan in": "seal"}, 1),
+                                           ({"wan out": "seal"}, 1000000)],
+                         ids=["behind", "before the cipher", "by counters alone"])
+def test_each_fault_of_a_link_is_counted(lab, places, check):
+    kinds = ["drop"] * 5 + ["reorder"] * 4 + ["duplicate"] * 3 + ["corrupt"] * 2 * (check == 1)
+    count = collections.Counter(kinds)
+    with relayed(lab) as (generator, relays):
+        for place in places:
+            relays[place].arm(dict(zip(itertools.count(3, 3), kinds)))
+        rows = generator.run(f"--directions both --sizes {MARKED} --rates 0.0005 --window 128 "
+                             f"--check {check} --wait 1500")
+    for row in rows:
+        if row["direction"] not in places.values():
+            assert_flawless(row)
+            continue
+        lost = count["drop"] + count["corrupt"]
+        assert row["offered"] - row["received"] == lost
+        assert row["loss"] == pytest.approx(lost / row["offered"], rel=1e-3)
+        assert (row["reordered"], row["duplicates"], row["corrupt"]) == (
+            count["reorder"], count["duplicate"], count["corrupt"])
+
+
+def test_a_slow_link_shows_as_latency_and_not_as_the_generators_limit(lab):
+    with relayed(lab) as (generator, relays):
+        relays["wan out"].arm({}, delay=0.02)
+        [row] = generator.run(f"--directions seal --sizes {MARKED} --window 1 --check 1")
+    assert_flawless(row)
+    assert 19800 <= row["latency_p50_us"] <= 1e6 * row["seconds"] * 2 / (row["received"] - 1)
+    assert row["jitter_us"] > 0
+    assert not row["generator_limited"]
+
+
+def test_a_rate_out_of_reach_is_the_generators_limit(lab):
+    generator, router = cabled(lab)
+    generator.gateway(router).start()
+    [row] = generator.run("--directions seal --sizes 46 --rates 1000 --seconds 0.1 --wait 100")
+    assert row["generator_limited"] and row["offered_mpps"] < 100
+
+
+def test_the_search_stays_under_a_policer(lab):
+    generator, router = cabled(lab)
+    generator.wireguard_go(router)
+    router.run("nft -f -", input="table ip police { chain out { type filter hook forward priority "
+               "0; ip length 100 limit rate over 1000/second burst 50 packets drop; }; }")
+    [row] = generator.run("--directions seal --sizes 100 --zero-loss --rates 0.008 --seconds 0.25 "
+                          "--wait 200")
+    assert row["trial"] == "zero_loss" and row["loss"] == 0
+    assert 0 < row["offered"] <= 50 + 1000 * (row["seconds"] + 0.2)
+
+
+def test_as_a_peer_it_counts_what_another_tool_sends(lab):
+    generator, router = cabled(lab)
+    gateway = generator.gateway(router).start()
+    peer = generator.host.start(generator.argv("", "peer"))
+    far = peer.wait_for_log(r"^ready: .* has (\S+) behind it")[1]
+    generator.host.ip("address add 198.18.1.1/16 dev lan", f"route add {far} via 198.18.0.1")
+    sock = generator.host.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    sock.sendto(b"first", (far, 9))  # which waits for ARP, where few others could
+    wait_for(lambda: sum(row["received"] for row in rows_of(peer.log())), "the first packet")
+    for _ in range(99):
+        sock.sendto(b"load", (far, 9))
+    wait_for(lambda: sum(row["received"] for row in rows_of(peer.log())) >= 100, "all packets")
+    assert peer.stop(signal.SIGINT) == 0
+    for field, total in dict(received=100, checked=100, missing=0, reordered=0, corrupt=0).items():
+        assert sum(row[field] for row in rows_of(peer.log())) == total
+    assert gateway.peer()["handshakes"] >= 1
+
+
+def refusal(generator, options, status):
+    done = generator.host.run(generator.argv(options), check=False, timeout=60)
+    assert (done.returncode, done.stdout) == (status, "")
+    return done.stderr
+
+
+def test_mistakes_are_explained(lab):
+    generator, router = cabled(lab)
+    for options, words in [("--sizes 35", "from 36 to 1420"), ("--peers 2", "knows only 1"),
+                           ("--rates nan", "--rates takes"), ("--directions up", "seal, open"),
+                           ("--sweep --zero-loss", "neither"), ("--seconds 0", "--seconds takes")]:
+        assert words in refusal(generator, options, 2)
+    again = generator.host.run([BINARY, "gen", "setup", generator.directory], check=False)
+    assert again.returncode == 1 and "name a new directory" in again.stderr
+
+    generator.wireguard_go(router)
+    router.sysctl({"net.ipv4.ip_forward": 0})
+    assert "nothing comes out on the WAN port" in refusal(generator, "--wait 50", 1)
+    generator.host.forward()
+    assert "would forward the load" in refusal(generator, "", 1)
+    (generator.directory / "generator").write_text("junk")
+    assert "is damaged" in refusal(generator, "", 1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("addressed, words", [(False, "nobody answers for 198.18.0.1"),
+                                              (True, "answers no handshake")])
+def test_a_missing_gateway_is_explained(lab, addressed, words):
+    generator, router = cabled(lab)
+    if addressed:
+        generator.follow_advice(router)
+    assert words in refusal(generator, "", 1)
