@@ -108,6 +108,26 @@ def test_a_port_that_never_drains_is_counted_and_holds_up_no_other(net):
     await_buffers(near)
 
 
+def test_a_memif_client_that_vanishes_is_reported_and_may_return(net):
+    client, server = memif_pair(net)
+    server.start()
+    client.start()
+    assert net.a.host.ping(net.b.host_ip[4])
+    client.kill()
+    server.process.wait_for_log("disconnected: the peer has gone")
+    wait_for(lambda: "wan0 is down" in server.command("health", check=False).stdout, "health")
+    sock = net.b.host.udp(net.b.host_ip[4])
+    for payload in numbered(100):
+        sock.sendto(payload, (net.a.host_ip[4], 40000))
+    # The kernel forgets its neighbours with the carrier, sooner or later.
+    wait_for(lambda: sum(server.new_drops().get(reason, 0)
+                         for reason in ("port_full", "no_neighbour")) >= 100, "the drops")
+    await_buffers(server)
+    client.start()
+    assert net.b.host.ping(net.a.host_ip[4])
+    await_buffers(server)
+
+
 @pytest.mark.parametrize("name", ["lan0", "wg0"])
 def test_a_deleted_interface_ends_the_daemon_and_leaks_nothing(net, name):
     router = LeakyRouter(net)
