@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "moonlane/addr.h"
+#include "moonlane/rule.h"
 #include "moonlane/wg_session.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/moonlane/moonlane.conf"
@@ -74,6 +75,7 @@ struct config_peer {
 	bool endpoint_insisted; /* wg(8) has just set it, so it overrides a learned one */
 	unsigned int persistent_keepalive; /* seconds; 0 for off */
 	unsigned int mtu;		   /* 0 for the tunnel's */
+	struct rule_list *rules;
 };
 
 struct config_tunnel {
@@ -85,6 +87,7 @@ struct config_tunnel {
 	struct prefix_list addresses; /* with their host bits */
 	unsigned int mtu; /* the smallest wan port's less TUNNEL_OVERHEAD unless given */
 	bool table;	  /* AllowedIPs become routes */
+	struct rule_list *rules;
 	struct config_peer *peers;
 	size_t peer_count;
 };

@@ -27,6 +27,8 @@
 	X(REPLAY, "replay", "A data message's counter was seen before, or is too old.") \
 	X(BAD_INNER, "bad_inner", "An authentic message holds no valid IP packet.") \
 	X(SOURCE_NOT_ALLOWED, "source_not_allowed", "An inner source is outside its peer's AllowedIPs.") \
+	X(FILTERED, "filtered", "A Filter rule denies the packet.") \
+	X(UNFILTERABLE, "unfilterable", "A packet hides its ports or its destination from the Filter rules.") \
 	X(REASSEMBLY, "reassembly", "An outer fragment overlaps another, or its datagram was never whole.") \
 	X(BAD_MAC1, "bad_mac1", "A handshake is meant for another public key than ours.") \
 	X(COOKIE_NEEDED, "cookie_needed", "Under load, a handshake without a cookie was sent one.") \

@@ -9,6 +9,8 @@
 
 #define PATH_HEADER_ROOM 80
 
+struct filter;
+
 /* How sealed packets reach a peer. Never changed once published. */
 struct path {
 	uint16_t mtu;	    /* for inner packets */
@@ -31,6 +33,7 @@ struct peer {
 	/* Written by control. */
 	struct wg_session *session OWN_LINE; /* the one that seals, or NULL */
 	struct path *path;		     /* NULL without an endpoint or a route to it */
+	struct filter *filter;		     /* its own, or else its tunnel's, or NULL */
 	uint32_t id; /* its slot, under a serial number: safe to keep in a queue */
 	uint16_t tunnel;
 	uint16_t mtu;  /* the path's, or without one the configured one */

@@ -91,6 +91,8 @@ struct state {
 
 	/* Written by control, and read under RCU. */
 	struct routes *routes OWN_LINE;
+	unsigned int filtered_peers; /* those that have a filter */
+	unsigned int filter_version; /* goes up after filters change, and before AllowedIPs do */
 	struct tunnel tunnels[TUNNELS_MAX];
 	uint16_t listeners[UINT16_MAX + 1]; /* by UDP port in network order: a tunnel's id plus 1 */
 	struct peer *peers[PEER_SLOTS];

@@ -13,6 +13,16 @@ static void traffic_print(const char *indent, const json_t *object)
 	       view_number(object, "tx_packets"));
 }
 
+static void rules_print(const char *indent, const json_t *owner)
+{
+	const json_t *rule;
+	size_t i;
+
+	json_array_foreach (json_object_get(owner, "filter"), i, rule)
+		printf("%sfilter %10.0f  %s\n", indent, view_number(rule, "packets"),
+		       view_text(rule, "rule"));
+}
+
 static void port_print(const json_t *port)
 {
 	double mbps = view_number(port, "speed_mbps");
@@ -48,6 +58,7 @@ static void peer_print(const json_t *peer)
 		printf("%s %s", i ? "," : "", json_string_value(prefix));
 	puts(i ? "" : " nothing");
 	traffic_print("    ", peer);
+	rules_print("    ", peer);
 }
 
 static void tunnel_print(const json_t *tunnel)
@@ -58,6 +69,7 @@ static void tunnel_print(const json_t *tunnel)
 	printf("\ntunnel %s: %s, UDP port %.0f, MTU %.0f%s\n", view_text(tunnel, "name"),
 	       view_text(tunnel, "public_key"), view_number(tunnel, "listen_port"),
 	       view_number(tunnel, "mtu"), view_flag(tunnel, "active") ? "" : ", standing by");
+	rules_print("  ", tunnel);
 	json_array_foreach (json_object_get(tunnel, "peers"), i, peer)
 		peer_print(peer);
 }

@@ -128,6 +128,7 @@ void config_peer_clear(struct config_peer *peer)
 	free(peer->name);
 	free(peer->allowed_ips.items);
 	free(peer->endpoint_name);
+	rules_release(peer->rules);
 	sodium_memzero(peer, sizeof(*peer));
 }
 
@@ -137,6 +138,7 @@ void config_tunnel_clear(struct config_tunnel *tunnel)
 		config_peer_clear(&tunnel->peers[i]);
 	free(tunnel->peers);
 	free(tunnel->addresses.items);
+	rules_release(tunnel->rules);
 	sodium_memzero(tunnel, sizeof(*tunnel));
 }
 

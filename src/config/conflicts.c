@@ -73,6 +73,8 @@ static void peer_check(struct loader *loader, struct config_peer *peer, const un
 			       "version for both",
 			       addr_text(local).text);
 	peer_check_mtu(loader, peer);
+	if (line[PEER_FILTER])
+		rules_check_peer(loader, peer);
 }
 
 /* Equal peers stay in the order of their files, so that the later one is blamed. */

@@ -43,6 +43,7 @@ static void peer_copy(struct edit *edit, const struct config_peer *from)
 
 	*peer = *from;
 	peer->endpoint_insisted = false;
+	peer->rules = rules_share(from->rules);
 	peer->name = loader_got(loader, strdup(from->name));
 	peer->allowed_ips = prefixes_copy(loader, &from->allowed_ips);
 	if (from->endpoint_name)
@@ -59,6 +60,7 @@ bool edit_begin(struct edit *edit, size_t new_peers)
 
 	*tunnel = *original;
 	tunnel->addresses = prefixes_copy(loader, &original->addresses);
+	tunnel->rules = rules_share(original->rules);
 	tunnel->peer_count = 0;
 	tunnel->peers = loader_alloc(loader, room, sizeof(*tunnel->peers));
 	secret_lock(tunnel->peers, room * sizeof(*tunnel->peers));
@@ -93,7 +95,8 @@ void edit_peer_empty(struct edit *edit, struct config_peer *peer)
 	edit_mark(edit, peer)->emptied = edit->loader.at.line;
 }
 
-/* What wg(8) knows nothing of, its name and MTU, stays in case the request names it again. */
+/* What wg(8) knows nothing of, its name, MTU and rules, stays in case the request names it again.
+ */
 void edit_peer_remove(struct edit *edit, struct config_peer *peer)
 {
 	edit_peer_empty(edit, peer);

@@ -40,6 +40,7 @@ enum interface_key {
 	INTERFACE_ADDRESS,
 	INTERFACE_MTU,
 	INTERFACE_TABLE,
+	INTERFACE_FILTER,
 	INTERFACE_DNS,
 	INTERFACE_FWMARK,
 	INTERFACE_PRE_UP,
@@ -59,6 +60,7 @@ enum peer_key {
 	PEER_ENDPOINT,
 	PEER_PERSISTENT_KEEPALIVE,
 	PEER_MTU,
+	PEER_FILTER,
 	PEER_KEYS,
 };
 
@@ -81,7 +83,7 @@ struct loader {
 	FILE *report;
 	unsigned int errors, warnings;
 	bool stopped; /* a limit was passed: nothing more is read or reported */
-	size_t bytes, peers;
+	size_t bytes, peers, rule_terms;
 
 	struct config_place at; /* the line being read */
 	const char *key;	/* its key, as we spell it */
@@ -195,8 +197,16 @@ bool value_secret_file(struct loader *loader, const char *value, uint8_t key[WG_
 void value_prefixes(struct loader *loader, char *value, void *into,
 		    void (*take)(struct loader *loader, struct prefix prefix, void *into));
 void value_addresses(struct loader *loader, char *value, struct prefix_list *addresses);
+void prefix_warn_masked(struct loader *loader, const struct prefix *typed,
+			const struct prefix *masked);
 bool prefixes_append(struct loader *loader, struct prefix_list *list, struct prefix prefix);
 bool prefixes_have_ipv6(const struct prefix_list *list);
+
+/* rule.c */
+
+/* Adds the rule of a Filter line to the list, which it makes if that is NULL. */
+void value_rule(struct loader *loader, char *value, struct rule_list **rules);
+void rules_check_peer(struct loader *loader, const struct config_peer *peer);
 
 /* names.c. These report nothing. */
 

@@ -11,7 +11,9 @@ sources += files(
   'port.c',
   'request.c',
   'restart.c',
+  'rule.c',
   'syntax.c',
   'tunnel.c',
   'values.c',
+  'wording.c',
 )

@@ -16,6 +16,7 @@ static const struct key keys[PEER_KEYS] = {
 	[PEER_ENDPOINT] = { "Endpoint", .kind = KEY_WORD },
 	[PEER_PERSISTENT_KEEPALIVE] = { "PersistentKeepalive", .kind = KEY_WORD },
 	[PEER_MTU] = { "MTU", .kind = KEY_WORD },
+	[PEER_FILTER] = { "Filter", .kind = KEY_LIST },
 };
 
 static void allowed_ip_take(struct loader *loader, struct prefix typed, void *into)
@@ -29,11 +30,7 @@ static void allowed_ip_take(struct loader *loader, struct prefix typed, void *in
 		return;
 	}
 	if (prefix_mask(&prefix))
-		report_warning(
-			loader, loader->at,
-			"%s has host bits, and is taken as %s; write that, or %s for one host",
-			prefix_text(&typed).text, prefix_text(&prefix).text,
-			addr_text(&typed.addr).text);
+		prefix_warn_masked(loader, &typed, &prefix);
 	claims = loader_grow(loader, loader->claims, loader->claim_count, sizeof(*claims));
 	if (!claims)
 		return;
@@ -132,6 +129,9 @@ static void peer_set(struct loader *loader, unsigned int key, char *value)
 		break;
 	case PEER_MTU:
 		value_number(loader, value, MTU_MIN, MTU_MAX - TUNNEL_OVERHEAD, &peer->mtu);
+		break;
+	case PEER_FILTER:
+		value_rule(loader, value, &peer->rules);
 		break;
 	}
 }

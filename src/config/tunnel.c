@@ -17,6 +17,7 @@ static const struct key keys[INTERFACE_KEYS] = {
 	[INTERFACE_ADDRESS] = { "Address", .kind = KEY_LIST },
 	[INTERFACE_MTU] = { "MTU", .kind = KEY_WORD },
 	[INTERFACE_TABLE] = { "Table", .kind = KEY_WORD },
+	[INTERFACE_FILTER] = { "Filter", .kind = KEY_LIST },
 	[INTERFACE_DNS] = { "DNS", KEY_IGNORED,
 			    "set the host's resolver with resolvectl(1) or in resolv.conf" },
 	[INTERFACE_FWMARK] = { "FwMark", KEY_IGNORED,
@@ -94,6 +95,9 @@ static void interface_set(struct loader *loader, unsigned int key, char *value)
 		break;
 	case INTERFACE_TABLE:
 		table_set(loader, tunnel, value);
+		break;
+	case INTERFACE_FILTER:
+		value_rule(loader, value, &tunnel->rules);
 		break;
 	}
 	if (keyed && sodium_is_zero(tunnel->private_key, WG_KEY_LEN))

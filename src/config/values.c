@@ -149,6 +149,15 @@ void value_prefixes(struct loader *loader, char *value, void *into,
 	}
 }
 
+void prefix_warn_masked(struct loader *loader, const struct prefix *typed,
+			const struct prefix *masked)
+{
+	report_warning(loader, loader->at,
+		       "%s has host bits, and is taken as %s; write that, or %s for one host",
+		       prefix_text(typed).text, prefix_text(masked).text,
+		       addr_text(&typed->addr).text);
+}
+
 bool prefixes_append(struct loader *loader, struct prefix_list *list, struct prefix prefix)
 {
 	struct prefix *items = loader_grow(loader, list->items, list->count, sizeof(*items));

@@ -38,6 +38,7 @@ static void peer_compare(FILE *out, const char *tunnel, const struct config_peer
 		{ "Endpoint", !config_endpoints_equal(old, new) },
 		{ "PersistentKeepalive", old->persistent_keepalive != new->persistent_keepalive },
 		{ "MTU", old->mtu != new->mtu },
+		{ "Filter", !rules_equal(old->rules, new->rules) },
 	};
 
 	changes_print(out, tunnel, new->name, changes, ARRAY_SIZE(changes));
@@ -76,6 +77,7 @@ void difference_of_tunnel(FILE *out, const struct control_tunnel *tunnel,
 		{ "Address", !prefixes_equal(&old->addresses, &new->addresses) },
 		{ "MTU", old->mtu != new->mtu },
 		{ "Table", old->table != new->table },
+		{ "Filter", !rules_equal(old->rules, new->rules) },
 	};
 
 	changes_print(out, new->name, NULL, changes, ARRAY_SIZE(changes));

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "moonlane/clock.h"
+#include "moonlane/filter.h"
 #include "moonlane/secret.h"
 
 #define LOG_WINDOW (10 * SECOND)
@@ -58,6 +59,10 @@ static void peer_free(void *block)
 
 	control->free_slots[control->free_slot_count++] = (uint16_t)peer_slot(peer->shared.id);
 	free(peer->shared.path);
+	/* Until here, tx might have had packets of this peer to screen. */
+	if (peer->shared.filter)
+		COUNT(control->state->filtered_peers, -1);
+	filter_release(peer->shared.filter);
 	sodium_memzero(peer, sizeof(*peer));
 	free(peer);
 }
@@ -163,6 +168,20 @@ static int table_prepare(struct members *members)
 	return members->allowed ? 0 : -ENOMEM;
 }
 
+static bool filters_prepare(struct members *members, const struct control_tunnel *tunnel)
+{
+	const struct config_tunnel *config = members->config;
+
+	members->filters = calloc(config->peer_count + 1, sizeof(*members->filters));
+	if (!members->filters || !filter_of_tunnel(&members->filter, config->rules, tunnel->filter))
+		return false;
+	for (size_t i = 0; i < config->peer_count; i++)
+		if (!filter_of_peer(&members->filters[i], config->peers[i].rules,
+				    members->peers[i]->shared.filter, members->filter))
+			return false;
+	return true;
+}
+
 int members_prepare(struct members *members, struct control_tunnel *tunnel,
 		    const struct config_tunnel *config)
 {
@@ -179,6 +198,8 @@ int members_prepare(struct members *members, struct control_tunnel *tunnel,
 		    !tsearch(peer->shared.wg.public_key, &members->peers_by_key, key_compare))
 			return -ENOMEM;
 	}
+	if (!filters_prepare(members, tunnel))
+		return -ENOMEM;
 	return table_holds(members, tunnel->config) ? 0 : table_prepare(members);
 }
 
@@ -189,6 +210,31 @@ static void key_keep(void *key UNUSED)
 static void table_free(void *table)
 {
 	prefix_table_free(table);
+}
+
+static void filter_retire(void *filter)
+{
+	filter_release(filter);
+}
+
+/* One pointer leads to a peer's rules and its tunnel's, so a packet meets all old or all new ones.
+ */
+static void filters_commit(struct members *members, struct control *control)
+{
+	struct state *state = control->state;
+
+	for (size_t i = 0; i < members->config->peer_count; i++) {
+		struct peer *peer = &members->peers[i]->shared;
+		struct filter *old = peer->filter, *new = members->filters[i];
+
+		if (new == old)
+			continue;
+		PUBLISH(peer->filter, new);
+		PUBLISH(state->filtered_peers, state->filtered_peers + !old - !new);
+		retire(&control->retirement, old, filter_retire);
+		members->filters[i] = NULL;
+	}
+	PUBLISH(state->filter_version, state->filter_version + 1);
 }
 
 /* Publishes the new table, and then removes the peers that are not among the new members. */
@@ -202,6 +248,8 @@ static void members_replace(struct members *members, struct control_tunnel *tunn
 		retire(&tunnel->control->retirement, shared->allowed, table_free);
 		PUBLISH(shared->allowed, members->allowed);
 	}
+	filter_release(tunnel->filter);
+	tunnel->filter = members->filter;
 	tunnel->peers = members->peers;
 	tunnel->peers_by_key = members->peers_by_key;
 	for (struct control_peer **peer = old_peers; peer && *peer; peer++)
@@ -210,12 +258,15 @@ static void members_replace(struct members *members, struct control_tunnel *tunn
 	tdestroy(old_tree, key_keep);
 	free((void *)old_peers);
 	members->allowed = NULL;
+	members->filter = NULL;
 	members->peers = NULL;
 	members->peers_by_key = NULL;
 }
 
 void members_commit(struct members *members, struct control_tunnel *tunnel, bool rekeyed)
 {
+	/* First, so that no new peer or prefix is ever without its rules. */
+	filters_commit(members, tunnel->control);
 	for (size_t i = 0; i < members->config->peer_count; i++)
 		peer_configure(members->peers[i], &members->config->peers[i], rekeyed);
 	members_replace(members, tunnel);
@@ -233,6 +284,10 @@ void members_discard(struct members *members)
 		if (!(*peer)->config)
 			peer_free(*peer);
 	free((void *)members->peers);
+	for (size_t i = 0; members->filters && i < members->config->peer_count; i++)
+		filter_release(members->filters[i]);
+	free(members->filters);
+	filter_release(members->filter);
 	if (members->allowed)
 		prefix_table_free(members->allowed);
 }

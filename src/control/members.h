@@ -11,6 +11,8 @@ struct members {
 		*peers; /* the running ones that stay, and new ones without a `config` */
 	void *peers_by_key;
 	struct prefix_table *allowed; /* NULL if the running one still holds */
+	struct filter *filter;	      /* the tunnel's */
+	struct filter **filters;      /* one for each of `peers` */
 };
 
 /* Changes nothing that runs. Returns 0 or a negative errno; call members_discard either way. */

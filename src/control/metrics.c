@@ -11,6 +11,7 @@
 #include "host.h"
 #include "moonlane/aead.h"
 #include "moonlane/clock.h"
+#include "moonlane/filter.h"
 #include "report.h"
 
 struct metric {
@@ -117,6 +118,32 @@ static void tunnels_write(FILE *out, const struct control *control)
 				control->tunnels[id]->listening);
 }
 
+static void filter_write(FILE *out, const char *tunnel, const char *peer,
+			 const struct filter *filter)
+{
+	for (size_t i = 0; filter && i < filter->rules->count; i++)
+		fprintf(out,
+			"moonlane_filter_packets_total{tunnel=\"%s\",peer=\"%s\",rule=\"%s\"} "
+			"%" PRIu64 "\n",
+			tunnel, peer, filter->rules->items[i].text,
+			PEEK(filter->counters[i]->packets));
+}
+
+static void filters_write(FILE *out, const struct control *control)
+{
+	family_begin(out, "filter_packets_total", "Packets that a rule has allowed or denied.");
+	for (size_t id = 0; id < TUNNELS_MAX; id++) {
+		const struct control_tunnel *tunnel = control->tunnels[id];
+
+		if (!tunnel)
+			continue;
+		filter_write(out, tunnel->config->name, "", tunnel->filter);
+		for (struct control_peer **peer = tunnel->peers; *peer; peer++)
+			filter_write(out, tunnel->config->name, (*peer)->config->name,
+				     filter_own((*peer)->shared.filter));
+	}
+}
+
 static void busy_write(FILE *out, const char *stage, uint64_t ticks, uint64_t hertz)
 {
 	fprintf(out, "moonlane_stage_busy_seconds_total{stage=\"%s\"} %.6f\n", stage,
@@ -164,4 +191,5 @@ void metrics_write(FILE *out, const struct control *control)
 	ports_write(out, control);
 	tunnels_write(out, control);
 	peers_write(out, control);
+	filters_write(out, control);
 }

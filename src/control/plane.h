@@ -23,6 +23,7 @@ struct control_tunnel {
 	const struct config_tunnel *config;
 	struct control_peer **peers; /* in the order of config->peers */
 	void *peers_by_key;	     /* a tsearch tree */
+	struct filter *filter;	     /* or NULL */
 	struct server *wg_socket;    /* or NULL */
 	unsigned int id;
 	unsigned int listen_port; /* the one that it got, if the configuration leaves it open */

@@ -10,6 +10,7 @@
 #include "host.h"
 #include "moonlane/aead.h"
 #include "moonlane/clock.h"
+#include "moonlane/filter.h"
 #include "moonlane/key.h"
 
 static void load_update(struct load_sample *sample, uint64_t busy, double span)
@@ -83,6 +84,17 @@ static json_t *port_report(const struct control *control, unsigned int id)
 			 "tx_errors", (json_int_t)device->tx_errors);
 }
 
+static json_t *rules_report(const struct filter *filter)
+{
+	json_t *rules = json_array();
+
+	for (size_t i = 0; filter && i < filter->rules->count; i++)
+		json_array_append_new(
+			rules, json_pack("{ss sI}", "rule", filter->rules->items[i].text, "packets",
+					 (json_int_t)PEEK(filter->counters[i]->packets)));
+	return rules;
+}
+
 static json_t *peer_report(const struct control_peer *peer, uint64_t wall, bool with_prefixes)
 {
 	const struct prefix_list *allowed = &peer->config->allowed_ips;
@@ -94,7 +106,7 @@ static json_t *peer_report(const struct control_peer *peer, uint64_t wall, bool 
 	for (size_t i = 0; prefixes && i < allowed->count; i++)
 		json_array_append_new(prefixes, json_string(prefix_text(&allowed->items[i]).text));
 	return json_pack(
-		"{ss ss ss? so* so sI sI sI sI sI si si sb}", "name", peer->config->name,
+		"{ss ss ss? so* so sI sI sI sI sI si si sb so*}", "name", peer->config->name,
 		"public_key", key_text(peer->config->public_key).text, "endpoint",
 		endpoint->addr.family ? endpoint_text(endpoint).text : NULL, "allowed_ips",
 		prefixes, "handshake_age",
@@ -105,7 +117,8 @@ static json_t *peer_report(const struct control_peer *peer, uint64_t wall, bool 
 		(json_int_t)PEEK(shared->tx.bytes), "tx_packets",
 		(json_int_t)PEEK(shared->rx.packets), "tx_bytes",
 		(json_int_t)PEEK(shared->rx.bytes), "mtu", shared->mtu, "persistent_keepalive",
-		peer->config->persistent_keepalive, "up", peer->up);
+		peer->config->persistent_keepalive, "up", peer->up, "filter",
+		with_prefixes ? rules_report(filter_own(shared->filter)) : NULL);
 }
 
 static json_t *tunnel_report(const struct control_tunnel *tunnel, bool with_prefixes)
@@ -115,10 +128,11 @@ static json_t *tunnel_report(const struct control_tunnel *tunnel, bool with_pref
 
 	for (struct control_peer **peer = tunnel->peers; *peer; peer++)
 		json_array_append_new(peers, peer_report(*peer, wall, with_prefixes));
-	return json_pack("{ss ss si si sb so}", "name", tunnel->config->name, "public_key",
+	return json_pack("{ss ss si si sb so* so}", "name", tunnel->config->name, "public_key",
 			 key_text(tunnel->device.public_key).text, "listen_port",
 			 tunnel->listen_port, "mtu", tunnel->config->mtu, "active",
-			 tunnel->listening, "peers", peers);
+			 tunnel->listening, "filter",
+			 with_prefixes ? rules_report(tunnel->filter) : NULL, "peers", peers);
 }
 
 static json_t *stage_report(const struct control *control, unsigned int stage)

@@ -7,7 +7,7 @@
 #include "plane.h"
 
 /* report.c */
-/* The JSON of `moonlane show`, from malloc; or NULL. `top` has no use for the prefixes. */
+/* The JSON of `moonlane show`, from malloc; or NULL. `top` has no use for prefixes and rules. */
 char *report_text(struct control *control, bool with_prefixes);
 /* Any bytes as a string that is safe on a terminal: what would not be becomes '?'. */
 json_t *report_string(const char *text);

@@ -14,6 +14,7 @@ sources += files(
   'rx_refuse.c',
   'rx_seal.c',
   'rx_shed.c',
+  'screen.c',
   'tap_points.c',
   'tx.c',
   'tx_burst.c',

@@ -6,6 +6,7 @@
  */
 #include "rx_lane.h"
 #include "rx_open.h"
+#include "screen.h"
 
 #define PEERS_AHEAD 4
 #define UNKNOWN UINT32_MAX
@@ -43,11 +44,6 @@ INLINE unsigned int plain_length(unsigned int family, struct entry entry,
 	}
 	return LIKELY(load16(ip - 2) == htons(TYPE_IPV6)) ? ip_length(family, ip, room) : 0;
 }
-
-struct found {
-	struct peer *peer;
-	unsigned int len;
-};
 
 /* Until a port has an address, its DHCP server seems to lie behind a tunnel's /0. */
 INLINE bool port_may_await_lease(const struct rx *rx, unsigned int family, const struct port *port,
@@ -157,9 +153,17 @@ INLINE unsigned int seal_run(struct rx *rx, unsigned int family, const struct po
 {
 	struct found found[ITEM_PACKETS];
 	unsigned int done = 0, run = peers_find(rx, family, port, frames, count, found);
+	bool screened = screen_needed(rx->state);
+	struct screen screen;
 
+	if (screened)
+		screen_clear(&screen, family, frames, found, run);
 	while (done < run) {
+		unsigned int first = done;
+
 		done += lanes_fill(rx, family, frames + done, run - done, found + done);
+		if (screened)
+			screen_count(&screen, first, done);
 		if (UNLIKELY(done < run))
 			rx_classify(rx, port, frames[done++]);
 	}

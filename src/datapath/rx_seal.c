@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The way into a tunnel with all its cases: errors, fragments and waiting. rx stage. */
 #include "rx_lane.h"
+#include "screen.h"
 
 #define SESSION_WAIT (90 * SECOND) /* as long as the handshake is tried */
 
@@ -125,6 +126,9 @@ void rx_seal(struct rx *rx, struct rte_mbuf *buffer)
 	struct peer *peer = peer_find(rx, buffer);
 	unsigned int mtu = peer ? PEEK(peer->mtu) : 0;
 
+	if (peer && origin != ORIGIN_SELF &&
+	    filter_drops(rx->counters, peer, DIRECTION_OUT, buffer))
+		return;
 	if ((origin == ORIGIN_PORT || origin == ORIGIN_PEER) && ip_ttl(ip_family(ip), ip) <= 1)
 		rx_refuse(rx, buffer, DROP_TTL_EXPIRED, ICMP_ERROR_TTL, 0);
 	else if (!peer)

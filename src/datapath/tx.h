@@ -25,6 +25,7 @@ struct tx {
 	struct state *state;
 	struct counters *counters;
 	const struct routes *routes; /* for the item at hand */
+	unsigned int filter_version; /* likewise */
 	uint64_t now;
 	const struct pipeline *pipeline;
 	unsigned int next_worker;
@@ -48,7 +49,7 @@ bool tx_poll(struct tx *tx);
 void tx_finish(struct tx *tx, struct item *item);
 
 /* tx_burst.c takes an opened item, and leaves to tx_opened.c each packet that is not plain. */
-void tx_burst(struct tx *tx, const struct item *item);
+void tx_burst(struct tx *tx, struct item *item);
 void tx_opened(struct tx *tx, const struct item *item, unsigned int i);
 /* Drops an IP packet that came from the peer, and tells it so. */
 void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, enum drop reason,

@@ -4,6 +4,7 @@
  * of their data. tx stage. A run ends at the first packet in doubt, which tx_opened then takes;
  * up to its replay check, nothing has happened to it.
  */
+#include "screen.h"
 #include "tx.h"
 
 #define PEERS_AHEAD 4
@@ -26,7 +27,8 @@ INLINE void sender_leave(const struct tx *tx, struct sender *sender)
 	sender->packets = sender->text_bytes = 0;
 }
 
-/* False if the packet would confirm the key, or its tunnel is gone. */
+/* False if the packet would confirm the key, its tunnel is gone, or it was screened by old rules.
+ */
 INLINE bool sender_enter(const struct tx *tx, unsigned int family, const struct item *item,
 			 unsigned int clone, struct sender *sender)
 {
@@ -34,7 +36,8 @@ INLINE bool sender_enter(const struct tx *tx, unsigned int family, const struct 
 	const struct peer *peer = session_peer(session);
 	const struct prefix_table *allowed = ACQUIRE(tx->state->tunnels[peer->tunnel].allowed);
 
-	if (UNLIKELY(!allowed || !session->window.next))
+	if (UNLIKELY(!allowed || !session->window.next ||
+		     PEEK(tx->state->filter_version) != tx->filter_version))
 		return false;
 	*sender = (struct sender){ .session = session,
 				   .allowed = prefix_slots(allowed, family),
@@ -153,9 +156,16 @@ static void item_prefetch(const struct item *item, bool from_other_core)
 		__builtin_prefetch(item->packets[i].data - ETHER_LEN, 1);
 }
 
-void tx_burst(struct tx *tx, const struct item *item)
+void tx_burst(struct tx *tx, struct item *item)
 {
+	struct screen screen;
+	bool screened;
+
 	item_prefetch(item, tx->pipeline->worker_count);
+	tx->filter_version = ACQUIRE(tx->state->filter_version);
+	screened = screen_needed(tx->state);
+	if (screened)
+		screen_opened(&screen, item, tx->pipeline->worker_count);
 	for (unsigned int i = 0, next; i < item->count; i = next) {
 		const struct item_result *result = &item->open.results[i];
 
@@ -164,6 +174,8 @@ void tx_burst(struct tx *tx, const struct item *item)
 			next = forward_run4(tx, item, i);
 		else if (result_is_plain(result, AF_INET6))
 			next = forward_run6(tx, item, i);
+		if (screened)
+			screen_count(&screen, i, next);
 		if (next == i)
 			tx_opened(tx, item, next++);
 	}

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Checks one opened packet for replay and source, and routes it, whatever its case. tx stage. */
 #include "answer.h"
+#include "screen.h"
 #include "tx.h"
 #include "urgent.h"
 
@@ -145,7 +146,7 @@ static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf
 	const struct route *route = routes_lookup(tx->routes, family, ip_destination(family, ip));
 
 	buffer = opened_restore(tx, peer, buffer, result);
-	if (!buffer)
+	if (!buffer || filter_drops(tx->counters, peer, DIRECTION_IN, buffer))
 		return;
 	if (route->kind == ROUTE_MULTIPATH)
 		route = routes_hop(tx->routes, route,

@@ -23,12 +23,13 @@ def endpoint(address, port):
 
 
 def section(name, values):
-    """Lists are joined by commas, bytes are keys, and None leaves the line out."""
+    """Lists are joined by commas, tuples are several lines, bytes are keys, None is no line."""
     def text(value):
         if isinstance(value, list):
             return ", ".join(value)
         return encode(value) if isinstance(value, bytes) else str(value)
-    lines = [f"{key} = {text(value)}\n" for key, value in values.items() if value is not None]
+    lines = [f"{key} = {text(each)}\n" for key, value in values.items() if value is not None
+             for each in (value if isinstance(value, tuple) else [value])]
     return f"[{name}]\n{''.join(lines)}\n"
 
 
@@ -46,7 +47,7 @@ class Tunnel:
         """The same, without the keys that wg(8) does not know."""
         def strip(values):
             return {key: value for key, value in values.items()
-                    if key not in ("Address", "MTU", "Table", "Name", "ListenAddress")}
+                    if key not in ("Address", "MTU", "Table", "Name", "ListenAddress", "Filter")}
         return Tunnel(strip(self.interface), [strip(peer) for peer in self.peers])
 
     def ip_commands(self, name):

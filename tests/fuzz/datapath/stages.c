@@ -61,7 +61,7 @@ void wrap_rx_burst(struct rx *stage, struct rte_mbuf **frames, unsigned int coun
 }
 
 WRAP(tx_burst);
-void wrap_tx_burst(struct tx *stage, const struct item *item)
+void wrap_tx_burst(struct tx *stage, struct item *item)
 {
 	if (!rig.general)
 		real_tx_burst(stage, item);

@@ -2,5 +2,6 @@
 unit_tests += {
   'config_input': files('input.c', 'site.c'),
   'config_machine': files('machine.c', 'site.c'),
+  'config_rules': files('rules.c', 'site.c'),
   'config_tunnels': files('tunnels.c', 'site.c'),
 }
