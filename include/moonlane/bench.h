@@ -60,6 +60,8 @@ struct bench_path {
 	uint32_t sizes[BENCH_LIST_MAX], flows[BENCH_LIST_MAX], peers[BENCH_LIST_MAX];
 	uint32_t loads[BENCH_LIST_MAX]; /* in percent of the most that gets through */
 	unsigned int size_count, flow_count, peer_count, load_count;
+	unsigned int
+		rules; /* if not 0, each case runs without and with so many in each direction */
 	unsigned int rounds;
 	bool json;
 };

@@ -14,6 +14,7 @@ sources += files(
   'model_fit.c',
   'path.c',
   'path_result.c',
+  'rules.c',
   'sandbox.c',
   'sites.c',
   'sites_link.c',

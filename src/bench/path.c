@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane bench path`: drives a whole gateway over in-memory ports. The benchmark's thread. */
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <rte_cycles.h>
 
@@ -30,6 +32,7 @@ struct path_bench {
 	struct result *results;
 	size_t result_count;
 	uint64_t called;
+	unsigned int rules; /* that the gateway has now */
 };
 
 static int peers_call(struct path_bench *bench)
@@ -165,6 +168,28 @@ static int spell_check(const struct path_bench *bench, const struct traffic *tra
 	return 0;
 }
 
+/* By a reload, as an operator would. */
+static int rules_set(struct path_bench *bench, unsigned int rules)
+{
+	const struct state *state = bench->wire.state;
+	unsigned int version = PEEK(state->filter_version);
+	uint64_t end = clock_boot() + PATIENCE;
+
+	if (rules == bench->rules)
+		return 0;
+	bench->rules = rules;
+	if (sandbox_write_tunnel(&bench->sites, rules) && kill(getpid(), SIGHUP) == 0)
+		while (PEEK(state->filter_version) == version && clock_boot() < end)
+			wire_serve(&bench->wire, &bench->sites);
+	if (PEEK(state->filter_version) == version) {
+		log_error("the gateway does not take %u rules", rules);
+		return -EIO;
+	}
+	for (end = clock_boot() + QUIET; clock_boot() < end;) /* until the reload is over */
+		wire_serve(&bench->wire, &bench->sites);
+	return 0;
+}
+
 /* `capacity` is the case without a load, which is measured just before in each round. */
 static int round_run(struct path_bench *bench, struct result *result, struct result *capacity)
 {
@@ -172,6 +197,8 @@ static int round_run(struct path_bench *bench, struct result *result, struct res
 	struct round *round = &result->rounds[result->round_count];
 	int error = clock_boot() - bench->called > SESSION_USE ? peers_call(bench) : 0;
 
+	if (!error)
+		error = rules_set(bench, result->rules);
 	if (!error)
 		error = spell_prepare(bench, &result->traffic, mpps, 0);
 	if (error)
@@ -234,7 +261,8 @@ static bool results_plan(struct path_bench *bench)
 {
 	const struct bench_path *plan = bench->plan;
 	size_t step = plan->load_count + 1;
-	size_t count = 2 * step * plan->size_count * plan->flow_count * plan->peer_count;
+	size_t filters = plan->rules ? 2 : 1;
+	size_t count = 2 * step * filters * plan->size_count * plan->flow_count * plan->peer_count;
 
 	bench->results = calloc(count, sizeof(struct result));
 	if (!bench->results)
@@ -244,6 +272,8 @@ static bool results_plan(struct path_bench *bench)
 		size_t rest = bench->result_count / step, load = bench->result_count % step;
 
 		result->load = load ? plan->loads[load - 1] : 0;
+		result->rules = rest % filters ? plan->rules : 0;
+		rest /= filters;
 		result->traffic.peers = plan->peers[rest % plan->peer_count];
 		rest /= plan->peer_count;
 		result->traffic.flows = plan->flows[rest % plan->flow_count];

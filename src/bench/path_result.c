@@ -83,6 +83,8 @@ static json_t *result_report(const struct bench_path *plan, struct result *resul
 						 (double)rte_get_tsc_hz() / 1e9));
 	for (unsigned int i = 0; i < result->round_count; i++)
 		passed += result->rounds[i].control_passed;
+	if (plan->rules)
+		json_object_set_new(report, "rules", json_integer(result->rules));
 	if (result->load > 100)
 		json_object_update_new(report, json_pack("{si sf si si}", "load", result->load,
 							 "missed", best->missed, "control_passed",
@@ -112,6 +114,8 @@ static void row_print(const json_t *report)
 	       field(report, "flows"), field(report, "peers"), field(report, "mpps"),
 	       field(report, "gbps"), field(cycles, "rx"), field(cycles, "worker"),
 	       field(cycles, "tx"), field(cycles, "driver"));
+	if (field(report, "rules") > 0)
+		printf("  with %.0f rules", field(report, "rules"));
 	if (field(report, "load") > 0)
 		printf("  at %.0f%%: ", field(report, "load"));
 	if (field(report, "load") > 100)

@@ -18,6 +18,7 @@ struct round {
 struct result {
 	struct traffic traffic;
 	unsigned int load; /* percent; 0 for as much as is taken */
+	unsigned int rules;
 	struct round *rounds;
 	unsigned int round_count;
 };

@@ -57,6 +57,17 @@ static void machine_write(const struct bench_path *plan, const struct sites *sit
 	}
 }
 
+bool sandbox_write_tunnel(const struct sites *sites, unsigned int rules)
+{
+	FILE *file = fopen(TUNNELS "/bench0.conf", "we");
+
+	if (!file)
+		return false;
+	sites_write_tunnel(sites, file);
+	sites_write_rules(sites, rules, file);
+	return fclose(file) == 0;
+}
+
 static bool files_write(const struct bench_path *plan, const struct sites *sites)
 {
 	FILE *file;
@@ -66,11 +77,7 @@ static bool files_write(const struct bench_path *plan, const struct sites *sites
 	if (!file)
 		return false;
 	machine_write(plan, sites, file);
-	file = fclose(file) == 0 ? fopen(TUNNELS "/bench0.conf", "we") : NULL;
-	if (!file)
-		return false;
-	sites_write_tunnel(sites, file);
-	return fclose(file) == 0;
+	return fclose(file) == 0 && sandbox_write_tunnel(sites, 0);
 }
 
 struct config *sandbox_enter(const struct bench_path *plan, const struct sites *sites)

@@ -17,6 +17,10 @@
 #define SITES_FRAME_MAX 1600
 #define SITES_SIZE_MIN(family) ((unsigned int)BENCH_SIZE_MIN((family) == AF_INET6))
 #define SITES_SIZE_MAX BENCH_SIZE_MAX
+/* The traffic is UDP between so many hosts, and to or from this port of the far ones. */
+#define SITES_LAN_HOSTS 128
+#define SITES_FAR_HOSTS 250
+#define SITES_PORT 9U
 
 enum side {
 	SIDE_LAN,
@@ -65,6 +69,8 @@ void sites_close(struct sites *sites);
 const char *sites_address(const struct sites *sites, enum side side);
 void sites_write_port(const struct sites *sites, enum side side, FILE *file);
 void sites_write_tunnel(const struct sites *sites, FILE *file);
+/* rules.c: more of that file, with so many rules in each direction. */
+void sites_write_rules(const struct sites *sites, unsigned int count, FILE *file);
 
 /* Starts a handshake afresh. It is done when remote_session gives something. */
 void sites_call(struct sites *sites, unsigned int peer);

@@ -5,9 +5,6 @@
 #include "moonlane/aead.h"
 #include "sites.h"
 
-#define LAN_HOSTS 128
-#define FAR_HOSTS 250
-#define DISCARD_PORT 9U
 #define FILLER 0xa5
 
 static unsigned int text_len(const struct traffic *traffic)
@@ -69,16 +66,16 @@ INLINE struct tuple tuple_of(unsigned int family, const struct sites *sites,
 	unsigned int peer = peer_of(traffic, sequence);
 	unsigned int words = family_bits(family) / 32, port = 1024 + flow % BENCH_FLOWS_MAX;
 	struct addr near = sites->first_host;
-	struct addr far = sites_far_host(sites, peer, 1 + flow % FAR_HOSTS);
+	struct addr far = sites_far_host(sites, peer, 1 + flow % SITES_FAR_HOSTS);
 	struct tuple tuple;
 
-	near.words[words - 1] |= htonl(1 + flow % LAN_HOSTS);
+	near.words[words - 1] |= htonl(1 + flow % SITES_LAN_HOSTS);
 	for (unsigned int i = 0; i < words; i++) {
 		tuple.words[i] = traffic->open ? far.words[i] : near.words[i];
 		tuple.words[words + i] = traffic->open ? near.words[i] : far.words[i];
 	}
 	tuple.words[2 * words] =
-		htonl(traffic->open ? DISCARD_PORT << 16 | port : port << 16 | DISCARD_PORT);
+		htonl(traffic->open ? SITES_PORT << 16 | port : port << 16 | SITES_PORT);
 	return tuple;
 }
 

@@ -119,6 +119,8 @@ int command_bench_path(struct cli_call *call)
 		  .text = &peers },
 		{ "loads", "LIST", "Also offer these percentages of the measured rate",
 		  .text = &loads },
+		{ "rules", "N", "Also run each case with N Filter rules in each direction",
+		  .number = &plan.rules, .min = 1, .max = RULES_MAX / 2 },
 		{ "ipv6", NULL, "IPv6 inside and outside; the smallest size is 56", .flag = &ipv6 },
 		{ "cores", "LIST", "As Cores (default: the last CPU, or the last three)",
 		  .text = &plan.cores },

@@ -39,6 +39,13 @@ def test_ipv6_under_and_over_its_capacity():
     assert "median_us" in rows[1] and "missed" in rows[2]
 
 
+def test_each_case_runs_without_and_with_rules():
+    rows = bench("--modes", "single", "--sizes", "1420", "--flows", "300", "--peers", "2",
+                 "--rules", "1000")
+    assert [(row["direction"], row["rules"]) for row in rows] == list(
+        itertools.product(["seal", "open"], [0, 1000]))
+
+
 @pytest.mark.parametrize("options", [["--sizes", "35"], ["--ipv6", "--sizes", "46"],
                                      ["--modes", "both"], ["--peers", "0"]])
 def test_wrong_usage(options):
