@@ -232,6 +232,13 @@ static void gateway_visit(struct visit *visit, const struct control *control)
 		   ", frame_too_long %" PRIu64 ", reassembly %" PRIu64,
 		   state_drops(state, DROP_TOO_BIG), state_drops(state, DROP_FRAME_TOO_LONG),
 		   state_drops(state, DROP_REASSEMBLY));
+	if (state_drops(state, DROP_FILTERED) || state_drops(state, DROP_UNFILTERABLE))
+		visit_tell(visit, GRAVITY_NOTE,
+			   "dropped by Filter rules since the start: filtered %" PRIu64
+			   ", unfilterable %" PRIu64 "\n"
+			   "`moonlane show` has each rule's count.",
+			   state_drops(state, DROP_FILTERED),
+			   state_drops(state, DROP_UNFILTERABLE));
 }
 
 static json_t *name_refuse(const struct control *control, const char *name)

@@ -102,6 +102,7 @@ def test_the_first_match_decides_and_is_counted(net, mode):
     assert counts(gateway) == dict(zip(shared, [4, 14, 1]))
 
     assert f"    filter          4  {own[1]}\n" in gateway.command("show").stdout
+    assert "filtered 8, unfilterable 0" in gateway.command("doctor", check=False).stdout
     sock = net.a.router.socket(socket.AF_INET, socket.SOCK_STREAM)
     sock.connect(("127.0.0.1", 9586))
     sock.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
@@ -140,7 +141,8 @@ def test_fragments_and_extension_headers_do_not_slip_past(net, mode):
     chain = IPv6ExtHdrHopByHop() / IPv6ExtHdrRouting() / IPv6ExtHdrDestOpt(nh=6)
     fates = {
         None: [v4(flags="MF") / ack, v4(frag=3) / syn, v6() / chain / ack,
-               v6() / IPv6ExtHdrFragment(m=1) / ack, v6() / IPv6ExtHdrFragment(nh=6, offset=3) / syn],
+               v6() / IPv6ExtHdrFragment(m=1) / ack,
+               v6() / IPv6ExtHdrFragment(nh=6, offset=3) / syn],
         "filtered": [v4(flags="MF") / syn, v4(options=[IPOption_NOP()] * 4) / syn,
                      v6() / chain / syn, v6() / IPv6ExtHdrFragment(nh=6) / syn,
                      v6(nh=51) / (bytes([6, 1]) + bytes(10) + syn)],

@@ -8,6 +8,7 @@
 
 #include "config/loader.h"
 #include "fuzz.h"
+#include "moonlane/filter.h"
 
 /* The seeds' private key, in base64 and in hex. */
 #define SECRET "c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2U"
@@ -108,11 +109,26 @@ static unsigned int prefix_owners(const struct config_tunnel *tunnel, const stru
 	return count;
 }
 
+/* Texts become labels of metrics, and name counters. */
+static void rules_check(struct rule_list *rules)
+{
+	struct filter *filter;
+
+	for (size_t i = 0; rules && i < rules->count; i++) {
+		REQUIRE(!strpbrk(rules->items[i].text, "\"\\\n"));
+		for (size_t k = 0; k < i; k++)
+			REQUIRE(strcmp(rules->items[i].text, rules->items[k].text) != 0);
+	}
+	REQUIRE(filter_of_tunnel(&filter, rules, NULL));
+	filter_release(filter);
+}
+
 /* What the daemon takes on trust. */
 static void tunnel_check(const struct config_tunnel *tunnel)
 {
 	REQUIRE(tunnel->mtu >= MTU_MIN - TUNNEL_OVERHEAD && tunnel->mtu <= MTU_MAX);
 	REQUIRE(tunnel->listen_port <= UINT16_MAX && tunnel->addresses.count <= ADDRESSES_MAX);
+	rules_check(tunnel->rules);
 	for (size_t i = 0; i < tunnel->peer_count; i++) {
 		const struct config_peer *peer = &tunnel->peers[i];
 
@@ -121,6 +137,7 @@ static void tunnel_check(const struct config_tunnel *tunnel)
 			(peer->mtu >= MTU_MIN - TUNNEL_OVERHEAD && peer->mtu <= MTU_MAX));
 		REQUIRE(peer->endpoint.port <= UINT16_MAX &&
 			peer->persistent_keepalive <= UINT16_MAX);
+		rules_check(peer->rules);
 		REQUIRE(!peer->endpoint_name || !peer->endpoint.addr.family);
 		for (size_t k = 0; k < i; k++)
 			REQUIRE(memcmp(tunnel->peers[k].public_key, peer->public_key, WG_KEY_LEN));

@@ -3,7 +3,7 @@
 fuzz_targets = {
   'datapath': [
     files('datapath/buffers.c', 'datapath/checks.c', 'datapath/craft.c', 'datapath/site.c',
-      'datapath/stages.c', 'datapath/target.c', 'heap_pool.c'),
+      'datapath/rules.c', 'datapath/stages.c', 'datapath/target.c', 'heap_pool.c'),
     ['buffer_cut', 'buffer_new', 'clock_gettime', 'pool_new', 'pool_new_mbufs', 'queue_commit',
       'queue_reserve', 'reassembly_add', 'rx_burst', 'tx_burst'],
   ],

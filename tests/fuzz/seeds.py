@@ -75,6 +75,9 @@ MTU = 1420
 Table = off
 DNS = 192.0.2.53
 FwMark = off
+Filter = allow in tcp, icmp replies
+Filter = deny out udp from 10.1.0.0/24, fd01::2 port 53 to any port 1-1023, 8080
+Filter = deny in
 [ Peer ]
 PublicKey = {text(key(9))}
 PresharedKey = {text(SECRET)}
@@ -83,6 +86,7 @@ Endpoint = peer.example:51820
 PersistentKeepalive = 25
 """
     peer = f"[Peer]\nName=b\nPublicKey={text(key(8))}\nAllowedIPs=10.3.0.0/16\nMTU=1300\n"
+    peer += "Filter=allow in 132 from 10.3.0.1 to port 9\n"
     filed = "[Interface]\nPrivateKeyFile = wg0.key\n"
     requests = {
         "add": f"public_key={key(7).hex()}\npreshared_key={SECRET.hex()}\nendpoint=[fd00::1]:1\n"

@@ -106,6 +106,7 @@ static void opened_check(const struct past *past, const uint8_t *ip)
 
 	REQUIRE(model_peer(site_peers[past->peer].tunnel, family, ip_source(family, ip)) ==
 		past->peer);
+	rules_check_passed(past->peer, ip);
 	for (unsigned int i = 0; i < seen.opened_count; i++) {
 		if (opened[i].peer == past->peer && opened[i].counter == past->counter) {
 			REQUIRE(opened[i].serial == past->serial); /* another fragment */
@@ -157,6 +158,7 @@ static void inner_check(const struct past *past, unsigned int peer, const uint8_
 	REQUIRE(after.ttl && after.ttl == before.ttl - 1);
 	REQUIRE(route_uses(destination_route(ip), ROUTE_TUNNEL, tunnel));
 	REQUIRE(model_peer(tunnel, family, ip_destination(family, ip)) == peer);
+	rules_check_passed(peer, ip);
 	if (past->history == HISTORY_OPENED)
 		opened_check(past, ip);
 	else
@@ -374,5 +376,6 @@ struct outcome checks_finish(void)
 		digest_add(&outcome->peers[i], peer->tx.source, sizeof(peer->tx.source));
 		digest_add(&outcome->peers[i], &site_sessions[i].window, sizeof(struct wg_window));
 	}
+	outcome->rules[0] = rules_digest();
 	return *outcome;
 }

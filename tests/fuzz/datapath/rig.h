@@ -60,6 +60,16 @@ unsigned int site_device(unsigned int port);
 const struct route *model_route(unsigned int family, const uint8_t *address);
 unsigned int model_peer(unsigned int tunnel, unsigned int family, const uint8_t *address);
 
+/* rules.c: the filters, and a plain model of one of their rules. */
+
+void rules_build(void);
+void rules_reset(void);
+/* Gives the peer no rules, its tunnel's, or its own before those. */
+void rules_give(struct peer *peer, unsigned int choice);
+/* For a packet that has passed the peer's rules. */
+void rules_check_passed(unsigned int peer, const uint8_t *ip);
+uint64_t rules_digest(void);
+
 /* buffers.c: mbufs from malloc, each with its history. */
 
 enum history {
@@ -122,7 +132,7 @@ unsigned int craft_packet(uint8_t *ip, unsigned int len, unsigned int flags, uns
 /* All that a run lets out. The order counts within each port and queue. */
 struct outcome {
 	uint64_t ports[SITE_PORTS], queues[QUEUE_COUNT], peers[SITE_PEERS];
-	uint64_t drops[DROP_COUNT], port_counters[2];
+	uint64_t drops[DROP_COUNT], port_counters[2], rules[1];
 };
 
 void checks_start(void);

@@ -7,7 +7,7 @@ LAN, WAN, BOTH, LAN_VLAN, WAN_VLAN = range(5)
 LENGTHS, IP_CHECKSUM, CHECKSUM, SEAL, INNER, FORGE, VOUCH, VARY = (1 << i for i in range(8))
 SOUND = LENGTHS | IP_CHECKSUM | CHECKSUM | VARY
 NO_BUFFERS, QUEUES_FULL, LINK_DOWN, SLOW_LINK, STALL, CAPTURE = (1 << i for i in range(6))
-SESSION, PATH, NEIGHBOUR, COUNTER, REMOVE_PEER, REMOVE_TUNNEL = range(6)
+SESSION, PATH, NEIGHBOUR, COUNTER, REMOVE_PEER, REMOVE_TUNNEL, RULES = range(7)
 SPREAD = 0x04
 OWN_MAC, BROADCAST = bytes([2, 0, 0, 0, 0, 1]), b"\xff" * 6
 NETS = range(1, 28)
@@ -81,6 +81,25 @@ def hint(kind, peer=0):
     return bytes([4, ("peer", "keepalive", "neighbour").index(kind) * 8 + peer])
 
 
+def filter_seeds(v, out, back):
+    """rules.c has the rules."""
+    shut, ack = udp(destination=22), (6, SYN[1][:13] + b"\x10" + SYN[1][14:])
+    error = (1, b"\3\4\0\0\0\0\5\0") if v == 4 else (58, b"\2\0\0\0\0\0\5\0")
+    too_big = error[0], error[1] + out(16)
+    pieces = [(44, struct.pack("!BBHI", 17, 0, field, 7) + bytes(16)) for field in (1, 8, 16)]
+    cases = [{"transport": each} for each in (udp(), shut, SYN, ack, too_big, (6, b"cut"), *pieces)]
+    cases += [{"fragment": 1}, {"fragment": 2}, {"options": b"\x01\x07\x03\x04"}]
+    for rules in 1, 2:
+        given = b"".join(change(RULES, peer, rules) for peer in (0, 1, 3))
+        yield f"filter-out-{rules}", given + b"".join(
+            frame(LAN, out(net, **case), times=2) for case in cases for net in (16, 18, 19))
+        for net in 1, 17, 10:
+            yield f"filter-in-{rules}-{net}", given + b"".join(
+                sealed(0, back(net, **case), counter, times=2)
+                for counter, case in zip(range(1, 99, 2), cases + cases[::-1])
+            ) + sealed(0, back(net))
+
+
 def family_seeds(v):
     def out(net, source=1, **header):
         return ip(host(v, source), host(v, net), **header)
@@ -146,6 +165,7 @@ def family_seeds(v):
         frame(LAN, out(19)), faults(STALL), sealed(0, back(1), times=2), RUN,
         change(REMOVE_PEER, 3), change(REMOVE_TUNNEL, 0), faults(0), wait(1),
     ])
+    yield from filter_seeds(v, out, back)
     yield "last-nonces", change(COUNTER, 0, 66) + (frame(LAN, out(16), times=3) + RUN) * 2
     for fault in (NO_BUFFERS, QUEUES_FULL, LINK_DOWN, SLOW_LINK):
         yield f"fault-{fault}", faults(fault) + b"".join([

@@ -274,6 +274,7 @@ void site_build(struct device *const *devices)
 	routes_build();
 	tunnels_build();
 	neighbours_build();
+	rules_build();
 	rig.state->familiar_salt = 0;
 	*state_familiar(rig.state, &neighbours[2 * NEIGHBOURS_A_NET].addr) = 1;
 	for (unsigned int i = 0; i < NO_PATH; i++)
@@ -318,6 +319,7 @@ void site_reset(void)
 		rig.state->tunnels[i].allowed = allowed_built[i];
 	for (unsigned int i = 0; i < SITE_NEIGHBOURS; i++)
 		neighbour_resolve(i, i % NEIGHBOURS_A_NET < 2);
+	rules_reset();
 }
 
 void site_change(unsigned int what, unsigned int whom, unsigned int value)
@@ -325,7 +327,7 @@ void site_change(unsigned int what, unsigned int whom, unsigned int value)
 	struct wg_session *session = &site_sessions[whom % SITE_PEERS];
 	struct peer *peer = &site_peers[whom % SITE_PEERS];
 
-	switch (what % 6) {
+	switch (what % 7) {
 	case 0:
 		peer->session = value % 2 ? session : NULL;
 		break;
@@ -341,6 +343,9 @@ void site_change(unsigned int what, unsigned int whom, unsigned int value)
 	case 4:
 		rig.state->peers[peer_slot(peer->id)] = NULL;
 		rig.state->sessions[session->open.index % SESSION_SLOTS] = NULL;
+		break;
+	case 6:
+		rules_give(peer, value);
 		break;
 	default:
 		rig.state->tunnels[whom % SITE_TUNNELS].allowed = NULL;

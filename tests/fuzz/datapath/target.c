@@ -236,6 +236,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	COMPARE(ports);
 	COMPARE(queues);
 	COMPARE(peers);
+	COMPARE(rules);
 	COMPARE(port_counters);
 	return 0;
 }

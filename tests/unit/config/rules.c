@@ -55,7 +55,7 @@ static void mistakes_are_explained(void **state UNUSED)
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		site_write(WG0, INTERFACE PEER_1 "Filter = %s\n", cases[i][0]);
-		snprintf(pattern, sizeof(pattern), WG0 ":5: this Filter %s", cases[i][1]);
+		snprintf(pattern, sizeof(pattern), WG0 ":5: this Filter %s\n", cases[i][1]);
 		site_refuses(pattern);
 	}
 }
