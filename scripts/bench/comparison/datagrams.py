@@ -17,7 +17,6 @@ PAYLOAD = 18  # in a frame of 64 bytes
 BURST = 64  # the most that Linux cuts from one write
 UDP_SEGMENT = 103
 SO_MEMINFO = 55
-SETTLE = 0.1
 
 
 class Stream:
@@ -41,13 +40,14 @@ class Stream:
         *_, drops = struct.unpack("9I", self.receiver.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 36))
         return self.queued + int(drops)
 
-    def settle(self) -> int:
-        """Waits until no more arrive, and returns how many have."""
-        before = -1
-        while before < (now := self.arrived()) < self.sent:
-            before = now
-            time.sleep(SETTLE)
-        return now
+    def settle(self, silence: float) -> int:
+        """Waits until all have arrived, or none for `silence` seconds. Returns how many have."""
+        count, last = self.arrived(), time.monotonic()
+        while count < self.sent and time.monotonic() - last < silence:
+            time.sleep(0.01)
+            if (now := self.arrived()) > count:
+                count, last = now, time.monotonic()
+        return count
 
 
 @contextlib.contextmanager

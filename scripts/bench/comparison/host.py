@@ -68,9 +68,11 @@ class Daemon:
     def wait_for(self, text: str, times: int = 1) -> None:
         deadline = time.monotonic() + PATIENCE
         while self.output().count(text) < times:
-            if self.process.poll() is not None or time.monotonic() > deadline:
+            status = self.process.poll()
+            if status is not None or time.monotonic() > deadline:
+                why = f"in {PATIENCE} s" if status is None else f"and ended with status {status}"
                 raise Failure(f"{self.log.stem} on {self.log.parent.name} did not get to "
-                              f"'{text}':\n{self.output()}".rstrip())
+                              f"'{text}' {why}:\n{self.output()}".rstrip())
             time.sleep(0.01)
 
     def kill(self) -> None:

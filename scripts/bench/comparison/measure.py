@@ -19,6 +19,7 @@ from .host import DIRECTORY, PATIENCE, Failure
 from .network import Network
 
 INTERVAL = 0.001
+LOST_AFTER = 2  # seconds
 ECHO_REQUEST = 8
 FILE_PORT = 5301
 MEBIBYTE = 1 << 20
@@ -107,7 +108,7 @@ class Meter:
             while (taken := time.perf_counter() - start) < self.seconds:
                 stream.send(BURST)
             arrived = stream.arrived()
-            stream.settle()  # or the backlog would disturb the next system's turn
+            stream.settle(0.1)  # or the backlog would disturb the next system's turn
         return {"udp_mpps": arrived / taken / 1e6, "udp_offered_mpps": stream.sent / taken / 1e6}
 
     def loss(self) -> Figures:
@@ -117,14 +118,14 @@ class Meter:
             while stream.sent < self.rate * self.seconds:
                 time.sleep(max(0, start + stream.sent / self.rate - time.perf_counter()))
                 stream.send(burst)
-            return {"loss": 1 - stream.settle() / stream.sent}
+            return {"loss": 1 - stream.settle(LOST_AFTER) / stream.sent}
 
     def latency(self) -> Figures:
         """Not ping(8), which spins between probes at this rate, and so takes a CPU."""
         times = []
         with self.network.a.host.socket(socket.SOCK_RAW, socket.IPPROTO_ICMP) as sock:
             sock.connect((self.network.b.host_ip, 0))
-            sock.settimeout(1)
+            sock.settimeout(LOST_AFTER)
             deadline, number = time.monotonic() + self.seconds / 2, 0
             while time.monotonic() < deadline or number < 10:
                 number += 1
