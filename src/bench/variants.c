@@ -224,7 +224,8 @@ static void variants_close(struct variants *bench)
 int bench_variants_run(const struct bench_variants *plan, struct sites *sites,
 		       const struct state *state)
 {
-	struct variants bench = { .nonces = { PTHREAD_MUTEX_INITIALIZER, RTE_SPINLOCK_INITIALIZER },
+	struct variants bench = { .nonces = { .mutex = PTHREAD_MUTEX_INITIALIZER,
+					      .spinlock = RTE_SPINLOCK_INITIALIZER },
 				  .plan = plan,
 				  .sites = sites };
 	struct addr far = sites_far_host(sites, 0, 1);
