@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The parts of scripts/bench/report, in the order of use: inputs, catalogue, chart, draw."""
