@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Takes the model's costs from what `moonlane bench path` has measured. Any thread. */
 #include <jansson.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@
 #include "moonlane/model.h"
 
 #define CYCLES_MAX 1e9
+#define STRAY_PERCENT 15
 
 /* What tells one series of sizes from another. */
 struct series {
@@ -60,7 +62,7 @@ bool model_samples_read(struct model_samples *samples, FILE *file, const char *n
 		bool loaded = json_object_get(line, "load");
 
 		json_decref(line);
-		if (loaded || !text[strspn(text, " \t\r\n")])
+		if (loaded || text[strspn(text, " \t\r")] == '\n')
 			continue;
 		if (!sound || samples->count == MODEL_SAMPLES_MAX) {
 			log_error(
@@ -128,6 +130,21 @@ static void crypto_fit(struct model_costs *costs, const struct model_sample *con
 	costs->crypto_fixed = MAX((y - costs->crypto_per_byte * x) / total, 0);
 }
 
+static void crypto_review(const struct model_costs *costs,
+			  const struct model_sample *const *samples, unsigned int count)
+{
+	double worst = 0;
+
+	for (unsigned int i = 0; i < count; i++)
+		worst = fmax(worst, fabs(model_crypto(costs, samples[i]->of.size) /
+						 samples[i]->own[MODEL_WORKER] -
+					 1));
+	if (100 * worst > STRAY_PERCENT)
+		log_warning("the cipher's cycles for `%s` lie up to %.0f%% off a straight line, so "
+			    "the projection is rough; if the machine was busy, measure again",
+			    model_direction_names[samples[0]->of.direction], 100 * worst);
+}
+
 static void point_add(struct model_curve *curve, const struct model_sample *sample, double cycles)
 {
 	curve->points[curve->count++] = (struct model_point){ sample->of.size, cycles };
@@ -168,6 +185,7 @@ static bool costs_fit(struct model_costs *costs, const struct model_samples *sam
 	}
 	memset(costs, 0, sizeof(*costs));
 	crypto_fit(costs, chosen, count);
+	crypto_review(costs, chosen, count);
 	for (unsigned int i = 0; i < count; i++)
 		single_add(costs, chosen[i]);
 	count = samples_choose(samples, direction, true, chosen);

@@ -57,12 +57,23 @@ def test_sizing(options, gateways, cores, limit):
     assert row["gateways"] * row["mpps"] >= row["wanted_mpps"]
 
 
-def test_costs_from_a_file_and_an_option_over_them(tmp_path):
+def costs_save(path, cycles_by_size):
     lines = [{"mode": "single", "direction": direction, "size": size, "flows": 1, "peers": peers,
               "mpps": 1, "ghz": 2, "driver_tx": 10,
-              "cycles": {"rx": 40 * peers, "worker": 100 + size, "tx": 10, "driver": 50}}
-             for peers in (1, 9) for direction in ("seal", "open") for size in (64, 1024)]
-    (tmp_path / "saved").write_text("\n".join(map(json.dumps, lines)))
+              "cycles": {"rx": 40 * peers, "worker": cycles, "tx": 10, "driver": 50}}
+             for peers in (1, 9) for direction in ("seal", "open")
+             for size, cycles in cycles_by_size.items()]
+    path.write_text("\n".join(map(json.dumps, lines)))
+
+
+@pytest.mark.parametrize("middle, warns", [(600, False), (1200, True)])
+def test_a_disturbed_measurement_draws_a_warning(tmp_path, middle, warns):
+    costs_save(tmp_path / "saved", {100: 200, 500: middle, 1000: 1100})
+    assert ("off a straight line" in run(f"--from {tmp_path}/saved").stderr) == warns
+
+
+def test_costs_from_a_file_and_an_option_over_them(tmp_path):
+    costs_save(tmp_path / "saved", {64: 164, 1024: 1124})
     options = f"--from {tmp_path}/saved --size 300 --cores 1 --direction open"
     assert rows_of(options)[0]["mpps"] == 4
     assert rows_of(options + " --driver 550")[0]["mpps"] == 2
@@ -73,7 +84,7 @@ def test_costs_from_a_file_and_an_option_over_them(tmp_path):
     (None, "No such file"),
     ("", "too few measurements"),
     ('\n{"mpps": 1}\n', "saved:2: not a measurement"),
-    ("\0\xff[", "too few measurements"),
+    ("\0\xff[", "saved:1: not a measurement"),
 ])
 def test_a_bad_file(tmp_path, text, message):
     if text is not None:
