@@ -2,6 +2,7 @@
 """`moonlane gen` on a host, and the gateways that its files describe."""
 
 import json
+import os
 import re
 
 from .config import Tunnel
@@ -19,6 +20,7 @@ class Generator:
 
     def __init__(self, host, *setup, memif=True):
         self.host = host
+        self.cpus = os.sched_getaffinity(0)
         self.directory = host.directory / "lab"
         self.devices = [] if memif else ["--lan", "lan", "--wan", "wan"]
         self.advice = host.run([BINARY, "gen", "setup", self.directory, *self.devices,
@@ -49,8 +51,8 @@ class Generator:
 
     def argv(self, options, command="run"):
         devices = self.devices if command == "run" else self.devices[2:]
-        return [BINARY, "gen", command, self.directory, *devices, "--json", "--nap",
-                *options.split()]
+        return ["taskset", "--cpu-list", ",".join(map(str, self.cpus)), BINARY, "gen", command,
+                self.directory, *devices, "--json", "--nap", *options.split()]
 
     def run(self, options, timeout=60):
         """Returns the rows."""

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 unit_tests += {
+  'latency': files('latency.c'),
   'ledger': files('ledger.c'),
   'model': files('model.c'),
 }
