@@ -1,20 +1,26 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """`moonlane gen` measures real gateways, and finds the faults that a link is made to have."""
 
+import base64
 import collections
 import contextlib
 import itertools
+import os
 import select
 import signal
 import socket
 import threading
 import time
+import types
 
 import pytest
+from nacl.bindings import crypto_scalarmult_base
 
 from harness.frames import Wire
 from harness.gateway import BINARY
 from harness.generator import Generator, assert_flawless, rows_of
+from harness.peer import ScriptedPeer
+from harness.protocol import INITIATION, cookie_reply, with_macs
 from harness.wait import wait_for
 
 FIELDS = {"direction", "size", "flows", "peers", "offered_mpps", "mpps", "gbps", "loss",
@@ -68,9 +74,13 @@ def test_its_counts_are_the_gateways(lab):
     assert gateway.new_drops().keys() <= {"port_full"}  # the host's multicast, between two runs
 
 
-@pytest.mark.parametrize("family", [[], ["--ipv6"]], ids=["ipv4", "ipv6"])
-def test_wireguard_go(lab, family):
+@pytest.mark.parametrize("family, vdev", [([], False), (["--ipv6"], False), ([], True)],
+                         ids=["ipv4", "ipv6", "through a driver of DPDK"])
+def test_wireguard_go(lab, family, vdev):
     generator, router = cabled(lab, "--peers", "3", *family)
+    if vdev:
+        generator.devices[1::2] = "net_af_packet0,iface=lan", "net_af_packet1,iface=wan"
+        router.run("ethtool -K wan tx off")  # that driver would pass on partial checksums
     generator.wireguard_go(router)
     rows = generator.run("--sizes 64,1420 --flows 4 --seconds 0.2 --window 32 --check 1")
     assert len(rows) == 4
@@ -205,6 +215,30 @@ def test_as_a_peer_it_counts_what_another_tool_sends(lab):
     assert gateway.peer()["handshakes"] >= 1
 
 
+@pytest.mark.long
+def test_it_takes_a_cookie_and_answers_a_rekey(lab):
+    generator, router = cabled(lab)
+    generator.follow_advice(router)
+    tunnel, cookie = generator.tunnel(), os.urandom(16)
+    private = base64.b64decode(tunnel.interface["PrivateKey"])
+    keys = types.SimpleNamespace(private=private, public=crypto_scalarmult_base(private))
+    gateway = ScriptedPeer(router.udp("192.0.2.1", 51820), keys, ("203.0.113.1", 1024),
+                           base64.b64decode(tunnel.peers[0]["PublicKey"]))
+    peer = generator.host.start(generator.argv("", "peer"))
+    gateway.send(cookie_reply(gateway.receive(INITIATION), keys.public, cookie))
+    retry = gateway.receive(INITIATION)
+    assert retry == with_macs(retry[:-32], keys.public, cookie)
+    old = gateway.respond(retry)
+    peer.wait_for_log("^ready")
+
+    new = gateway.connect()
+    for session, counter in (old, 0), (new, 1), (new, 4), (old, 1):
+        gateway.send(session.seal(bytes(48), counter))
+    wait_for(lambda: sum(row["received"] for row in rows_of(peer.log())) == 4, "the packets")
+    assert sum(row["missing"] for row in rows_of(peer.log())) == 2
+    wait_for(lambda: gateway.receive_data().session is new, "a keepalive with the new key")
+
+
 def refusal(generator, options, status):
     done = generator.host.run(generator.argv(options), check=False, timeout=60)
     assert (done.returncode, done.stdout) == (status, "")
@@ -217,6 +251,7 @@ def test_mistakes_are_explained(lab):
                            ("--rates nan", "--rates takes"), ("--directions up", "seal, open"),
                            ("--sweep --zero-loss", "neither"), ("--seconds 0", "--seconds takes")]:
         assert words in refusal(generator, options, 2)
+    assert "absent0" in refusal(generator, "--lan absent0", 1)
     again = generator.host.run([BINARY, "gen", "setup", generator.directory], check=False)
     assert again.returncode == 1 and "name a new directory" in again.stderr
 

@@ -8,6 +8,7 @@ import shlex
 import pytest
 
 from harness.frames import Wire
+from harness.generator import Generator, assert_flawless, rows_of
 from harness.guest import GUEST_PATIENCE, Guest
 from harness.interop import check_tunnel
 from harness.wait import wait_for
@@ -15,11 +16,8 @@ from harness.wait import wait_for
 DEVICES = ["0000:00:10.0", "0000:00:11.0"]
 
 
-@pytest.mark.long
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("nic", ["e1000", "virtio-net-pci,disable-legacy=on,iommu_platform=on"])
-def test_pci_ports(net, nic):
-    guest = Guest(net.a.router, nic, "-device intel-iommu,intremap=on,caching-mode=on",
+def guest_on_vfio(router, nic):
+    guest = Guest(router, nic, "-device intel-iommu,intremap=on,caching-mode=on",
                   "intel_iommu=on iommu=pt hugepages=256")
     guest.run("modprobe --all tun vfio-pci", "mkdir /dev/hugepages",
               "mount -t hugetlbfs none /dev/hugepages")
@@ -27,7 +25,14 @@ def test_pci_ports(net, nic):
         guest.run(f"cd /sys/bus/pci/devices/{device}", "echo vfio-pci >driver_override",
                   f"if [ -e driver ]; then echo {device} >driver/unbind; fi",
                   f"echo {device} >/sys/bus/pci/drivers_probe")
+    return guest
 
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("nic", ["e1000", "virtio-net-pci,disable-legacy=on,iommu_platform=on"])
+def test_pci_ports(net, nic):
+    guest = guest_on_vfio(net.a.router, nic)
     net.b.wireguard_go(net.b.tunnel())
     gateway = net.a.gateway(tunnel=net.a.tunnel(calls=False), Cores=0, RuntimeDir="/run/moonlane")
     for port, device in zip(gateway.ports, DEVICES):
@@ -60,3 +65,19 @@ def test_pci_ports(net, nic):
     guest.run("kill $(cat /run/pid)")
     exit_status = wait_for(lambda: status.exists() and status.read_text(), "the daemon to exit")
     assert exit_status == "0\n", log.read_text()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_the_generator_on_pci_ports(lab):
+    host, router = lab.host("generator"), lab.host("router")
+    for number, name in enumerate(["lan", "wan"]):
+        lab.link(host, f"eth{number}", router, name)
+    generator = Generator(host, memif=False)
+    generator.wireguard_go(router)
+    generator.devices[1::2], generator.cpus = DEVICES, {0}
+    argv = generator.argv("--sizes 46,1420 --window 16 --check 1 --memory 8 --wait 5000")
+    rows = rows_of(guest_on_vfio(host, "e1000").run(shlex.join(map(str, argv))))
+    assert len(rows) == 4
+    for row in rows:
+        assert_flawless(row)

@@ -296,6 +296,7 @@ int gen_run(const struct gen_lab *lab, const struct gen_plan *plan)
 		plan->direction_count * plan->size_count * plan->flow_count * plan->peer_count;
 	struct generator gen = { .plan = plan };
 	unsigned int peers = 1;
+	bool found_all = true;
 	int error;
 
 	for (unsigned int i = 0; i < plan->peer_count; i++)
@@ -305,9 +306,13 @@ int gen_run(const struct gen_lab *lab, const struct gen_plan *plan)
 		struct trial trial = case_of(plan, i);
 
 		error = case_run(&gen, &trial);
+		if (error == -ERANGE) { /* a search in vain says nothing of the other cases */
+			found_all = false;
+			error = 0;
+		}
 	}
 	generator_stop(&gen);
-	return error;
+	return error || found_all ? error : -ERANGE;
 }
 
 int gen_listen(const struct gen_lab *lab, const struct gen_plan *plan)

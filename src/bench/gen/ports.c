@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The generator's devices and buffers. Main thread. */
+#include <ctype.h>
 #include <errno.h>
 #include <rte_errno.h>
 
 #include "generator.h"
 #include "moonlane/eal.h"
 #include "moonlane/log.h"
+#include "moonlane/machine.h"
 #include "moonlane/pool.h"
 
 #define PORT_MTU 1500
@@ -23,6 +25,8 @@ static void port_name(struct gen_port *port, const char *name)
 	port->spec = (struct device_spec){ DEVICE_VDEV, port->name, PORT_MTU };
 	if (!vdev)
 		port->spec.kind = colon ? DEVICE_PCI : DEVICE_KERNEL;
+	for (char *c = port->name; *c && port->spec.kind == DEVICE_PCI; c++)
+		*c = (char)tolower((unsigned char)*c);
 	port->shares_ring = vdev && !device_interface(&port->spec, interface);
 }
 
@@ -49,19 +53,38 @@ static bool port_leaks(const struct gen_port *port, unsigned int family)
 	return forwards;
 }
 
+static void fault_log(void *context UNUSED, const char *message)
+{
+	log_error("%s", message);
+}
+
+/* The daemon's own checks of drivers, hugepages and limits, for a gateway with only these ports. */
+static bool machine_fits(const struct device_spec *specs, size_t count, size_t bytes)
+{
+	struct config_port ports[2] = { 0 };
+	char nowhere[] = "/nonexistent";
+	struct config config = { .runtime_dir = nowhere, .ports = ports, .port_count = count };
+
+	for (size_t i = 0; i < count; i++)
+		ports[i] = (struct config_port){ .kind = specs[i].kind,
+						 .device = (char *)specs[i].name,
+						 .mtu = specs[i].mtu };
+	return machine_check(&config, bytes, MACHINE_TO_START, fault_log, NULL) == 0;
+}
+
 static int pool_open(struct generator *gen, const struct device_spec *specs, size_t count)
 {
 	struct pool_place place = { .node = device_node(&specs[0]) };
 	unsigned int buffers = OWN_BUFFERS;
+	size_t bytes;
 	int error;
 
 	for (size_t i = 0; i < count; i++) {
 		place.in_eal |= device_needs_eal_memory(&specs[i]);
 		buffers += device_mbufs(&specs[i]);
 	}
-	error = eal_start(specs, count,
-			  pool_eal_bytes(place, buffers,
-					 sizeof(struct rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE));
+	bytes = pool_eal_bytes(place, buffers, sizeof(struct rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE);
+	error = machine_fits(specs, count, bytes) ? eal_start(specs, count, bytes) : -ENOTSUP;
 	if (error)
 		return error;
 	gen->pool = pool_new_mbufs(place, "gen", buffers, RTE_MBUF_DEFAULT_BUF_SIZE, POOL_CACHE);
