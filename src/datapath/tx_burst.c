@@ -8,6 +8,7 @@
 #include "tx.h"
 
 #define PEERS_AHEAD 4
+#define PACKETS_AHEAD 16
 #define UNKNOWN UINT32_MAX
 
 /* The session that the packets at hand came by, and what it has yet to be told. */
@@ -68,6 +69,14 @@ INLINE const uint8_t *result_addresses(unsigned int family, const struct item *i
 	return family == AF_INET ? item->open.results[i].addresses : item->open.addresses[i];
 }
 
+/* The cipher has pushed the mbuf out of the first cache, or a worker's core has the rest. */
+INLINE void packet_prefetch(const struct item *item, unsigned int i)
+{
+	__builtin_prefetch(&item->open.results[i]);
+	__builtin_prefetch(item->frames[i], 1);
+	__builtin_prefetch(item->packets[i].data - ETHER_LEN, 1);
+}
+
 /* Takes packets from `i` on that leave by this port. Returns the first that it has not taken. */
 INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct item *item,
 				unsigned int i, const struct port port)
@@ -87,6 +96,8 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 		uint64_t mac;
 		uint32_t to;
 
+		if (i + PACKETS_AHEAD < count)
+			packet_prefetch(item, i + PACKETS_AHEAD);
 		if (UNLIKELY(!result_is_plain(result, family)))
 			break;
 		if (result->clone != sender.clone) {
@@ -143,25 +154,13 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 RUN(forward_run4, AF_INET)
 RUN(forward_run6, AF_INET6)
 
-/* The cipher has pushed the mbufs out of the first cache, and a worker's core has the rest. */
-static void item_prefetch(const struct item *item, bool from_other_core)
-{
-	unsigned int count = item->count;
-
-	for (unsigned int i = 0; from_other_core && i < count; i += 2)
-		__builtin_prefetch(&item->open.results[i]);
-	for (unsigned int i = 0; i < count; i++)
-		__builtin_prefetch(item->frames[i], 1);
-	for (unsigned int i = 0; from_other_core && i < count; i++)
-		__builtin_prefetch(item->packets[i].data - ETHER_LEN, 1);
-}
-
 void tx_burst(struct tx *tx, struct item *item)
 {
 	struct screen screen;
 	bool screened;
 
-	item_prefetch(item, tx->pipeline->worker_count);
+	for (unsigned int i = 0; i < MIN(item->count, PACKETS_AHEAD); i++)
+		packet_prefetch(item, i);
 	tx->filter_version = ACQUIRE(tx->state->filter_version);
 	screened = screen_needed(tx->state);
 	if (screened)
