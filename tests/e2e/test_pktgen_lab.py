@@ -171,11 +171,11 @@ def test_real_pktgen_runs_the_search(pktgen, tmp_path):
 @pytest.mark.long
 def test_real_pktgen_runs_a_command_file(bench, pktgen, tmp_path):
     wire = Wire(bench.router, "eth0")
-    given = {"DST_MAC": bench.mac, "FRAMES": "64,1518", "FLOWS": "64", "LOADS": "0.02",
+    given = {"DST_MAC": bench.mac, "FRAMES": "64,1518", "FLOWS": "16", "LOADS": "0.02",
              "DURATION": "2"}
     text = bench.load.run([SCRIPTS / "commands"], env={**ENV, **given}).stdout
     (tmp_path / "run.pkt").write_text(text + "quit\n")
     assert pktgen(tmp_path / "run.pkt").returncode == 0
     frames = wire.drain(lambda frame: IP in frame)
-    assert shapes(frames) == {64: 64, 1518: 64}
+    assert shapes(frames) == {64: 16, 1518: 16}
     bench.expect_count(len(frames))

@@ -93,6 +93,18 @@ def test_the_variants_are_drawn():
     assert report(name).stdout.split() == ["plots/variants-workers.png", "plots/variants-flows.png"]
 
 
+@pytest.mark.long
+def test_the_generators_trials_are_drawn(lab, tmp_path):
+    host, directory = lab.host("bench"), tmp_path / "lab"
+    host.run([BINARY, "gen", "setup", directory])
+    host.start([BINARY, "run", "-c", directory / "moonlane.conf"]).wait_for_log(r"\bready\b")
+    done = host.run([BINARY, "gen", "run", directory, "--json", "--nap", "--seconds", "0.1",
+                     "--sizes", "46,imix", "--directions", "seal,both", "--rates", "0.01,0.02"],
+                    timeout=60)
+    assert report("-", input=done.stdout).stdout.split() == [
+        f"plots/gen-{name}.png" for name in ("load", "latency", "size")]
+
+
 def test_cases_are_kept_apart_and_repeats_give_their_median():
     rows = [GEN | {"direction": direction, "size": size, "offered_mpps": offered, "mpps": mpps}
             for direction, size, offered, mpps in [

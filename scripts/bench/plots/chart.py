@@ -27,10 +27,10 @@ AXES = {
     "size": "Inner packet, bytes", "frame": "Frame, bytes", "flows": "Flows",
     "workers": "Workers", "cores": "Cores", "latency": "Latency, µs", "measured_mpps": "Measured",
     "latency_p50_us": "Median latency, µs", "latency_p99_us": "99th percentile, µs",
-    "tcp_gbps": "TCP, Gbit/s (more is better)", "udp_mpps": "Small UDP, Mpps (more is better)",
-    "cpu": "CPUs busy during TCP", "transfer_s": "File transfer, s (less is better)",
-    "rtt_us": "Round trip, µs (less is better)", "jitter_us": "Jitter, µs (less is better)",
-    "loss": "Loss (less is better)", "cycles.driver": "driver", "cycles.rx": "rx",
+    "tcp_gbps": "TCP, Gbit/s\nmore is better", "udp_mpps": "Small UDP, Mpps\nmore is better",
+    "cpu": "CPUs busy\nduring TCP", "transfer_s": "File transfer, s\nless is better",
+    "rtt_us": "Round trip, µs\nless is better", "jitter_us": "Jitter, µs\nless is better",
+    "loss": "Loss\nless is better", "cycles.driver": "driver", "cycles.rx": "rx",
     "cycles.worker": "worker", "cycles.tx": "tx",
 }
 DOUBTS = {"generator_limited": "the generator was the limit", "shared": "stages shared a CPU"}

@@ -177,13 +177,14 @@ def bars_draw(axes: Axes, panel: Panel, styles: Styles) -> None:
 def grid_of(chart: Chart) -> tuple[int, float]:
     """The number of columns, and a panel's height."""
     count = len(chart.panels)
+    columns = 2 if count == 4 else 4 if count > 6 and count != 9 else min(count, 3)
     if chart.form == "lines":
-        paired = len({panel.y for panel in chart.panels}) == 2
-        columns = 2 if paired or count == 4 else 4 if count > 6 and count != 9 else min(count, 3)
+        if len({panel.y for panel in chart.panels}) == 2:
+            columns = 2
         return columns, {1: 4.2, 2: 3.0, 3: 2.6, 4: 2.3}[columns]
     rows = max(len(panel.series[0].points) if chart.form == "stacks"
                else sum(len(series.points) for series in panel.series) for panel in chart.panels)
-    return 2 if count == 4 else min(count, 3), 0.55 + 0.19 * rows
+    return columns, 0.7 + 0.19 * rows
 
 
 def heading_draw(figure: Any, chart: Chart, note: str, legend: list[Any]) -> None:
