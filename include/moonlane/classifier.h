@@ -14,8 +14,9 @@
 
 #include "moonlane/flow.h"
 
-#define CLASSIFIER_NODE UINT32_C(0x80000000) /* marks a slot that holds 256 more, not a row */
-#define CLASSIFIER_STEP 4		     /* words; rows are a multiple of this long */
+/* A slot holds the index of 256 more slots; or with this added, the offset of a row in bytes. */
+#define CLASSIFIER_LEAF 1U
+#define CLASSIFIER_BLOCK 16 /* words; a row is one word, or whole blocks */
 
 /* Where each trie starts among the slots. */
 enum classifier_root {
@@ -42,29 +43,44 @@ bool classifier_build(struct classifier *classifier, const struct rule *const *r
 		      unsigned int count, bool with_tries);
 void classifier_clear(struct classifier *classifier);
 
-INLINE uint32_t row_search(const struct classifier *classifier, enum field field, field_value value)
+INLINE const uint64_t *row_search(const struct classifier *classifier, enum field field,
+				  field_value value)
 {
 	const struct intervals *intervals = &classifier->fields[field];
 	size_t at = 0;
 
 	for (size_t count = intervals->count; count > 1; count -= count / 2)
 		at += intervals->starts[at + count / 2] <= value ? count / 2 : 0;
-	return intervals->first_row + (uint32_t)at * classifier->words;
+	return classifier->rows + intervals->first_row + at * classifier->words;
 }
 
-/* `shift` is that of the bits which pick the root's slot. */
-INLINE uint32_t row_walk(const uint32_t *slots, enum classifier_root root, uint32_t value,
-			 unsigned int shift)
+/* Goes down from a slot of the root, by as many of the bytes as it takes. */
+INLINE const uint64_t *row_walk(const uint32_t *slots, const uint64_t *rows, size_t root_slot,
+				const uint8_t *bytes, unsigned int count)
 {
-	uint32_t slot = slots[(size_t)root + (value >> shift)];
+	size_t slot = slots[root_slot];
 
 #pragma GCC unroll 3
-	for (; shift; shift -= 8) {
-		if (!(slot & CLASSIFIER_NODE))
+	for (unsigned int i = 0; i < count; i++) {
+		if (slot & CLASSIFIER_LEAF)
 			break;
-		slot = slots[slot - CLASSIFIER_NODE + (uint8_t)(value >> (shift - 8))];
+		slot = slots[slot + bytes[i]];
 	}
-	return slot;
+	return (const void *)((const char *)rows + (slot - CLASSIFIER_LEAF));
+}
+
+INLINE const uint64_t *row_of_address4(const uint32_t *slots, const uint64_t *rows, size_t root,
+				       const uint8_t *address)
+{
+	return row_walk(slots, rows, root + address[0], address + 1, 3);
+}
+
+INLINE const uint64_t *row_of_port(const uint32_t *slots, const uint64_t *rows, size_t root,
+				   uint32_t value)
+{
+	const uint8_t port[] = { (uint8_t)(value >> 8), (uint8_t)value };
+
+	return row_walk(slots, rows, root + (value >> 16), port, sizeof(port));
 }
 
 INLINE field_value address6_value(const uint8_t *address)
@@ -79,29 +95,31 @@ struct rows {
 INLINE struct rows rows_find(const struct classifier *classifier, unsigned int family,
 			     struct flow flow)
 {
+	const uint8_t *source = flow.addresses, *destination = source + family_bits(family) / 8;
 	const uint32_t *slots = classifier->slots;
-	const uint64_t *rows = classifier->rows;
-	uint32_t source = ntohl(load32(flow.addresses));
-	uint32_t destination = ntohl(load32(flow.addresses + 4));
+	const uint64_t *all = classifier->rows;
+	struct rows rows;
 
 	if (family == AF_INET6) {
-		source = row_search(classifier, FIELD_SOURCE6, address6_value(flow.addresses));
-		destination = row_search(classifier, FIELD_DESTINATION6,
-					 address6_value(flow.addresses + 16));
+		rows.source = row_search(classifier, FIELD_SOURCE6, address6_value(source));
+		rows.destination =
+			row_search(classifier, FIELD_DESTINATION6, address6_value(destination));
 	} else if (LIKELY(slots)) {
-		source = row_walk(slots, ROOT_SOURCE4, source, 24);
-		destination = row_walk(slots, ROOT_DESTINATION4, destination, 24);
+		rows.source = row_of_address4(slots, all, ROOT_SOURCE4, source);
+		rows.destination = row_of_address4(slots, all, ROOT_DESTINATION4, destination);
 	} else {
-		source = row_search(classifier, FIELD_SOURCE4, source);
-		destination = row_search(classifier, FIELD_DESTINATION4, destination);
+		rows.source = row_search(classifier, FIELD_SOURCE4, ntohl(load32(source)));
+		rows.destination =
+			row_search(classifier, FIELD_DESTINATION4, ntohl(load32(destination)));
 	}
-	if (LIKELY(slots))
-		return (struct rows){ rows + source, rows + destination,
-				      rows + row_walk(slots, ROOT_SERVICE, flow.service, 16),
-				      rows + row_walk(slots, ROOT_CLIENT, flow.client, 16) };
-	return (struct rows){ rows + source, rows + destination,
-			      rows + row_search(classifier, FIELD_SERVICE, flow.service),
-			      rows + row_search(classifier, FIELD_CLIENT, flow.client) };
+	if (LIKELY(slots)) {
+		rows.service = row_of_port(slots, all, ROOT_SERVICE, flow.service);
+		rows.client = row_of_port(slots, all, ROOT_CLIENT, flow.client);
+	} else {
+		rows.service = row_search(classifier, FIELD_SERVICE, flow.service);
+		rows.client = row_search(classifier, FIELD_CLIENT, flow.client);
+	}
+	return rows;
 }
 
 INLINE uint64_t rows_word(struct rows rows, size_t at)
@@ -110,40 +128,45 @@ INLINE uint64_t rows_word(struct rows rows, size_t at)
 }
 
 #ifdef __x86_64__
-_Static_assert(RULES_MAX < 64 * 64, "one word has a bit for each word of a row");
-
-/* The first word that is not 0. It reads all, as a branch on where that lies would often miss. */
-__attribute__((target("avx2"))) static inline size_t rows_scan_avx2(struct rows rows, size_t words)
+__attribute__((target("avx2"))) INLINE __m256i rows_vector(struct rows rows, size_t at)
 {
-	uint64_t empty = 0;
+	return *(const __m256i *)(rows.source + at) & *(const __m256i *)(rows.destination + at) &
+	       *(const __m256i *)(rows.service + at) & *(const __m256i *)(rows.client + at);
+}
 
-	do {
-		__m256i all;
+/*
+ * The first word that is not 0. It takes a whole block at once, as a branch on where that lies
+ * would often miss. Packing makes a byte of each half word, which is 0 only if that was.
+ */
+__attribute__((target("avx2"))) static inline size_t rows_scan_avx2(struct rows rows)
+{
+	const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
 
-		words -= CLASSIFIER_STEP;
-		all = *(const __m256i *)(rows.source + words) &
-		      *(const __m256i *)(rows.destination + words) &
-		      *(const __m256i *)(rows.service + words) &
-		      *(const __m256i *)(rows.client + words);
-		empty = empty << CLASSIFIER_STEP |
-			(unsigned int)_mm256_movemask_pd((__m256d)(all == 0));
-	} while (words);
-	return (size_t)__builtin_ctzll(~empty);
+	for (size_t at = 0;; at += CLASSIFIER_BLOCK) {
+		__m256i low = _mm256_packs_epi32(rows_vector(rows, at), rows_vector(rows, at + 4));
+		__m256i high =
+			_mm256_packs_epi32(rows_vector(rows, at + 8), rows_vector(rows, at + 12));
+		__m256i bytes =
+			_mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), in_order);
+		uint32_t set = ~(uint32_t)_mm256_movemask_epi8(
+			_mm256_cmpeq_epi8(bytes, _mm256_setzero_si256()));
+
+		if (LIKELY(set))
+			return at + (unsigned int)__builtin_ctz(set) / 2;
+	}
 }
 #endif
 
 /* The rule's index, or the number of rules if none matches. `avx2` is meant to be a constant. */
-INLINE size_t classifier_match(const struct classifier *classifier, unsigned int family,
-			       struct flow flow, bool avx2)
+INLINE size_t rows_match(const struct classifier *classifier, struct rows rows, bool avx2)
 {
-	struct rows rows = rows_find(classifier, family, flow);
 	size_t at = 0;
 
 #ifdef __x86_64__
-	if (avx2)
-		at = rows_scan_avx2(rows, classifier->words);
+	if (avx2 && classifier->words > 1)
+		at = rows_scan_avx2(rows);
 #endif
 	while (!avx2 && !rows_word(rows, at))
 		at++;
-	return at * 64 + (size_t)__builtin_ctzll(rows_word(rows, at));
+	return at * 64 + (unsigned int)__builtin_ctzll(rows_word(rows, at));
 }

@@ -15,14 +15,19 @@ struct rule_counter {
 	bool allows;
 } OWN_LINE;
 
+/* The rules of one direction. */
+struct filter_side {
+	const struct filter_side *next; /* for the packets that none of them matches; or NULL */
+	struct rule_counter **counters; /* of its rules, and then NULL */
+	struct classifier classifier;
+};
+
 struct filter {
-	struct filter *next; /* a peer's is followed by its tunnel's */
-	struct filter_side {
-		struct rule_counter **counters; /* of its rules, and then NULL */
-		struct classifier classifier;
-	} sides[DIRECTION_COUNT];
+	const struct filter_side *first[DIRECTION_COUNT]; /* the first with rules, or NULL */
+	struct filter_side sides[DIRECTION_COUNT];
 
 	/* Control's alone. */
+	struct filter *next; /* a peer's is followed by its tunnel's */
 	struct rule_list *rules;
 	struct rule_counter **counters; /* in the order of `rules` */
 	unsigned int users;
@@ -48,18 +53,19 @@ static inline struct filter *filter_own(struct filter *filter)
 enum drop filter_judge(const struct filter *filter, enum direction direction, const uint8_t *ip,
 		       unsigned int len);
 
-/* The counter of the first rule that matches, or NULL. */
-INLINE struct rule_counter *filter_match(const struct filter *filter, enum direction direction,
-					 unsigned int family, struct flow flow, bool avx2)
+INLINE const struct filter_side *filter_first(const struct filter *filter, enum direction direction)
+{
+	return filter ? filter->first[direction] : NULL;
+}
+
+/* The counter of the first rule that matches, from this side on; or NULL. */
+INLINE struct rule_counter *filter_match(const struct filter_side *side, unsigned int family,
+					 struct flow flow, bool avx2)
 {
 	struct rule_counter *counter = NULL;
 
-	for (; filter && !counter; filter = filter->next) {
-		const struct filter_side *side = &filter->sides[direction];
-
-		if (side->classifier.rows)
-			counter = side->counters[classifier_match(&side->classifier, family, flow,
-								  avx2)];
-	}
+	for (; side && !counter; side = side->next)
+		counter = side->counters[rows_match(
+			&side->classifier, rows_find(&side->classifier, family, flow), avx2)];
 	return counter;
 }

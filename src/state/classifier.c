@@ -145,8 +145,9 @@ static bool slots_fill(struct trie *trie, enum field field, size_t at, size_t en
 {
 	const struct classifier *classifier = trie->classifier;
 	const struct intervals *intervals = &classifier->fields[field];
-	uint32_t i =
-		(row_search(classifier, field, value) - intervals->first_row) / classifier->words;
+	size_t i = (size_t)(row_search(classifier, field, value) - classifier->rows -
+			    intervals->first_row) /
+		   classifier->words;
 
 	for (uint64_t step = UINT64_C(1) << shift; at < end; at++, value += step) {
 		size_t node = trie->used;
@@ -154,10 +155,12 @@ static bool slots_fill(struct trie *trie, enum field field, size_t at, size_t en
 		while (i + 1 < intervals->count && intervals->starts[i + 1] <= value)
 			i++;
 		if (!shift || i + 1 == intervals->count || intervals->starts[i + 1] >= value + step)
-			trie->slots[at] = intervals->first_row + i * classifier->words;
+			trie->slots[at] =
+				CLASSIFIER_LEAF +
+				(intervals->first_row + i * classifier->words) * sizeof(uint64_t);
 		else if (trie_grow(trie, NODE_SLOTS) &&
 			 slots_fill(trie, field, node, node + NODE_SLOTS, value, shift - 8))
-			trie->slots[at] = CLASSIFIER_NODE | (uint32_t)node;
+			trie->slots[at] = (uint32_t)node;
 		else
 			return false;
 	}
@@ -168,7 +171,7 @@ static bool tries_build(struct classifier *classifier)
 {
 	struct trie trie = { .classifier = classifier };
 	bool built =
-		trie_grow(&trie, ROOT_END) &&
+		trie_grow(&trie, roundup(ROOT_END, NODE_SLOTS)) &&
 		slots_fill(&trie, FIELD_SOURCE4, ROOT_SOURCE4, ROOT_DESTINATION4, 0, 24) &&
 		slots_fill(&trie, FIELD_DESTINATION4, ROOT_DESTINATION4, ROOT_SERVICE, 0, 24) &&
 		slots_fill(&trie, FIELD_SERVICE, ROOT_SERVICE, ROOT_CLIENT, 0, 16) &&
@@ -181,7 +184,9 @@ static bool tries_build(struct classifier *classifier)
 bool classifier_build(struct classifier *classifier, const struct rule *const *rules,
 		      unsigned int count, bool with_tries)
 {
-	*classifier = (struct classifier){ .words = roundup(count / 64 + 1, CLASSIFIER_STEP) };
+	*classifier = (struct classifier){
+		.words = count < 64 ? 1 : roundup(count / 64 + 1, CLASSIFIER_BLOCK)
+	};
 	return !count ||
 	       (rows_build(classifier, rules, count) && (!with_tries || tries_build(classifier)));
 }

@@ -57,6 +57,8 @@ static bool side_build(struct filter *filter, enum direction direction, const st
 		side->counters[count] = filter->counters[i];
 		chosen[count++] = &rules->items[i];
 	}
+	side->next = filter_first(filter->next, direction);
+	filter->first[direction] = count ? side : side->next;
 	return classifier_build(&side->classifier, chosen, count,
 				!filter->of_peer || count >= TRIE_RULES_MIN);
 }
@@ -134,13 +136,6 @@ void filter_release(struct filter *filter)
 	}
 }
 
-static bool has_rules(const struct filter *filter, enum direction direction)
-{
-	while (filter && !filter->sides[direction].classifier.rows)
-		filter = filter->next;
-	return filter;
-}
-
 /* Path MTU discovery must work for whatever the rules let out the other way. */
 static bool reports_allowed_packet(const struct filter *filter, enum direction direction,
 				   const uint8_t *ip, unsigned int len)
@@ -151,7 +146,7 @@ static bool reports_allowed_packet(const struct filter *filter, enum direction d
 
 	if (!quoted.addresses)
 		return false;
-	counter = filter_match(filter, other, ip_family(ip), quoted, false);
+	counter = filter_match(filter->first[other], ip_family(ip), quoted, false);
 	return !counter || counter->allows;
 }
 
@@ -161,12 +156,12 @@ enum drop filter_judge(const struct filter *filter, enum direction direction, co
 	struct rule_counter *counter;
 	struct flow flow;
 
-	if (!has_rules(filter, direction))
+	if (!filter_first(filter, direction))
 		return DROP_NONE;
 	flow = flow_read_any(ip, len);
 	if (!flow.addresses)
 		return DROP_UNFILTERABLE;
-	counter = filter_match(filter, direction, ip_family(ip), flow, false);
+	counter = filter_match(filter->first[direction], ip_family(ip), flow, false);
 	if (!counter || (!counter->allows && reports_allowed_packet(filter, direction, ip, len)))
 		return DROP_NONE;
 	COUNT(counter->packets, 1);

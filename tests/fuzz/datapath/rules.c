@@ -5,7 +5,7 @@
 #include "rig.h"
 
 #define SHUT_PORT 22
-#define FILLERS 300 /* so that a row is more than one vector */
+#define FILLERS 300 /* so that a row is more than one word */
 
 static const char *const peer_lines[] = {
 	"allow in tcp to 10.1.0.2, fd00:1::2 port 179",

@@ -216,9 +216,9 @@ static void packet_try(const struct filter *filter)
 			 rule < model + model_count && !rule->allows ? DROP_FILTERED : DROP_NONE);
 #ifdef __x86_64__
 	if (__builtin_cpu_supports("avx2"))
-		assert_ptr_equal(filter_match(filter, packet.direction, family,
+		assert_ptr_equal(filter_match(filter->first[packet.direction], family,
 					      flow_read(family, ip, len), true),
-				 filter_match(filter, packet.direction, family,
+				 filter_match(filter->first[packet.direction], family,
 					      flow_read_any(ip, len), false));
 #endif
 }
@@ -268,10 +268,10 @@ static void short_lists_agree(void **state UNUSED)
 		assert_true(rules_try(1 + round % 20, round % 7, false) > 0);
 }
 
-/* Around the lengths at which a row grows by a word or a vector. */
+/* Around the lengths at which a row grows by a block. */
 static void long_lists_agree(void **state UNUSED)
 {
-	static const unsigned int counts[] = { 63, 64, 255, 256, 257, 1000, RULES_MAX };
+	static const unsigned int counts[] = { 63, 64, 300, 1023, 1024, RULES_MAX };
 
 	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
 		assert_true(rules_try(0, counts[i], true) > counts[i] / 20);
