@@ -14,8 +14,6 @@
 
 #include "moonlane/flow.h"
 
-/* A slot holds the index of 256 more slots; or with this added, the offset of a row in bytes. */
-#define CLASSIFIER_LEAF 1U
 #define CLASSIFIER_BLOCK 16 /* words; a row is one word, or whole blocks */
 
 /* Where each trie starts among the slots. */
@@ -28,8 +26,13 @@ enum classifier_root {
 };
 
 struct classifier {
-	uint64_t *rows;	 /* NULL without rules. One more bit than there are rules is set in all */
-	uint32_t *slots; /* tries over the short fields, a byte a step; or NULL */
+	uint64_t *rows; /* NULL without rules. One more bit than there are rules is set in all */
+	/*
+	 * Tries over the short fields, a byte a step; or NULL. A slot holds the index of 256 more,
+	 * or if it is negative, a row's offset in bytes from `rows_end`.
+	 */
+	int32_t *slots;
+	const char *rows_end;
 	unsigned int words; /* of a row */
 	struct intervals {
 		field_value *starts; /* rising from 0 */
@@ -55,32 +58,19 @@ INLINE const uint64_t *row_search(const struct classifier *classifier, enum fiel
 }
 
 /* Goes down from a slot of the root, by as many of the bytes as it takes. */
-INLINE const uint64_t *row_walk(const uint32_t *slots, const uint64_t *rows, size_t root_slot,
+INLINE const uint64_t *row_walk(const struct classifier *classifier, size_t root_slot,
 				const uint8_t *bytes, unsigned int count)
 {
-	size_t slot = slots[root_slot];
+	const int32_t *slots = classifier->slots;
+	ptrdiff_t slot = slots[root_slot];
 
 #pragma GCC unroll 3
 	for (unsigned int i = 0; i < count; i++) {
-		if (slot & CLASSIFIER_LEAF)
+		if (slot < 0)
 			break;
 		slot = slots[slot + bytes[i]];
 	}
-	return (const void *)((const char *)rows + (slot - CLASSIFIER_LEAF));
-}
-
-INLINE const uint64_t *row_of_address4(const uint32_t *slots, const uint64_t *rows, size_t root,
-				       const uint8_t *address)
-{
-	return row_walk(slots, rows, root + address[0], address + 1, 3);
-}
-
-INLINE const uint64_t *row_of_port(const uint32_t *slots, const uint64_t *rows, size_t root,
-				   uint32_t value)
-{
-	const uint8_t port[] = { (uint8_t)(value >> 8), (uint8_t)value };
-
-	return row_walk(slots, rows, root + (value >> 16), port, sizeof(port));
+	return (const void *)(classifier->rows_end + slot);
 }
 
 INLINE field_value address6_value(const uint8_t *address)
@@ -96,28 +86,29 @@ INLINE struct rows rows_find(const struct classifier *classifier, unsigned int f
 			     struct flow flow)
 {
 	const uint8_t *source = flow.addresses, *destination = source + family_bits(family) / 8;
-	const uint32_t *slots = classifier->slots;
-	const uint64_t *all = classifier->rows;
+	size_t later = flow.kind == KIND_LATER_FRAGMENT ? 256 : 0;
 	struct rows rows;
 
 	if (family == AF_INET6) {
 		rows.source = row_search(classifier, FIELD_SOURCE6, address6_value(source));
 		rows.destination =
 			row_search(classifier, FIELD_DESTINATION6, address6_value(destination));
-	} else if (LIKELY(slots)) {
-		rows.source = row_of_address4(slots, all, ROOT_SOURCE4, source);
-		rows.destination = row_of_address4(slots, all, ROOT_DESTINATION4, destination);
+	} else if (classifier->slots) {
+		rows.source = row_walk(classifier, (size_t)ROOT_SOURCE4 + *source, source + 1, 3);
+		rows.destination = row_walk(classifier, (size_t)ROOT_DESTINATION4 + *destination,
+					    destination + 1, 3);
 	} else {
 		rows.source = row_search(classifier, FIELD_SOURCE4, ntohl(load32(source)));
 		rows.destination =
 			row_search(classifier, FIELD_DESTINATION4, ntohl(load32(destination)));
 	}
-	if (LIKELY(slots)) {
-		rows.service = row_of_port(slots, all, ROOT_SERVICE, flow.service);
-		rows.client = row_of_port(slots, all, ROOT_CLIENT, flow.client);
+	if (classifier->slots) {
+		rows.service = row_walk(classifier, ROOT_SERVICE + later + flow.protocol,
+					flow.ports + 2, 2);
+		rows.client = row_walk(classifier, (size_t)ROOT_CLIENT + flow.kind, flow.ports, 2);
 	} else {
-		rows.service = row_search(classifier, FIELD_SERVICE, flow.service);
-		rows.client = row_search(classifier, FIELD_CLIENT, flow.client);
+		rows.service = row_search(classifier, FIELD_SERVICE, flow_service(flow));
+		rows.client = row_search(classifier, FIELD_CLIENT, flow_client(flow));
 	}
 	return rows;
 }
@@ -134,9 +125,16 @@ __attribute__((target("avx2"))) INLINE __m256i rows_vector(struct rows rows, siz
 	       *(const __m256i *)(rows.service + at) & *(const __m256i *)(rows.client + at);
 }
 
+/* Half a word. */
+INLINE uint32_t rows_half(struct rows rows, size_t at)
+{
+	return ((const uint32_t *)rows.source)[at] & ((const uint32_t *)rows.destination)[at] &
+	       ((const uint32_t *)rows.service)[at] & ((const uint32_t *)rows.client)[at];
+}
+
 /*
- * The first word that is not 0. It takes a whole block at once, as a branch on where that lies
- * would often miss. Packing makes a byte of each half word, which is 0 only if that was.
+ * Takes a whole block at once, as a branch on where the first bit lies would often miss. Packing
+ * makes a byte of each half word, which is 0 only if that was.
  */
 __attribute__((target("avx2"))) static inline size_t rows_scan_avx2(struct rows rows)
 {
@@ -151,22 +149,26 @@ __attribute__((target("avx2"))) static inline size_t rows_scan_avx2(struct rows 
 		uint32_t set = ~(uint32_t)_mm256_movemask_epi8(
 			_mm256_cmpeq_epi8(bytes, _mm256_setzero_si256()));
 
-		if (LIKELY(set))
-			return at + (unsigned int)__builtin_ctz(set) / 2;
+		if (LIKELY(set)) {
+			at = 2 * at + (unsigned int)__builtin_ctz(set);
+			return at * 32 + (unsigned int)__builtin_ctz(rows_half(rows, at));
+		}
 	}
 }
 #endif
 
 /* The rule's index, or the number of rules if none matches. `avx2` is meant to be a constant. */
-INLINE size_t rows_match(const struct classifier *classifier, struct rows rows, bool avx2)
+INLINE size_t rows_match(const struct classifier *classifier, struct rows rows, bool avx2 UNUSED)
 {
 	size_t at = 0;
 
+	if (classifier->words == 1)
+		return (unsigned int)__builtin_ctzll(rows_word(rows, 0));
 #ifdef __x86_64__
-	if (avx2 && classifier->words > 1)
-		at = rows_scan_avx2(rows);
+	if (avx2)
+		return rows_scan_avx2(rows);
 #endif
-	while (!avx2 && !rows_word(rows, at))
+	while (!rows_word(rows, at))
 		at++;
 	return at * 64 + (unsigned int)__builtin_ctzll(rows_word(rows, at));
 }

@@ -10,14 +10,16 @@
 
 struct flow {
 	const uint8_t *addresses; /* the source, then the destination; NULL if it is unreadable */
-	uint32_t service, client; /* as FIELD_SERVICE and FIELD_CLIENT */
+	const uint8_t *ports;	  /* likewise; zeros if it has none */
+	enum packet_kind kind;
+	unsigned int protocol;
 };
 
 /*
  * A packet is unreadable if its receiver could see other fields than we do: if its headers are cut
  * short or could be overwritten by a fragment, or if it names a further destination.
  */
-struct flow flow_read_any(const uint8_t *ip, unsigned int len);
+struct flow flow_read(const uint8_t *ip, unsigned int len);
 /* Of the packet that a "too big" quotes, if it is such an error and goes to that one's sender. */
 struct flow flow_read_too_big(const uint8_t *ip, unsigned int len);
 
@@ -29,27 +31,29 @@ INLINE enum packet_kind tcp_kind(uint8_t flags)
 		       : KIND_OTHER;
 }
 
-INLINE struct flow flow_of_ports(unsigned int family, const uint8_t *ip, enum packet_kind kind,
-				 uint8_t protocol, const uint8_t *header)
+/* As flow_read, but quick, and only for plain TCP and UDP. Says whether the packet was that. */
+INLINE bool flow_read_plain(struct flow *flow, unsigned int family, const uint8_t *ip,
+			    unsigned int len)
 {
-	uint32_t ports = ntohl(load32(header));
-
-	return (struct flow){ ip_source(family, ip), field_service(kind, protocol, (uint16_t)ports),
-			      field_client(kind, (uint16_t)(ports >> 16)) };
-}
-
-/* As flow_read_any, but quick for plain TCP and UDP. */
-INLINE struct flow flow_read(unsigned int family, const uint8_t *ip, unsigned int len)
-{
-	unsigned int at = family_header_len(family);
-	uint8_t protocol = ip_next_header(family, ip);
+	unsigned int at = family_header_len(family), protocol = ip_next_header(family, ip);
 
 	if (UNLIKELY(family == AF_INET && (*ip != 0x45 || ipv4_is_fragment(ip))))
-		return flow_read_any(ip, len);
-	if (protocol == IPPROTO_UDP && LIKELY(len >= at + sizeof(struct udp)))
-		return flow_of_ports(family, ip, KIND_OTHER, protocol, ip + at);
-	if (LIKELY(protocol == IPPROTO_TCP && len >= at + TCP_MIN_LEN))
-		return flow_of_ports(family, ip, tcp_kind(ip[at + TCP_FLAGS_OFFSET]), protocol,
-				     ip + at);
-	return flow_read_any(ip, len);
+		return false;
+	*flow = (struct flow){ ip_source(family, ip), ip + at, KIND_OTHER, protocol };
+	if (protocol == IPPROTO_UDP)
+		return LIKELY(len >= at + sizeof(struct udp));
+	if (UNLIKELY(protocol != IPPROTO_TCP || len < at + TCP_MIN_LEN))
+		return false;
+	flow->kind = tcp_kind(ip[at + TCP_FLAGS_OFFSET]);
+	return true;
+}
+
+INLINE uint32_t flow_service(struct flow flow)
+{
+	return field_service(flow.kind, (uint8_t)flow.protocol, ntohs(load16(flow.ports + 2)));
+}
+
+INLINE uint32_t flow_client(struct flow flow)
+{
+	return field_client(flow.kind, ntohs(load16(flow.ports)));
 }

@@ -20,7 +20,7 @@ struct edges {
 
 struct trie {
 	const struct classifier *classifier;
-	uint32_t *slots;
+	int32_t *slots;
 	size_t used, capacity;
 };
 
@@ -115,6 +115,8 @@ static bool rows_build(struct classifier *classifier, const struct rule *const *
 	}
 	if (built)
 		classifier->rows = aligned_alloc(64, roundup(words * sizeof(uint64_t), 64));
+	if (classifier->rows)
+		classifier->rows_end = (const char *)(classifier->rows + words);
 	for (enum field field = 0; field < FIELD_COUNT; field++) {
 		if (classifier->rows)
 			rows_fill(classifier->rows + classifier->fields[field].first_row,
@@ -126,7 +128,7 @@ static bool rows_build(struct classifier *classifier, const struct rule *const *
 
 static bool trie_grow(struct trie *trie, size_t count)
 {
-	uint32_t *slots;
+	int32_t *slots;
 
 	trie->used += count;
 	if (trie->used <= trie->capacity)
@@ -145,9 +147,8 @@ static bool slots_fill(struct trie *trie, enum field field, size_t at, size_t en
 {
 	const struct classifier *classifier = trie->classifier;
 	const struct intervals *intervals = &classifier->fields[field];
-	size_t i = (size_t)(row_search(classifier, field, value) - classifier->rows -
-			    intervals->first_row) /
-		   classifier->words;
+	const uint64_t *first = classifier->rows + intervals->first_row;
+	size_t i = (size_t)(row_search(classifier, field, value) - first) / classifier->words;
 
 	for (uint64_t step = UINT64_C(1) << shift; at < end; at++, value += step) {
 		size_t node = trie->used;
@@ -155,12 +156,11 @@ static bool slots_fill(struct trie *trie, enum field field, size_t at, size_t en
 		while (i + 1 < intervals->count && intervals->starts[i + 1] <= value)
 			i++;
 		if (!shift || i + 1 == intervals->count || intervals->starts[i + 1] >= value + step)
-			trie->slots[at] =
-				CLASSIFIER_LEAF +
-				(intervals->first_row + i * classifier->words) * sizeof(uint64_t);
+			trie->slots[at] = (int32_t)((const char *)(first + i * classifier->words) -
+						    classifier->rows_end);
 		else if (trie_grow(trie, NODE_SLOTS) &&
 			 slots_fill(trie, field, node, node + NODE_SLOTS, value, shift - 8))
-			trie->slots[at] = (uint32_t)node;
+			trie->slots[at] = (int32_t)node;
 		else
 			return false;
 	}

@@ -158,7 +158,7 @@ enum drop filter_judge(const struct filter *filter, enum direction direction, co
 
 	if (!filter_first(filter, direction))
 		return DROP_NONE;
-	flow = flow_read_any(ip, len);
+	flow = flow_read(ip, len);
 	if (!flow.addresses)
 		return DROP_UNFILTERABLE;
 	counter = filter_match(filter->first[direction], ip_family(ip), flow, false);

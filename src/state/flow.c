@@ -117,8 +117,9 @@ static bool icmp_is_reply(unsigned int family, uint8_t type)
 
 static struct flow flow_portless(const uint8_t *ip, enum packet_kind kind, uint8_t protocol)
 {
-	return (struct flow){ ip_source(ip_family(ip), ip), field_service(kind, protocol, 0),
-			      field_client(kind, 0) };
+	static const uint8_t no_ports[4];
+
+	return (struct flow){ ip_source(ip_family(ip), ip), no_ports, kind, protocol };
 }
 
 /* A quote may end before TCP's flags. A segment that was too big is taken to have had ACK. */
@@ -147,10 +148,10 @@ static struct flow flow_find(const uint8_t *ip, unsigned int len, bool quoted)
 				     protocol);
 	if (protocol == IPPROTO_TCP)
 		kind = quoted ? KIND_REPLY : tcp_kind(header[TCP_FLAGS_OFFSET]);
-	return flow_of_ports(family, ip, kind, protocol, header);
+	return (struct flow){ ip_source(family, ip), header, kind, protocol };
 }
 
-struct flow flow_read_any(const uint8_t *ip, unsigned int len)
+struct flow flow_read(const uint8_t *ip, unsigned int len)
 {
 	return flow_find(ip, len, false);
 }

@@ -204,9 +204,10 @@ static unsigned int packet_write(const struct model_packet *packet, uint8_t ip[8
 static void packet_try(const struct filter *filter)
 {
 	struct model_packet packet = packet_draw();
+	const struct filter_side *first UNUSED = filter->first[packet.direction];
 	struct model_rule *rule = model;
 	uint8_t ip[80];
-	unsigned int len = packet_write(&packet, ip), family = ip_family(ip);
+	unsigned int len = packet_write(&packet, ip);
 
 	while (rule < model + model_count && !rule_matches(rule, &packet))
 		rule++;
@@ -216,10 +217,8 @@ static void packet_try(const struct filter *filter)
 			 rule < model + model_count && !rule->allows ? DROP_FILTERED : DROP_NONE);
 #ifdef __x86_64__
 	if (__builtin_cpu_supports("avx2"))
-		assert_ptr_equal(filter_match(filter->first[packet.direction], family,
-					      flow_read(family, ip, len), true),
-				 filter_match(filter->first[packet.direction], family,
-					      flow_read_any(ip, len), false));
+		assert_ptr_equal(filter_match(first, ip_family(ip), flow_read(ip, len), true),
+				 filter_match(first, ip_family(ip), flow_read(ip, len), false));
 #endif
 }
 

@@ -36,6 +36,7 @@ static void sample_check(const struct sample *sample,
 {
 	uint8_t bytes[256];
 	struct flow flow = { 0 };
+	uint32_t service = 0, client = 0;
 	size_t len;
 
 	assert_int_equal(sodium_hex2bin(bytes, sizeof(bytes), sample->hex, strlen(sample->hex), " ",
@@ -46,20 +47,26 @@ static void sample_check(const struct sample *sample,
 
 		assert_non_null(ip);
 		flow = read(memcpy(ip, bytes, cut), cut);
+		if (flow.addresses) {
+			service = flow_service(flow);
+			client = flow_client(flow);
+		}
 		free(ip);
 	}
 	if ((flow.addresses == NULL) != (sample->kind == UNREADABLE))
 		fail_msg("%s is %sreadable", sample->hex, flow.addresses ? "" : "un");
 	if (sample->kind == UNREADABLE)
 		return;
-	assert_int_equal(flow.service,
+	assert_int_equal(service,
 			 field_service(sample->kind, sample->protocol, sample->ports ? 2 : 0));
-	assert_int_equal(flow.client, field_client(sample->kind, sample->ports ? 1 : 0));
+	assert_int_equal(client, field_client(sample->kind, sample->ports ? 1 : 0));
 }
 
 static struct flow flow_read_quick(const uint8_t *ip, unsigned int len)
 {
-	return flow_read(ip_family(ip), ip, len);
+	struct flow flow;
+
+	return flow_read_plain(&flow, ip_family(ip), ip, len) ? flow : flow_read(ip, len);
 }
 
 static void packets_are_read_or_refused(void **state UNUSED)
@@ -100,7 +107,7 @@ static void packets_are_read_or_refused(void **state UNUSED)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(samples); i++) {
-		sample_check(&samples[i], flow_read_any);
+		sample_check(&samples[i], flow_read);
 		sample_check(&samples[i], flow_read_quick);
 	}
 }
