@@ -25,6 +25,16 @@ enum classifier_root {
 	ROOT_END = ROOT_CLIENT + KIND_LATER_FRAGMENT + 1,
 };
 
+/*
+ * What an address's last byte picks from is no 256 slots but eight of these. Rules name few hosts
+ * in each of many networks, and so a network takes one cache line instead of sixteen.
+ */
+struct stretch {
+	uint32_t
+		starts; /* bit N is set if an interval starts at the Nth value, but for the first */
+	int32_t row;	/* as in a slot; that of the first value */
+};
+
 struct classifier {
 	uint64_t *rows; /* NULL without rules. One more bit than there are rules is set in all */
 	/*
@@ -57,20 +67,36 @@ INLINE const uint64_t *row_search(const struct classifier *classifier, enum fiel
 	return classifier->rows + intervals->first_row + at * classifier->words;
 }
 
-/* Goes down from a slot of the root, by as many of the bytes as it takes. */
-INLINE const uint64_t *row_walk(const struct classifier *classifier, size_t root_slot,
-				const uint8_t *bytes, unsigned int count)
+/* Goes down from a slot of the root by up to two bytes. Returns what the last slot holds. */
+INLINE ptrdiff_t slots_walk(const int32_t *slots, size_t root_slot, const uint8_t *bytes)
 {
-	const int32_t *slots = classifier->slots;
 	ptrdiff_t slot = slots[root_slot];
 
-#pragma GCC unroll 3
-	for (unsigned int i = 0; i < count; i++) {
-		if (slot < 0)
-			break;
-		slot = slots[slot + bytes[i]];
-	}
-	return (const void *)(classifier->rows_end + slot);
+	if (slot < 0)
+		return slot;
+	slot = slots[slot + bytes[0]];
+	return slot < 0 ? slot : slots[slot + bytes[1]];
+}
+
+INLINE const uint64_t *row_of_port(const struct classifier *classifier, size_t root_slot,
+				   const uint8_t *port)
+{
+	return (const void *)(classifier->rows_end +
+			      slots_walk(classifier->slots, root_slot, port));
+}
+
+INLINE const uint64_t *row_of_address(const struct classifier *classifier, size_t root,
+				      const uint8_t *address)
+{
+	ptrdiff_t slot = slots_walk(classifier->slots, root + address[0], address + 1);
+	const struct stretch *stretch;
+
+	if (slot < 0)
+		return (const void *)(classifier->rows_end + slot);
+	stretch = (const struct stretch *)(classifier->slots + slot) + address[3] / 32;
+	return (const uint64_t *)(classifier->rows_end + stretch->row) +
+	       (size_t)__builtin_popcount(stretch->starts << (~address[3] & 31)) *
+		       classifier->words;
 }
 
 INLINE field_value address6_value(const uint8_t *address)
@@ -94,18 +120,17 @@ INLINE struct rows rows_find(const struct classifier *classifier, unsigned int f
 		rows.destination =
 			row_search(classifier, FIELD_DESTINATION6, address6_value(destination));
 	} else if (classifier->slots) {
-		rows.source = row_walk(classifier, (size_t)ROOT_SOURCE4 + *source, source + 1, 3);
-		rows.destination = row_walk(classifier, (size_t)ROOT_DESTINATION4 + *destination,
-					    destination + 1, 3);
+		rows.source = row_of_address(classifier, ROOT_SOURCE4, source);
+		rows.destination = row_of_address(classifier, ROOT_DESTINATION4, destination);
 	} else {
 		rows.source = row_search(classifier, FIELD_SOURCE4, ntohl(load32(source)));
 		rows.destination =
 			row_search(classifier, FIELD_DESTINATION4, ntohl(load32(destination)));
 	}
 	if (classifier->slots) {
-		rows.service = row_walk(classifier, ROOT_SERVICE + later + flow.protocol,
-					flow.ports + 2, 2);
-		rows.client = row_walk(classifier, (size_t)ROOT_CLIENT + flow.kind, flow.ports, 2);
+		rows.service = row_of_port(classifier, ROOT_SERVICE + later + flow.protocol,
+					   flow.ports + 2);
+		rows.client = row_of_port(classifier, (size_t)ROOT_CLIENT + flow.kind, flow.ports);
 	} else {
 		rows.service = row_search(classifier, FIELD_SERVICE, flow_service(flow));
 		rows.client = row_search(classifier, FIELD_CLIENT, flow_client(flow));

@@ -22,6 +22,8 @@ struct trie {
 	const struct classifier *classifier;
 	int32_t *slots;
 	size_t used, capacity;
+	enum field field; /* at hand; its values come in rising order */
+	size_t interval;
 };
 
 static int edge_compare(const void *left, const void *right)
@@ -140,42 +142,87 @@ static bool trie_grow(struct trie *trie, size_t count)
 	return slots;
 }
 
-/* Fills the slots from `at` to `end`, each of which stands for 2^shift values, from `value` on. */
-/* NOLINTNEXTLINE(misc-no-recursion): each level uses up a byte of a value that has only four. */
-static bool slots_fill(struct trie *trie, enum field field, size_t at, size_t end, uint64_t value,
-		       unsigned int shift)
+/* Moves on to the interval that holds the value, and returns its row as a slot would hold it. */
+static int32_t interval_seek(struct trie *trie, uint64_t value)
 {
 	const struct classifier *classifier = trie->classifier;
-	const struct intervals *intervals = &classifier->fields[field];
-	const uint64_t *first = classifier->rows + intervals->first_row;
-	size_t i = (size_t)(row_search(classifier, field, value) - first) / classifier->words;
+	const struct intervals *intervals = &classifier->fields[trie->field];
+
+	while (trie->interval + 1 < intervals->count &&
+	       intervals->starts[trie->interval + 1] <= value)
+		trie->interval++;
+	return (int32_t)((const char *)(classifier->rows + intervals->first_row +
+					trie->interval * classifier->words) -
+			 classifier->rows_end);
+}
+
+static bool interval_reaches(const struct trie *trie, uint64_t end)
+{
+	const struct intervals *intervals = &trie->classifier->fields[trie->field];
+
+	return trie->interval + 1 == intervals->count ||
+	       intervals->starts[trie->interval + 1] >= end;
+}
+
+static bool stretches_add(struct trie *trie, uint64_t value)
+{
+	struct stretch stretches[NODE_SLOTS / 32];
+	size_t at = trie->used;
+
+	for (size_t i = 0; i < ARRAY_SIZE(stretches); i++, value += 32) {
+		stretches[i] = (struct stretch){ .row = interval_seek(trie, value) };
+		for (unsigned int bit = 1; bit < 32; bit++) {
+			stretches[i].starts |= (uint32_t)!interval_reaches(trie, value + bit + 1)
+					       << bit;
+			interval_seek(trie, value + bit);
+		}
+	}
+	if (!trie_grow(trie, sizeof(stretches) / (sizeof(*trie->slots))))
+		return false;
+	memcpy(trie->slots + at, stretches, sizeof(stretches));
+	return true;
+}
+
+/* Fills the slots from `at` to `end`, each of which stands for 2^shift values, from `value` on. */
+/* NOLINTNEXTLINE(misc-no-recursion): each level uses up a byte of a value that has only four. */
+static bool slots_fill(struct trie *trie, size_t at, size_t end, uint64_t value, unsigned int shift)
+{
+	bool address = trie->field == FIELD_SOURCE4 || trie->field == FIELD_DESTINATION4;
 
 	for (uint64_t step = UINT64_C(1) << shift; at < end; at++, value += step) {
 		size_t node = trie->used;
 
-		while (i + 1 < intervals->count && intervals->starts[i + 1] <= value)
-			i++;
-		if (!shift || i + 1 == intervals->count || intervals->starts[i + 1] >= value + step)
-			trie->slots[at] = (int32_t)((const char *)(first + i * classifier->words) -
-						    classifier->rows_end);
-		else if (trie_grow(trie, NODE_SLOTS) &&
-			 slots_fill(trie, field, node, node + NODE_SLOTS, value, shift - 8))
-			trie->slots[at] = (int32_t)node;
-		else
+		trie->slots[at] = interval_seek(trie, value);
+		if (!shift || interval_reaches(trie, value + step))
+			continue;
+		trie->slots[at] = (int32_t)node;
+		if (address && shift == 8) {
+			if (!stretches_add(trie, value))
+				return false;
+		} else if (!trie_grow(trie, NODE_SLOTS) ||
+			   !slots_fill(trie, node, node + NODE_SLOTS, value, shift - 8)) {
 			return false;
+		}
 	}
 	return true;
+}
+
+static bool root_fill(struct trie *trie, enum field field, size_t at, size_t end,
+		      unsigned int shift)
+{
+	trie->field = field;
+	trie->interval = 0;
+	return slots_fill(trie, at, end, 0, shift);
 }
 
 static bool tries_build(struct classifier *classifier)
 {
 	struct trie trie = { .classifier = classifier };
-	bool built =
-		trie_grow(&trie, roundup(ROOT_END, NODE_SLOTS)) &&
-		slots_fill(&trie, FIELD_SOURCE4, ROOT_SOURCE4, ROOT_DESTINATION4, 0, 24) &&
-		slots_fill(&trie, FIELD_DESTINATION4, ROOT_DESTINATION4, ROOT_SERVICE, 0, 24) &&
-		slots_fill(&trie, FIELD_SERVICE, ROOT_SERVICE, ROOT_CLIENT, 0, 16) &&
-		slots_fill(&trie, FIELD_CLIENT, ROOT_CLIENT, ROOT_END, 0, 16);
+	bool built = trie_grow(&trie, roundup(ROOT_END, NODE_SLOTS)) &&
+		     root_fill(&trie, FIELD_SOURCE4, ROOT_SOURCE4, ROOT_DESTINATION4, 24) &&
+		     root_fill(&trie, FIELD_DESTINATION4, ROOT_DESTINATION4, ROOT_SERVICE, 24) &&
+		     root_fill(&trie, FIELD_SERVICE, ROOT_SERVICE, ROOT_CLIENT, 16) &&
+		     root_fill(&trie, FIELD_CLIENT, ROOT_CLIENT, ROOT_END, 16);
 
 	classifier->slots = trie.slots;
 	return built;
