@@ -15,6 +15,7 @@
 static LIST_HEAD(, tracked) live;
 static unsigned int live_count, excuses;
 static uint64_t drops_seen, serial;
+static uint64_t last_piece; /* the serial of the one that has just made a datagram whole, or 0 */
 
 void bytes_forbid(const void *start, size_t len)
 {
@@ -74,6 +75,7 @@ static void mbuf_put(void *object)
 {
 	struct tracked *tracked = tracked_of(object);
 
+	last_piece = 0;
 	excuse_use(tracked);
 	LIST_REMOVE(tracked, link);
 	live_count--;
@@ -153,6 +155,8 @@ struct rte_mbuf *wrap_buffer_new(struct state *state, struct counters *counters,
 	if (buffer && original) {
 		tracked_of(buffer)->past = original->past;
 		original->spent = true;
+	} else if (buffer && last_piece) {
+		tracked_of(buffer)->past.serial = last_piece;
 	}
 	return buffer;
 }
@@ -178,6 +182,7 @@ struct datagram *wrap_reassembly_add(struct reassembly *reassembly, unsigned int
 {
 	struct datagram *whole = real_reassembly_add(reassembly, port, buffer, fragment, now);
 
+	last_piece = whole ? tracked_of(buffer)->past.serial : 0;
 	for (unsigned int i = 0; whole && i < whole->count; i++)
 		tracked_of(whole->pieces[i].buffer)->spent = true;
 	return whole;

@@ -145,6 +145,7 @@ def family_seeds(v):
     for cut in (5, 160):
         for net in (1, 22):
             yield f"fragments-{cut}-{net}", sealed(0, back(net), over=v, cut=cut, stretch=2200)
+    yield "fragments-then-whole", sealed(0, back(1), over=v, cut=3) + sealed(0, back(1), 2, over=v)
     padded = bytearray(back(1))
     struct.pack_into("!H", padded, 2 if v == 4 else 4, len(padded) - (0 if v == 4 else 40))
     yield "fragments-padded", sealed(0, bytes(padded), over=v, cut=160, stretch=2200)
