@@ -124,7 +124,7 @@ def test_a_memif_client_that_vanishes_is_reported_and_may_return(net):
                          for reason in ("port_full", "no_neighbour")) >= 100, "the drops")
     await_buffers(server)
     client.start()
-    assert net.b.host.ping(net.a.host_ip[4])
+    wait_for(lambda: net.b.host.ping(net.a.host_ip[4], timeout=1), "the new session")
     await_buffers(server)
 
 
