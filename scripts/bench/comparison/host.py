@@ -14,6 +14,7 @@ from pathlib import Path
 CLONE_NEWNS = 0x00020000
 CLONE_NEWNET = 0x40000000
 PATIENCE = 60
+START_PATIENCE = 300  # enough for an emulator; a program that ends is noticed at once
 DIRECTORY = Path("/run/compare")
 DIE_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 
@@ -66,11 +67,11 @@ class Daemon:
         return self.log.read_text(errors="replace")
 
     def wait_for(self, text: str, times: int = 1) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + START_PATIENCE
         while self.output().count(text) < times:
             status = self.process.poll()
             if status is not None or time.monotonic() > deadline:
-                why = f"in {PATIENCE} s" if status is None else f"and ended with status {status}"
+                why = "in time" if status is None else f"and ended with status {status}"
                 raise Failure(f"{self.log.stem} on {self.log.parent.name} did not get to "
                               f"'{text}' {why}:\n{self.output()}".rstrip())
             time.sleep(0.01)
