@@ -10,7 +10,7 @@ int command_call(struct cli_call *call)
 		.config = &path,
 		.details =
 			"It wins the peers back after another gateway has briefly had this one's\n"
-			"ListenAddress. No packet is lost by it, and a standby stays silent.",
+			"ListenAddress. A standby stays silent.",
 	};
 	json_int_t count;
 	json_t *answer;
