@@ -14,8 +14,9 @@ import pytest
 
 from harness.flows import Flows
 from harness.frames import Wire
+from harness.networks import nft, wire_frames
 from harness.routed import Routed
-from harness.traffic import receive_many, transfer
+from harness.traffic import transfer
 from harness.wait import wait_for
 
 IP_RECVTTL, UDP_SEGMENT = 12, 103
@@ -143,15 +144,17 @@ def test_the_fast_path_follows_bird_and_leaves_its_ttl_alone(net):
 
 @pytest.mark.parametrize("mode", ["pipeline", pytest.param("single", marks=pytest.mark.long)])
 def test_bgp_and_bfd_stay_up_while_the_data_path_is_overloaded(net, mode):
-    """The slow cipher is at the near end only, so that the far end keeps up."""
+    """The switch discards the sealed flood, by its length, or the far end would shed too."""
     routed = Routed(net, 1, mode, Crypto="libsodium")
     [(near, far)] = routed.lanes
-    far.host.ip("route add blackhole 10.2.0.99")
+    wire_frames(near.host, "eth1")
+    nft(routed.switch, """table netdev flood { chain sink {
+        type filter hook ingress device a1 priority 0; udp length 280 drop; }; }""")
     flood = net.a.host.udp(net.a.host_ip[4])
-    flood.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 100)
+    flood.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 200)
     lan = net.a.router.udp(near.router_ip[4], BFD_ECHO), near.host.udp(near.lan_ip[4], BFD_ECHO)
     tunnel = tuple(node.host.udp(node.tunnel_ip[4], BFD_ECHO) for node in (near, far))
-    ways, outward = [lan, lan[::-1], tunnel[::-1]], []
+    ways = [lan, lan[::-1], tunnel, tunnel[::-1]]
 
     def burst():
         """
@@ -159,9 +162,8 @@ def test_bgp_and_bfd_stay_up_while_the_data_path_is_overloaded(net, mode):
         also keeps the port's own ring from overflowing, which would drop blindly.
         """
         for _ in range(500):
-            flood.sendto(bytes(6000), ("10.2.0.99", 9))
-        outward.append(b"echo")
-        for sender, receiver in [tunnel, *ways]:
+            flood.sendto(bytes(12000), ("10.2.0.99", 9))
+        for sender, receiver in ways:
             sender.sendto(b"echo", receiver.getsockname())
         assert [receiver.recv(100) for _, receiver in ways] == [b"echo"] * len(ways)
 
@@ -175,6 +177,5 @@ def test_bgp_and_bfd_stay_up_while_the_data_path_is_overloaded(net, mode):
     for _ in range(4):
         wait_for(sheds_for_half_a_second, "an overload")
     assert [bird.losses() for bird in routed.birds()] == [0] * 4
+    nft(routed.switch, "flush ruleset")
     transfer(net.a.host, net.b.host, net.b.host_ip[4], BULK)
-    if not far.gateway.port("wan0")["rx_missed"]:  # else it was off its CPU
-        assert receive_many(tunnel[1], len(outward)) == outward
