@@ -8,6 +8,7 @@ The set-up of docs/benchmarking.md for Pktgen, on veth pairs. $PKTGEN names a re
 
 import csv
 import os
+import re
 import signal
 import subprocess
 import time
@@ -30,6 +31,8 @@ class Bench:
         self.load, self.router = lab.host("load"), lab.host("gateway")
         for name in "eth0", "eth1":
             lab.link(self.load, name, self.router, name)
+        # As on a wire. A veth would carry merged datagrams, and a missed one would count once.
+        self.router.run("ethtool -K eth1 tx off")
         near, far = KeyPair(), KeyPair()
         self.gateway = Gateway(
             self.router,
@@ -52,7 +55,9 @@ class Bench:
         return bytes(Ether(src=self.wire.mac, dst=self.mac) / packet)
 
     def count(self):
-        return int(self.load.run([SCRIPTS / "far-end", "count"], env=ENV).stdout)
+        """As in the manual, Pktgen asks from another network namespace than the far end's."""
+        return int(self.load.run(["unshare", "--net", SCRIPTS / "far-end", "count"],
+                                 env=ENV).stdout)
 
     def expect_count(self, expected):
         wait_for(lambda: self.count() >= expected, f"a count of {expected}")
@@ -94,6 +99,8 @@ def test_the_far_end_counts_what_it_is_too_slow_for(bench):
     wait_for(lambda: bench.count() >= sent, "the count")
     # The card cannot tell what it missed, so a few frames of the gateway's own may be among them.
     assert bench.count() < sent + 20
+    shown = bench.load.run([SCRIPTS / "far-end", "show"], env=ENV).stdout
+    assert re.search(r"\b[1-9]\d* missed", shown), "the far end had room for all"
 
 
 @pytest.mark.long
