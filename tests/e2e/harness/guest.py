@@ -22,7 +22,8 @@ KERNEL = ROOT / "build/vm/kernel"
 INIT = ROOT / "tests/vm/init"
 QEMU = "qemu-system-x86_64"
 BOOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p"]
-BOOT_ARGUMENTS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+# On a busy machine, the timer fails its test at boot.
+BOOT_ARGUMENTS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check"
 GUEST_PATIENCE = 300
 
 
