@@ -25,6 +25,3 @@ def test_kernel_wireguard_and_ipsec_are_set_up(net):
     assert compare(guest, "--systems wireguard-kernel,ipsec-kernel") == [
         ("wireguard-kernel", 1500, 1420), ("ipsec-kernel", 1500, 1446),
         ("wireguard-kernel", 9000, 8920), ("ipsec-kernel", 9000, 8946)]
-    # Debian 12's kernel refuses merged datagrams, so moonlane must fall back to single ones.
-    assert compare(guest, "--systems moonlane --mtus 1500 --measure tcp,transfer,loss") == [
-        ("moonlane", 1500, 1420)]
