@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""moonlane in a guest at site a, with hugepages and emulated NICs on vfio-pci."""
+"""moonlane in a guest at site a, on emulated NICs: through vfio-pci, or the guest's kernel."""
 
 import json
 import re
@@ -28,14 +28,10 @@ def guest_on_vfio(router, nic):
     return guest
 
 
-@pytest.mark.long
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("nic", ["e1000", "virtio-net-pci,disable-legacy=on,iommu_platform=on"])
-def test_pci_ports(net, nic):
-    guest = guest_on_vfio(net.a.router, nic)
+def check_gateway(net, guest, devices):
     net.b.wireguard_go(net.b.tunnel())
     gateway = net.a.gateway(tunnel=net.a.tunnel(calls=False), Cores=0, RuntimeDir="/run/moonlane")
-    for port, device in zip(gateway.ports, DEVICES):
+    for port, device in zip(gateway.ports, devices):
         port["Device"] = device
     gateway.write()
 
@@ -60,11 +56,28 @@ def test_pci_ports(net, nic):
         check_tunnel(net, Wire(net.b.router, "eth1", outgoing=True), net.b, size=1 << 18)
     finally:
         print(log.read_text(), guest.run(command("show")))
-    assert [port["device"] for port in show()["ports"]] == DEVICES
+    assert [port["device"] for port in show()["ports"]] == devices
+    assert not any(port["tx_errors"] for port in show()["ports"])
 
     guest.run("kill $(cat /run/pid)")
     exit_status = wait_for(lambda: status.exists() and status.read_text(), "the daemon to exit")
     assert exit_status == "0\n", log.read_text()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("nic", ["e1000", "virtio-net-pci,disable-legacy=on,iommu_platform=on"])
+def test_pci_ports(net, nic):
+    check_gateway(net, guest_on_vfio(net.a.router, nic), DEVICES)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_kernel_interfaces(net):
+    """Linux before 6.2, as in Debian 12, refuses merged UDP. The port must then send it singly."""
+    guest = Guest(net.a.router)
+    guest.run("modprobe --all tun virtio_net", "ip link set eth0 up", "ip link set eth1 up")
+    check_gateway(net, guest, ["eth0", "eth1"])
 
 
 @pytest.mark.long
