@@ -78,7 +78,8 @@ static void all_errors_come_at_once(UNUSED void **state)
 		"tunnels/wg0.conf:8: unknown key 'Keepalive' in [Peer]; did you mean "
 		"PersistentKeepalive?\n"
 		"tunnels/wg0.conf:9: unknown key 'Colour' in [Peer]; use one of Name, PublicKey, "
-		"PresharedKey, PresharedKeyFile, AllowedIPs, Endpoint, PersistentKeepalive, MTU\n"
+		"PresharedKey, PresharedKeyFile, AllowedIPs, Endpoint, PersistentKeepalive, MTU, "
+		"Filter\n"
 		"tunnels/wg0.d/a?.conf:1: section 'Interface' does not belong in this file, which "
 		"takes only [Peer]\n");
 }
