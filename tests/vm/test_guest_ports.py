@@ -90,7 +90,9 @@ def test_the_generator_on_pci_ports(lab):
     generator.wireguard_go(router)
     generator.devices[1::2], generator.cpus = DEVICES, {0}
     argv = generator.argv("--sizes 46,1420 --window 16 --check 1 --memory 8 --wait 5000")
-    rows = rows_of(guest_on_vfio(host, "e1000").run(shlex.join(map(str, argv))))
+    results = lab.directory / "results"  # apart from the progress, which goes to the terminal
+    print(guest_on_vfio(host, "e1000").run(f"{shlex.join(map(str, argv))} >{results}"))
+    rows = rows_of(results.read_text())
     assert len(rows) == 4
     for row in rows:
         assert_flawless(row)
