@@ -58,6 +58,9 @@ def test_sealed_data_is_shed_in_a_memif_ring_and_nothing_else(net, outer):
     near, far = memif_pair(net, "pipeline", outer)
     far.start()
     near.start()
+    # The kernel forgets a link's neighbours when it hears of the carrier.
+    wait_for(lambda: all("LOWER_UP" in site.router.run("ip link show wan0").stdout
+                         for site in (net.a, net.b)), "the links")
     wait_for(lambda: net.a.host.ping(net.b.host_ip[4]), "the tunnel")
     sock, sender = net.a.host.udp(net.a.host_ip[4], 40000), net.b.host.udp(net.b.host_ip[4])
     sender.connect((net.a.host_ip[4], 40000))

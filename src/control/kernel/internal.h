@@ -113,6 +113,8 @@ void link_sysctl(const struct link *link, const char *group, const char *setting
 void link_keep_mac(const struct link *link);
 /* `mac` is NULL for a TUN. */
 int link_start(struct kernel *kernel, const struct link *link, const uint8_t *mac);
+/* Ignores the answer. */
+void link_query(struct kernel *kernel, const struct link *link);
 int link_set_mtu(struct kernel *kernel, const struct link *link, unsigned int mtu);
 /* Logs nothing, and does not mind work that is already done. */
 int link_address(struct kernel *kernel, const struct link *link, uint16_t type,

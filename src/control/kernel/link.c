@@ -94,6 +94,15 @@ static struct ifinfomsg *link_request(struct request *request, const struct link
 	return header;
 }
 
+void link_query(struct kernel *kernel, const struct link *link)
+{
+	struct request request;
+	struct ifinfomsg *header = request_start(&request, RTM_GETLINK, 0, sizeof(*header));
+
+	header->ifi_index = (int)link->ifindex;
+	netlink_call(&kernel->netlink, &request, NULL, NULL);
+}
+
 int link_start(struct kernel *kernel, const struct link *link, const uint8_t *mac)
 {
 	struct request request;

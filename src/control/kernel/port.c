@@ -96,4 +96,11 @@ void kernel_port_carrier(struct kernel *kernel, unsigned int id, bool up)
 	if (link->ifindex && ioctl(link->fd, TUNSETCARRIER, &carrier) < 0)
 		log_limited(LOG_WARNING, "%s: cannot set the carrier: %s", link->name,
 			    strerror(errno));
+	/*
+	 * The kernel acts on a lost carrier up to a second late, and would then forget the
+	 * neighbours of a link that is back already. From Linux 6.8 on, asking about the link has
+	 * it act now.
+	 */
+	if (link->ifindex)
+		link_query(kernel, link);
 }

@@ -2,6 +2,9 @@
 /* Our interfaces, their routes and the guards, as ip(8) and tc(8) see them. */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/utsname.h>
+#include <unistd.h>
 
 #include "kernel_rig.h"
 
@@ -25,6 +28,33 @@ static void port_is_as_configured(UNUSED void **state)
 	AWAIT(prints("ip link show lan0", "NO-CARRIER"));
 	kernel_port_carrier(rig.kernel, 0, true);
 	AWAIT(prints("ip link show lan0", "LOWER_UP"));
+}
+
+/* Unlike ip(8), this does not itself make the kernel catch up. */
+static bool is_running(const char *name)
+{
+	struct ifreq request = { 0 };
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+	assert_int_equal(ioctl(fd, SIOCGIFFLAGS, &request), 0);
+	close(fd);
+	return request.ifr_flags & IFF_RUNNING;
+}
+
+static void carrier_takes_effect_at_once(UNUSED void **state)
+{
+	struct utsname host;
+
+	uname(&host);
+	if (strverscmp(host.release, "6.8") < 0) {
+		print_message("needs Linux 6.8\n");
+		skip();
+	}
+	for (int turn = 0; turn < 6; turn++) {
+		kernel_port_carrier(rig.kernel, 0, turn % 2);
+		assert_int_equal(is_running("lan0"), turn % 2);
+	}
 }
 
 static void taken_name_is_refused(UNUSED void **state)
@@ -272,6 +302,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(port_is_as_configured),
 		RIG_TEST(ipv6_addresses_work_once_synced),
+		RIG_TEST(carrier_takes_effect_at_once),
 		RIG_TEST(taken_name_is_refused),
 		RIG_TEST(failed_port_leaves_no_interface),
 		RIG_TEST(gateways_yield_to_the_hosts),
