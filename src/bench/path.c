@@ -193,7 +193,8 @@ static int rules_set(struct path_bench *bench, unsigned int rules)
 /* `capacity` is the case without a load, which is measured just before in each round. */
 static int round_run(struct path_bench *bench, struct result *result, struct result *capacity)
 {
-	double mpps = result->load ? result_best(capacity)->mpps * result->load / 100 : 0;
+	double mpps =
+		result->load ? capacity->rounds[result->round_count].mpps * result->load / 100 : 0;
 	struct round *round = &result->rounds[result->round_count];
 	int error = clock_boot() - bench->called > SESSION_USE ? peers_call(bench) : 0;
 
