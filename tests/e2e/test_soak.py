@@ -27,7 +27,8 @@ SOAK_SECONDS = int(os.environ.get("SOAK_SECONDS", 1800))
 REKEY_AFTER = 120
 SOAK_SHARE = 0.8
 # The window keeps a thread that has lost its CPU from overrunning a ring.
-SOAK_LOAD = ("--directions both --sizes imix --flows 64 --window 1024 --wait 10000 "
+# The window leaves the churn's packets room among the 1,024 that the gateway takes without loss.
+SOAK_LOAD = ("--directions both --sizes imix --flows 64 --window 768 --wait 10000 "
              "--memory 0 --check 16")
 # What a peer's packets can meet while it is being removed.
 REMOVAL_DROPS = {"unknown_session", "source_not_allowed", "no_peer", "no_session", "unreachable",

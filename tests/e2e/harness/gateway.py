@@ -54,7 +54,9 @@ class Gateway:
         tunnels = self.directory / "tunnels"
         tunnels.mkdir(parents=True, exist_ok=True)
         ports = "".join(section("Port", port) for port in self.ports)
-        self.config_path.write_text(section("Gateway", self.settings) + ports)
+        draft = self.config_path.with_suffix(".new")  # another thread may be running `show`
+        draft.write_text(section("Gateway", self.settings) + ports)
+        draft.replace(self.config_path)
         for path in tunnels.glob("*.conf"):
             path.unlink()
         for name, tunnel in self.tunnels.items():
