@@ -119,10 +119,12 @@ static bool cores_measure(const struct model_request *request, unsigned int core
 	static struct model_samples all;
 	struct numbers sizes = { "" };
 
-	for (size_t i = 0; fit && i < ARRAY_SIZE(fit_sizes[0]); i++)
-		numbers_add(&sizes, fit_sizes[request->ipv6][i]);
-	for (unsigned int i = 0; check && i < request->size_count; i++)
-		numbers_add(&sizes, request->sizes[i]);
+	for (size_t i = 0; i < BENCH_LIST_MAX; i++) {
+		if (fit && i < ARRAY_SIZE(fit_sizes[0]))
+			numbers_add(&sizes, fit_sizes[request->ipv6][i]);
+		if (check && i < request->size_count)
+			numbers_add(&sizes, request->sizes[i]);
+	}
 	all.count = 0;
 	if (!bench_run(request, cores, &sizes, &all))
 		return false;
