@@ -217,8 +217,7 @@ static void filter_retire(void *filter)
 	filter_release(filter);
 }
 
-/* One pointer leads to a peer's rules and its tunnel's, so a packet meets all old or all new ones.
- */
+/* One pointer leads to a peer's rules and its tunnel's: a packet meets all old or all new ones. */
 static void filters_commit(struct members *members, struct control *control)
 {
 	struct state *state = control->state;

@@ -95,13 +95,13 @@ static json_t *rules_report(const struct filter *filter)
 	return rules;
 }
 
-static json_t *peer_report(const struct control_peer *peer, uint64_t wall, bool with_prefixes)
+static json_t *peer_report(const struct control_peer *peer, uint64_t wall, bool in_full)
 {
 	const struct prefix_list *allowed = &peer->config->allowed_ips;
 	const struct endpoint *endpoint = &peer->endpoint.remote;
 	uint64_t handshake = peer->shared.wg.last_handshake;
 	const struct peer *shared = &peer->shared;
-	json_t *prefixes = with_prefixes ? json_array() : NULL;
+	json_t *prefixes = in_full ? json_array() : NULL;
 
 	for (size_t i = 0; prefixes && i < allowed->count; i++)
 		json_array_append_new(prefixes, json_string(prefix_text(&allowed->items[i]).text));
@@ -118,21 +118,21 @@ static json_t *peer_report(const struct control_peer *peer, uint64_t wall, bool 
 		(json_int_t)PEEK(shared->rx.packets), "tx_bytes",
 		(json_int_t)PEEK(shared->rx.bytes), "mtu", shared->mtu, "persistent_keepalive",
 		peer->config->persistent_keepalive, "up", peer->up, "filter",
-		with_prefixes ? rules_report(filter_own(shared->filter)) : NULL);
+		in_full ? rules_report(filter_own(shared->filter)) : NULL);
 }
 
-static json_t *tunnel_report(const struct control_tunnel *tunnel, bool with_prefixes)
+static json_t *tunnel_report(const struct control_tunnel *tunnel, bool in_full)
 {
 	json_t *peers = json_array();
 	uint64_t wall = clock_wall();
 
 	for (struct control_peer **peer = tunnel->peers; *peer; peer++)
-		json_array_append_new(peers, peer_report(*peer, wall, with_prefixes));
+		json_array_append_new(peers, peer_report(*peer, wall, in_full));
 	return json_pack("{ss ss si si sb so* so}", "name", tunnel->config->name, "public_key",
 			 key_text(tunnel->device.public_key).text, "listen_port",
 			 tunnel->listen_port, "mtu", tunnel->config->mtu, "active",
-			 tunnel->listening, "filter",
-			 with_prefixes ? rules_report(tunnel->filter) : NULL, "peers", peers);
+			 tunnel->listening, "filter", in_full ? rules_report(tunnel->filter) : NULL,
+			 "peers", peers);
 }
 
 static json_t *stage_report(const struct control *control, unsigned int stage)
@@ -152,7 +152,7 @@ static json_t *buffers_report(const struct state *state)
 				 (json_int_t)PEEK(state->stages[STAGE_TX].held));
 }
 
-char *report_text(struct control *control, bool with_prefixes)
+char *report_text(struct control *control, bool in_full)
 {
 	json_t *ports = json_array(), *tunnels = json_array(), *stages = json_array();
 	json_t *drops = json_object();
@@ -163,7 +163,7 @@ char *report_text(struct control *control, bool with_prefixes)
 	for (unsigned int id = 0; id < TUNNELS_MAX; id++)
 		if (control->tunnels[id])
 			json_array_append_new(tunnels,
-					      tunnel_report(control->tunnels[id], with_prefixes));
+					      tunnel_report(control->tunnels[id], in_full));
 	for (unsigned int stage = 0; stage < state->stage_count; stage++)
 		json_array_append_new(stages, stage_report(control, stage));
 	for (enum drop reason = DROP_NONE + 1; reason < DROP_COUNT; reason++)

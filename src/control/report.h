@@ -8,7 +8,7 @@
 
 /* report.c */
 /* The JSON of `moonlane show`, from malloc; or NULL. `top` has no use for prefixes and rules. */
-char *report_text(struct control *control, bool with_prefixes);
+char *report_text(struct control *control, bool in_full);
 /* Any bytes as a string that is safe on a terminal: what would not be becomes '?'. */
 json_t *report_string(const char *text);
 /* Frees the object, and returns its text from malloc; or NULL. */

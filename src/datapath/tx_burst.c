@@ -28,8 +28,7 @@ INLINE void sender_leave(const struct tx *tx, struct sender *sender)
 	sender->packets = sender->text_bytes = 0;
 }
 
-/* False if the packet would confirm the key, its tunnel is gone, or it was screened by old rules.
- */
+/* False if the packet would confirm the key, its tunnel is gone, or old rules screened it. */
 INLINE bool sender_enter(const struct tx *tx, unsigned int family, const struct item *item,
 			 unsigned int clone, struct sender *sender)
 {

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Puts frames on a memif ring, and signals a peer that asks for it. tx stage. */
-
 #include "memif.h"
 #include "memif_copy.h"
 

@@ -49,8 +49,7 @@ int kernel_tunnel_set(struct kernel *kernel, unsigned int id, unsigned int mtu,
 /* Removes the TUN, with its routes and their guards, and closes its descriptor. */
 void kernel_tunnel_remove(struct kernel *kernel, unsigned int id);
 
-/* Waits until new addresses work, mirrors everything, and calls routes_changed before it returns.
- */
+/* Waits until new addresses work, mirrors all, and calls routes_changed before it returns. */
 int kernel_sync(struct kernel *kernel);
 /* Call on each turn of the loop. Does what is due, and returns when it next has work. */
 uint64_t kernel_advance(struct kernel *kernel, uint64_t now);
