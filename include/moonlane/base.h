@@ -27,3 +27,10 @@
 #define COUNT(field, amount) STAMP(field, (field) + (amount))
 #define ACQUIRE(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
 #define PUBLISH(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELEASE)
+
+/* Makes fresh memory resident now. Tables and rings would otherwise seem to grow for hours. */
+static inline void pages_touch(void *start, size_t size)
+{
+	for (size_t at = 0; at < size; at += 4096)
+		((volatile char *)start)[at] = 0;
+}

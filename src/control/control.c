@@ -222,6 +222,8 @@ static int thread_equip(struct control *control)
 	int error;
 
 	control->claims = (struct wg_session **)calloc(SESSION_SLOTS, sizeof(void *));
+	if (control->claims)
+		pages_touch((void *)control->claims, SESSION_SLOTS * sizeof(void *));
 	control->free_slots = calloc(PEER_SLOTS, sizeof(*control->free_slots));
 	control->loop = loop_new();
 	control->bell = (struct watch){ control->state->control_bell.fd, on_bell };

@@ -75,6 +75,7 @@ struct state *state_new(void)
 		return NULL;
 	/* Sessions lie at random in their table, and would each cost a TLB entry. */
 	madvise(state, sizeof(*state), MADV_HUGEPAGE);
+	pages_touch(state, sizeof(*state));
 	for (size_t i = 0; i < TUNNELS_MAX; i++)
 		state->tunnels[i].tun = -1;
 	error = bells_open(state);

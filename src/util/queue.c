@@ -24,7 +24,10 @@ static struct frame *frame_at(const struct queue *queue, uint64_t position)
 int queue_open(struct queue *queue, size_t size, struct bell *bell)
 {
 	*queue = (struct queue){ .bytes = malloc(size), .size = size, .bell = bell };
-	return queue->bytes ? 0 : -ENOMEM;
+	if (!queue->bytes)
+		return -ENOMEM;
+	pages_touch(queue->bytes, size);
+	return 0;
 }
 
 void queue_close(struct queue *queue)
