@@ -7,6 +7,7 @@
 #include <rte_cycles.h>
 
 #include "../datapath/placement.h"
+#include "moonlane/thread.h"
 
 #define SPELLS_A_SECOND 100
 #define RING_SIZE 256
@@ -141,17 +142,7 @@ static void *hand_main(void *argument)
 
 static int hand_start(struct hand *hand)
 {
-	pthread_attr_t attributes;
-	cpu_set_t cpus;
-	int error;
-
-	CPU_ZERO(&cpus);
-	CPU_SET(hand->cpu, &cpus);
-	pthread_attr_init(&attributes);
-	pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
-	error = pthread_create(&hand->thread, &attributes, hand_main, hand);
-	pthread_attr_destroy(&attributes);
-	return -error;
+	return thread_start_on(hand->cpu, &hand->thread, hand_main, hand);
 }
 
 static struct hand *hand_claim(struct crew *crew, int cpu)

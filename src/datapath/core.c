@@ -11,6 +11,7 @@
 #include "moonlane/device.h"
 #include "moonlane/log.h"
 #include "moonlane/secret.h"
+#include "moonlane/thread.h"
 
 /* Spinning for about as long as a wake-up takes keeps a busy pipeline from ever needing one. */
 #define SPIN (30 * MICROSECOND)
@@ -200,18 +201,10 @@ static void *core_main(void *argument)
 
 int core_start(struct core *core)
 {
-	pthread_attr_t attributes;
-	cpu_set_t cpus;
-	int error;
+	int error = thread_start_on(core->cpu, &core->thread, core_main, core);
 
-	CPU_ZERO(&cpus);
-	CPU_SET(core->cpu, &cpus);
-	pthread_attr_init(&attributes);
-	pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
-	error = pthread_create(&core->thread, &attributes, core_main, core);
-	pthread_attr_destroy(&attributes);
 	core->started = !error;
-	return -error;
+	return error;
 }
 
 void core_stop(struct core *core)

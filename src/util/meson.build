@@ -10,6 +10,7 @@ sources += files(
   'packet.c',
   'queue.c',
   'secret.c',
+  'thread.c',
   'unix_socket.c',
   'word.c',
 )

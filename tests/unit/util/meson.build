@@ -7,5 +7,6 @@ unit_tests += {
   'log': files('log.c'),
   'packet_headers': files('packet.c'),
   'queue': files('queue.c'),
+  'thread': files('thread.c'),
   'word': files('word.c'),
 }
