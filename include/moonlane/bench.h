@@ -14,6 +14,18 @@
 #define BENCH_FLOWS_MAX 64000
 #define BENCH_VARIANT_FLOWS_MAX 16384
 
+/* The sizes of BENCH_IMIX, which repeat: 7:4:1, and not in order. */
+static const uint16_t bench_imix[] = { 48, 576, 48, 48, 576, 48, 1420, 48, 576, 48, 48, 576 };
+
+/*
+ * Of so many rounds by rising rate, the index of the one that is reported: the nearest to their
+ * 90th percentile. Noise only ever slows a round down, so that is the steady figure.
+ */
+static inline unsigned int bench_round_reported(unsigned int rounds)
+{
+	return ((rounds - 1) * 9 + 4) / 10;
+}
+
 struct aead_engine;
 
 struct bench_crypto {

@@ -13,7 +13,6 @@
 
 /* Long enough for a core to regain the clock speed that another engine's wide vectors cost it. */
 #define TURN (3 * MILLISECOND)
-#define PERCENTILE 90
 /* A window takes more than one burst, to dwarf the clock's own cost, while they fit in here. */
 #define WINDOW_BYTES (32 * 1024)
 /* Where a text starts in its cache line: behind an Ethernet header. */
@@ -27,12 +26,9 @@ enum direction {
 
 static const char *const direction_names[DIRECTIONS] = { "seal", "open" };
 
-/* 7:4:1, and not in order. */
-static const uint32_t imix[] = { 48, 576, 48, 48, 576, 48, 1420, 48, 576, 48, 48, 576 };
-
 /* The packets of one timed window: a whole number of bursts, and of IMIX's periods. */
 struct window {
-	struct aead_job jobs[AEAD_BURST_MAX * ARRAY_SIZE(imix)];
+	struct aead_job jobs[AEAD_BURST_MAX * ARRAY_SIZE(bench_imix)];
 	unsigned int count, burst;
 	uint8_t key[AEAD_KEY_LEN];
 	uint8_t *packets;
@@ -50,7 +46,7 @@ static int window_make(struct window *window, uint32_t size, uint32_t burst)
 	size_t stride = ((TEXT_OFFSET + longest + AEAD_TAILROOM + 63) / 64 | 1) * 64;
 
 	window->count = window->burst = burst;
-	while (size == BENCH_IMIX ? window->count % ARRAY_SIZE(imix) != 0
+	while (size == BENCH_IMIX ? window->count % ARRAY_SIZE(bench_imix) != 0
 				  : (window->count + burst) * stride <= WINDOW_BYTES)
 		window->count += burst;
 	window->packets = aligned_alloc(64, window->count * stride);
@@ -65,7 +61,7 @@ static int window_make(struct window *window, uint32_t size, uint32_t burst)
 			.data = window->packets + i * stride + TEXT_OFFSET,
 			.key = window->key,
 			.counter = i,
-			.len = size == BENCH_IMIX ? imix[i % ARRAY_SIZE(imix)] : size,
+			.len = size == BENCH_IMIX ? bench_imix[i % ARRAY_SIZE(bench_imix)] : size,
 		};
 	return 0;
 }
@@ -107,11 +103,10 @@ static int rate_compare(const void *a, const void *b)
 	       (*(const double *)a < *(const double *)b);
 }
 
-/* Noise only ever slows a turn down, so a high percentile is the steady figure. */
 static double rate_of(double *turns, unsigned int count)
 {
 	qsort(turns, count, sizeof(*turns), rate_compare);
-	return turns[count * PERCENTILE / 100];
+	return turns[bench_round_reported(count)];
 }
 
 static void heading_print(const struct bench_crypto *plan)

@@ -40,9 +40,9 @@ void round_measure(struct round *round, const struct state *state, struct spell 
 		  : i == STAGE_TX ? &round->tx
 				  : &round->worker) += own / packets;
 	}
+	round->lost = 1 - (double)spell->received / (double)spell->total;
 	if (!count)
 		return;
-	round->lost = 1 - (double)spell->received / (double)spell->total;
 	qsort(spell->latencies, count, sizeof(*spell->latencies), cycles_compare);
 	round->median = (double)spell->latencies[middle] / per_microsecond;
 	round->p99 = (double)spell->latencies[tail] / per_microsecond;
@@ -52,7 +52,7 @@ const struct round *result_best(struct result *result)
 {
 	_Static_assert(offsetof(struct round, mpps) == 0, "rounds sort as their rates");
 	qsort(result->rounds, result->round_count, sizeof(struct round), double_compare);
-	return &result->rounds[(result->round_count - 1) * 9 / 10];
+	return &result->rounds[bench_round_reported(result->round_count)];
 }
 
 /* The median over the rounds of the member of struct round at that offset. */

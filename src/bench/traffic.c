@@ -37,11 +37,9 @@ unsigned int traffic_len_out(const struct sites *sites, const struct traffic *tr
 unsigned int traffic_size(const struct sites *sites, const struct traffic *traffic,
 			  uint64_t sequence)
 {
-	static const uint16_t imix[] = { 48, 576, 48, 48, 576, 48, 1420, 48, 576, 48, 48, 576 };
-
 	if (traffic->size != BENCH_IMIX)
 		return traffic->size;
-	return MAX(imix[sequence % ARRAY_SIZE(imix)], SITES_SIZE_MIN(sites->family));
+	return MAX(bench_imix[sequence % ARRAY_SIZE(bench_imix)], SITES_SIZE_MIN(sites->family));
 }
 
 static unsigned int peer_of(const struct traffic *traffic, uint64_t sequence)

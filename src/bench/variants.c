@@ -104,7 +104,7 @@ static int turn_compare(const void *a, const void *b)
 static bool outcome_print(const struct bench_variants *plan, const struct outcome *outcome)
 {
 	const struct errand *errand = &outcome->errand;
-	const struct turn *best = &outcome->turns[(plan->rounds - 1) * 9 / 10];
+	const struct turn *best = &outcome->turns[bench_round_reported(plan->rounds)];
 	unsigned int cpus = MIN(errand_cpus(errand), (unsigned int)CPU_COUNT(&plan->cpus));
 	const char *name = bench_variant_names[errand->variant];
 	const char *clone = bench_clone_names[errand->clone_each];

@@ -152,8 +152,8 @@ static void spell_observe(struct spell *spell, struct rte_mbuf *buffer, uint64_t
 		memcpy(spell->samples[spell->sample_count++].frame,
 		       rte_pktmbuf_mtod(buffer, void *), spell->len_out);
 	}
-	if (spell->cycles_apart != 0 && position > spell->total / 4 && position % 17 == 0 &&
-	    spell->latency_count < WIRE_LATENCIES)
+	if (spell->cycles_apart != 0 && position % 17 == 0 &&
+	    *frame_number(buffer) > spell->total / 4 && spell->latency_count < WIRE_LATENCIES)
 		spell->latencies[spell->latency_count++] =
 			rte_rdtsc() - ACQUIRE(spell->start) -
 			(uint64_t)(*frame_number(buffer) * spell->cycles_apart);

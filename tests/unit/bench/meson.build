@@ -3,4 +3,5 @@ unit_tests += {
   'latency': files('latency.c'),
   'ledger': files('ledger.c'),
   'model': files('model.c'),
+  'path_result': files('path_result.c'),
 }
