@@ -82,9 +82,11 @@ static int spell_prepare(struct path_bench *bench, const struct traffic *traffic
 	unsigned int len = traffic_len_in(&bench->sites, traffic);
 	size_t stride = roundup(len + 15, 64), room = STORE_BYTES / stride, distinct;
 
-	if (!total)
+	if (!total) {
 		total = mpps > 0 ? (uint64_t)(mpps * PACED_MICROSECONDS)
 				 : SPELL_BYTES / (stride + 64);
+		total = MAX(total, MAX(traffic->flows, traffic->peers)); /* so that each has a packet */
+	}
 	total = MAX(total, WARM_UP_PACKETS);
 	if (traffic->open)
 		total = MIN(total, room);
@@ -111,7 +113,7 @@ static int spell_prepare(struct path_bench *bench, const struct traffic *traffic
 	return 0;
 }
 
-/* Returns whether a handshake and ARP, started half-way through, were answered. */
+/* Returns whether a handshake and ARP or ND, started half-way through, were answered. */
 static bool spell_play(struct path_bench *bench, bool probe)
 {
 	unsigned int caller = bench->sites.remote_count - 1, replies = bench->sites.arp_replies;
@@ -140,7 +142,7 @@ static bool spell_play(struct path_bench *bench, bool probe)
 	}
 	wire_play(&bench->wire, NULL);
 	return probed && remote_session(&bench->sites, caller) &&
-	       (bench->sites.family == AF_INET6 || bench->sites.arp_replies > replies);
+	       bench->sites.arp_replies > replies;
 }
 
 /* Paced traffic may be shed, but whatever comes out must be right, and in order. */
@@ -150,7 +152,7 @@ static int spell_check(const struct path_bench *bench, const struct traffic *tra
 	bool whole = spell->received == spell->total;
 	uint64_t next = 0, sequence;
 
-	if (!whole && (spell->cycles_apart == 0 || !spell->received)) {
+	if (!whole && (spell->cycles_apart == 0 || !spell->received || spell->offered < spell->total)) {
 		log_error("only %ju of %ju packets came out", (uintmax_t)spell->received,
 			  (uintmax_t)spell->total);
 		return -EIO;
@@ -210,6 +212,17 @@ static int round_run(struct path_bench *bench, struct result *result, struct res
 	return spell_check(bench, &result->traffic);
 }
 
+/*
+ * The result to measure in that place of a round. Each case of sealing, with its loads, is followed
+ * by the same of opening. That answers its packets, or else the gateway would change keys after 15 s.
+ */
+static size_t turn_result(const struct path_bench *bench, size_t turn)
+{
+	size_t step = bench->plan->load_count + 1, group = turn / step;
+
+	return group % 2 * (bench->result_count / 2) + group / 2 * step + turn % step;
+}
+
 /* Has the neighbours resolved, slowly enough for the holds, so that no round waits for one. */
 static int warm_up(struct path_bench *bench, const struct traffic *traffic)
 {
@@ -235,7 +248,7 @@ int bench_path_connect(struct path_bench *bench, struct state *state)
 		memcpy(bench->sites.gateway_macs[side], &state->ports[side].mac, 6);
 	error = peers_call(bench);
 	for (size_t i = 0; i < bench->result_count && !error; i += step)
-		error = warm_up(bench, &bench->results[i].traffic);
+		error = warm_up(bench, &bench->results[turn_result(bench, i)].traffic);
 	return error;
 }
 
@@ -250,9 +263,13 @@ int bench_path_run(struct path_bench *bench, struct state *state)
 	int error = bench_path_connect(bench, state);
 
 	/* The cases take turns, so that a change in the host's speed hits all alike. */
-	for (unsigned int round = 0; round < bench->plan->rounds; round++)
-		for (size_t i = 0; i < bench->result_count && !error; i++)
-			error = round_run(bench, &bench->results[i], &bench->results[i - i % step]);
+	for (unsigned int round = 0; round < bench->plan->rounds; round++) {
+		for (size_t i = 0; i < bench->result_count && !error; i++) {
+			struct result *result = &bench->results[turn_result(bench, i)];
+
+			error = round_run(bench, result, result - i % step);
+		}
+	}
 	if (!error)
 		results_print(bench->plan, bench->results, bench->result_count);
 	return error;

@@ -233,6 +233,8 @@ static int frame_open(const struct sites *sites, const struct traffic *traffic,
 	if (ip_length(sites->family, ip, len) != len || !ip_checksum_holds(sites->family, ip) ||
 	    ntohs(udp->length) != len - family_header_len(sites->family) ||
 	    !udp_checksum_holds(ip, udp) || peer >= traffic->peers ||
+	    load32(message) != htole32(WG_DATA) ||
+	    load32(message + 4) != remote_session(sites, peer)->open.index ||
 	    crypto_aead_chacha20poly1305_ietf_decrypt(
 		    text, NULL, NULL, message + WG_DATA_HEADER_LEN,
 		    text_len(traffic) + AEAD_TAG_LEN, NULL, 0, nonce,

@@ -46,6 +46,14 @@ def test_each_case_runs_without_and_with_rules():
         itertools.product(["seal", "open"], [0, 1000]))
 
 
+@pytest.mark.long
+def test_sealing_for_longer_than_a_peer_may_be_silent():
+    """The cases of sealing add up to more than the 15 s after which WireGuard calls again."""
+    rows = bench("--modes", "single", "--sizes", "1420", "--flows", "1,2,3,4,5,6,7,8,9,10",
+                 "--peers", "2", "--loads", ",".join(map(str, range(5, 21))))
+    assert len(rows) == 2 * 10 * 17
+
+
 @pytest.mark.parametrize("options", [["--sizes", "35"], ["--ipv6", "--sizes", "46"],
                                      ["--modes", "both"], ["--peers", "0"]])
 def test_wrong_usage(options):
