@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane bench`: its subcommands and their options. Main thread. */
-#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "bench.h"
 #include "moonlane/aead.h"
+#include "moonlane/word.h"
 
 struct list list_split(const struct cli_call *call, const char *option, const char *text)
 {
@@ -27,10 +27,9 @@ struct list list_split(const struct cli_call *call, const char *option, const ch
 static uint32_t number_parse(const struct cli_call *call, const char *option, const char *text,
 			     uint32_t min, uint32_t max)
 {
-	char *end;
-	unsigned long number = strtoul(text, &end, 10);
+	unsigned int number;
 
-	if (!isdigit((unsigned char)text[0]) || *end != '\0' || number < min || number > max)
+	if (!word_number(text, min, max, &number))
 		cli_usage_error(call, "--%s takes numbers from %u to %u, not \"%s\"", option, min,
 				max, text);
 	return number;

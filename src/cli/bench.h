@@ -2,8 +2,11 @@
 /* What the subcommands of `moonlane bench` share. Main thread. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "cli.h"
 #include "moonlane/bench.h"
+#include "moonlane/config.h"
 
 /* The value of an option that takes several, with commas between. */
 struct list {
@@ -20,6 +23,20 @@ unsigned int numbers_parse(const struct cli_call *call, const char *option, cons
 unsigned int names_parse(const struct cli_call *call, const char *option, const char *text,
 			 const char *const *names, uint32_t indices[BENCH_LIST_MAX]);
 
+/* Numbers with commas between, for an option. There is room for a CPU for each stage. */
+struct numbers {
+	char text[(WORKERS_MAX + 2) * 6];
+};
+
+/* bench_path.c */
+void numbers_add(struct numbers *numbers, unsigned int number);
+/* The last so many of the CPUs that we may run on, or all if there are fewer. */
+struct numbers cpus_last(unsigned int count);
+
+/* As fork(2), but the child ends with us. Logs a failure. */
+pid_t bench_fork(void);
+/* Takes what that returned. Whether the child exited 0; logs why not, if the child could not. */
+bool bench_wait(pid_t child);
 /* Runs the plan's gateway in a child process. Returns whether all went well. */
 bool bench_path_spawn(const struct bench_path *plan);
 

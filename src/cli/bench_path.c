@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane bench path`: its options, and a gateway for each mode. Main thread. */
+#include <errno.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,12 +27,28 @@ static void *job_run(void *argument)
 	return NULL;
 }
 
+static void job_await(struct job *job, struct control *control)
+{
+	pthread_t thread;
+	int error = pthread_create(&thread, NULL, job_run, job);
+
+	if (error) {
+		log_error("cannot start the benchmark's thread: %s", strerror(error));
+		return;
+	}
+	control_run(control);
+	/* After anyone else's signal the job would wait in vain for its answers. */
+	if (pthread_timedjoin_np(thread, NULL, &(struct timespec){ time(NULL) + 2, 0 }) != 0) {
+		log_error("the gateway was stopped before the benchmark was done");
+		_exit(EXIT_FAILURE);
+	}
+}
+
 static int mode_run(const struct bench_path *plan)
 {
 	struct config *config;
 	struct job job = { .bench = bench_path_prepare(plan, &config), .error = -1 };
 	struct gateway gateway;
-	pthread_t thread;
 
 	if (!job.bench)
 		return EXIT_FAILURE;
@@ -38,13 +56,7 @@ static int mode_run(const struct bench_path *plan)
 	if (gateway_start(&gateway, config) == 0) {
 		job.run = plan->variants ? bench_path_connect : bench_path_run;
 		job.state = gateway.state;
-		if (pthread_create(&thread, NULL, job_run, &job) == 0) {
-			control_run(gateway.control);
-			/* After anyone else's signal the job would wait in vain for its answers. */
-			if (pthread_timedjoin_np(thread, NULL,
-						 &(struct timespec){ time(NULL) + 2, 0 }) != 0)
-				_exit(EXIT_FAILURE);
-		}
+		job_await(&job, gateway.control);
 	}
 	if (plan->variants && !job.error) {
 		datapath_stop(gateway.datapath);
@@ -57,47 +69,73 @@ static int mode_run(const struct bench_path *plan)
 	return job.error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+pid_t bench_fork(void)
+{
+	pid_t child;
+
+	signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, there would be no status to wait for */
+	child = fork();
+	if (child < 0)
+		log_error("cannot start the benchmark: %s", strerror(errno));
+	if (child == 0)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return child;
+}
+
+bool bench_wait(pid_t child)
+{
+	int status;
+
+	if (child < 0 || waitpid(child, &status, 0) != child)
+		return false;
+	if (WIFSIGNALED(status))
+		log_error("the benchmark was ended by a signal: %s", strsignal(WTERMSIG(status)));
+	return status == 0;
+}
+
 /* DPDK starts only once in a process. */
 bool bench_path_spawn(const struct bench_path *plan)
 {
-	pid_t child = fork();
-	int status;
+	pid_t child = bench_fork();
 
-	if (child == 0) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (child == 0)
 		cli_exit(mode_run(plan));
-	}
-	return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+	return bench_wait(child);
 }
 
-/* All that we may run on: for a pipeline, one CPU would measure nothing. */
-static void cores_list(char *text, size_t room)
+void numbers_add(struct numbers *numbers, unsigned int number)
 {
-	cpu_set_t allowed;
-	size_t len = 0;
+	size_t len = strlen(numbers->text);
+
+	snprintf(numbers->text + len, sizeof(numbers->text) - len, "%s%u", len ? "," : "", number);
+}
+
+struct numbers cpus_last(unsigned int count)
+{
+	struct numbers cpus = { "" };
+	cpu_set_t allowed = { 0 };
 
 	sched_getaffinity(0, sizeof(allowed), &allowed);
-	for (int cpu = CPU_SETSIZE - 1, count = 0; cpu >= 0 && count < 3; cpu--)
-		if (CPU_ISSET(cpu, &allowed))
-			len += (size_t)snprintf(text + len, room - len, "%s%d", count++ ? "," : "",
-						cpu);
+	for (int cpu = CPU_SETSIZE - 1; cpu >= 0 && count; cpu--) {
+		if (CPU_ISSET(cpu, &allowed)) {
+			numbers_add(&cpus, cpu);
+			count--;
+		}
+	}
+	return cpus;
 }
 
 static int modes_run(const struct cli_call *call, const char *text, struct bench_path plan)
 {
-	struct list modes = list_split(call, "modes", text);
+	static const char *const names[] = { [false] = "single", [true] = "pipeline", NULL };
+	struct numbers three = cpus_last(3); /* one CPU would measure no pipeline */
 	const char *chosen = plan.cores;
-	char cores[32] = "";
+	uint32_t modes[BENCH_LIST_MAX];
+	unsigned int count = names_parse(call, "modes", text, names, modes);
 
-	for (unsigned int i = 0; i < modes.count; i++)
-		if (strcmp(modes.items[i], "single") != 0 &&
-		    strcmp(modes.items[i], "pipeline") != 0)
-			cli_usage_error(call, "--modes takes single and pipeline, not \"%s\"",
-					modes.items[i]);
-	cores_list(cores, sizeof(cores));
-	for (unsigned int i = 0; i < modes.count; i++) {
-		plan.pipeline = strcmp(modes.items[i], "pipeline") == 0;
-		plan.cores = chosen || !plan.pipeline ? chosen : cores;
+	for (unsigned int i = 0; i < count; i++) {
+		plan.pipeline = modes[i];
+		plan.cores = chosen || !plan.pipeline ? chosen : three.text;
 		if (!bench_path_spawn(&plan))
 			return EXIT_FAILURE;
 	}
@@ -149,7 +187,7 @@ int command_bench_path(struct cli_call *call)
 		sizes = ipv6 ? "64,494,1420" : "46,494,1420";
 	plan.size_count = numbers_parse(call, "sizes", sizes, BENCH_SIZE_MIN(ipv6), BENCH_SIZE_MAX,
 					plan.sizes);
-	plan.flow_count = numbers_parse(call, "flows", flows, 1, 64000, plan.flows);
+	plan.flow_count = numbers_parse(call, "flows", flows, 1, BENCH_FLOWS_MAX, plan.flows);
 	plan.peer_count = numbers_parse(call, "peers", peers, 1, PEERS_MAX - 1, plan.peers);
 	if (loads)
 		plan.load_count = numbers_parse(call, "loads", loads, 1, 1000, plan.loads);

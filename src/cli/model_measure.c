@@ -2,30 +2,17 @@
 /* Runs `moonlane bench path` for the model, to calibrate it and to check it. Main thread. */
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "model.h"
+#include "moonlane/aead.h"
 #include "moonlane/log.h"
 
 /* Closer where the costs bend, and half-way through a cipher block, since they rise in steps. */
 static const uint32_t fit_sizes[2][5] = { { 46, 96, 224, 544, 1420 }, { 56, 96, 224, 544, 1420 } };
 
 _Static_assert(ARRAY_SIZE(fit_sizes[0]) + MODEL_CHECK_SIZES_MAX <= BENCH_LIST_MAX, "one run");
-
-struct numbers {
-	char text[MODEL_CORES_MAX * 6];
-};
-
-static void numbers_add(struct numbers *numbers, unsigned int number)
-{
-	size_t len = strlen(numbers->text);
-
-	snprintf(numbers->text + len, sizeof(numbers->text) - len, "%s%u", len ? "," : "", number);
-}
 
 static bool listed(const uint32_t *list, unsigned int count, uint32_t number)
 {
@@ -44,21 +31,6 @@ unsigned int model_cpu_count(void)
 	cpu_set_t allowed;
 
 	return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
-static struct numbers cpus_last(unsigned int count)
-{
-	struct numbers cpus = { "" };
-	cpu_set_t allowed;
-
-	sched_getaffinity(0, sizeof(allowed), &allowed);
-	for (int cpu = CPU_SETSIZE - 1; cpu >= 0 && count; cpu--) {
-		if (CPU_ISSET(cpu, &allowed)) {
-			numbers_add(&cpus, cpu);
-			count--;
-		}
-	}
-	return cpus;
 }
 
 _Noreturn static void bench_become(const struct model_request *request, unsigned int cores,
@@ -88,7 +60,6 @@ _Noreturn static void bench_become(const struct model_request *request, unsigned
 
 	numbers_add(&peers, request->peers);
 	numbers_add(&rounds, request->rounds);
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	cli_exit(dup2(out, STDOUT_FILENO) < 0 ? EXIT_FAILURE : command_bench_path(&call));
 }
 
@@ -96,16 +67,14 @@ static bool bench_run(const struct model_request *request, unsigned int cores,
 		      const struct numbers *sizes, struct model_samples *samples)
 {
 	FILE *file = tmpfile();
-	pid_t child = file ? fork() : -1;
-	int status;
+	pid_t child = file ? bench_fork() : -1;
 	bool done;
 
+	if (!file)
+		log_error("cannot make a file in /tmp for the measurements: %s", strerror(errno));
 	if (child == 0)
 		bench_become(request, cores, sizes, fileno(file));
-	if (child < 0)
-		log_error("cannot start the benchmark: %s", strerror(errno));
-	done = child > 0 && waitpid(child, &status, 0) == child && status == 0 &&
-	       fseek(file, 0, SEEK_SET) == 0 &&
+	done = bench_wait(child) && fseek(file, 0, SEEK_SET) == 0 &&
 	       model_samples_read(samples, file, "the benchmark", cores);
 	if (file)
 		fclose(file);
@@ -144,6 +113,9 @@ bool model_measure(const struct model_request *request, struct model_samples *fi
 	/* With three, each stage has a core, as in all larger pipelines. */
 	unsigned int pipeline = MIN(model_cpu_count(), 3);
 
+	log_quieten();
+	if (!aead_select(request->crypto))
+		return false;
 	if (isatty(STDERR_FILENO))
 		fputs("Measuring this machine, which should be otherwise idle...\n", stderr);
 	for (unsigned int cores = 1; cores <= MODEL_CORES_MAX; cores++) {

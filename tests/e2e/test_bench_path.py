@@ -3,11 +3,14 @@
 import itertools
 import json
 import os
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from harness.gateway import BINARY
+from harness.wait import wait_for
 
 
 def bench(*options):
@@ -44,6 +47,24 @@ def test_each_case_runs_without_and_with_rules():
                  "--rules", "1000")
     assert [(row["direction"], row["rules"]) for row in rows] == list(
         itertools.product(["seal", "open"], [0, 1000]))
+
+
+def test_it_says_if_its_gateway_is_killed():
+    with subprocess.Popen([BINARY, "bench", "path", "--rounds", "1"], text=True,
+                          stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        children = Path(f"/proc/{run.pid}/task/{run.pid}/children")
+        wait_for(children.read_text, "the gateway's process")
+        os.kill(int(children.read_text()), signal.SIGKILL)
+        output, errors = run.communicate(timeout=60)
+    assert (run.returncode, output) == (1, "")
+    assert "ended by a signal: Killed" in errors
+
+
+def test_it_runs_under_a_parent_that_ignores_its_children():
+    done = subprocess.run(["env", "--ignore-signal=CHLD", BINARY, "bench", "path", "--rounds=1",
+                           "--modes=single", "--sizes=1420", "--flows=1", "--peers=1"],
+                          capture_output=True, text=True, timeout=110)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.long
