@@ -23,13 +23,14 @@ static unsigned int padded(unsigned int size)
 double model_curve_at(const struct model_curve *curve, unsigned int size)
 {
 	const struct model_point *from = curve->points, *to = from + 1;
-	double len = padded(size), slope;
+	double len = padded(size), span, slope;
 
 	if (curve->count < 2 || len <= padded(from->size))
 		return curve->count ? from->cycles : 0;
 	for (; len > padded(to->size) && to < &curve->points[curve->count - 1]; to++)
 		from = to;
-	slope = (to->cycles - from->cycles) / MAX(padded(to->size) - padded(from->size), 1);
+	span = padded(to->size) - padded(from->size);
+	slope = span > 0 ? (to->cycles - from->cycles) / span : 0; /* two sizes may pad alike */
 	return to->cycles + (len - padded(to->size)) * (size > to->size ? MAX(slope, 0) : slope);
 }
 

@@ -30,6 +30,7 @@ static bool sample_parse(json_t *line, unsigned int cores, struct model_sample *
 			 struct series *series)
 {
 	const char *mode, *direction;
+	bool open, single;
 	double driver;
 	int size;
 
@@ -40,11 +41,16 @@ static bool sample_parse(json_t *line, unsigned int cores, struct model_sample *
 			&sample->own[MODEL_WORKER], "tx", &sample->own[MODEL_TX], "driver",
 			&driver) != 0)
 		return false;
+	open = strcmp(direction, "open") == 0;
+	single = strcmp(mode, "single") == 0;
+	if ((!open && strcmp(direction, "seal") != 0) || (!single && strcmp(mode, "pipeline") != 0) ||
+	    series->flows < 1 || series->peers < 1)
+		return false;
 	sample->driver[MODEL_RX] = driver - sample->driver[MODEL_TX];
 	sample->of = (struct model_case){
-		.direction = strcmp(direction, "open") == 0 ? MODEL_OPEN : MODEL_SEAL,
+		.direction = open ? MODEL_OPEN : MODEL_SEAL,
 		.size = (unsigned int)size,
-		.cores = strcmp(mode, "single") == 0 ? 1 : cores,
+		.cores = single ? 1 : cores,
 	};
 	return sample_is_sound(sample);
 }

@@ -46,13 +46,13 @@ static void json_print(const struct model *model, struct model_case question, js
 {
 	struct model_answer answer = model_predict(model, question);
 	json_t *line = json_pack(
-		"{sb ss si si si ss sf sf ss sf sf s{sf sf sf} s{sf so* so*}}", "projection", true,
+		"{sb ss si si si ss sf sf ss sf sf s{sf sf sf} s{so* so* so*}}", "projection", true,
 		"direction", model_direction_names[question.direction], "size", question.size,
 		"frame", question.size + MODEL_FRAME_EXTRA, "cores", question.cores, "mode",
 		question.cores > 1 ? "pipeline" : "single", "mpps", answer.mpps, "gbps",
 		gbps_of(answer.mpps, question.size), "bottleneck", answer.bottleneck, "ghz",
 		model->ghz, "beta", answer.beta, "cycles", "driver", answer.driver, "crypto",
-		answer.crypto, "sync", answer.sync, "ceilings", "cpu", answer.cpu_mpps, "link",
+		answer.crypto, "sync", answer.sync, "ceilings", "cpu", json_real(answer.cpu_mpps), "link",
 		json_real(answer.link_mpps), "nic", json_real(answer.nic_mpps));
 
 	json_object_update_new(line, more);

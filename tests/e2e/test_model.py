@@ -94,6 +94,23 @@ def test_a_bad_file(tmp_path, text, message):
     assert message in done.stderr
 
 
+@pytest.mark.parametrize("field, value", [("mode", "auto"), ("direction", "duplex"), ("flows", 0),
+                                          ("peers", -1)])
+def test_a_line_that_bench_path_cannot_have_written(tmp_path, field, value):
+    path = tmp_path / "saved"
+    costs_save(path, {64: 164, 512: 612, 1024: 1124})
+    first, rest = path.read_text().split("\n", 1)
+    path.write_text(json.dumps(json.loads(first) | {field: value}) + "\n" + rest)
+    done = run(f"--from {path}")
+    assert done.returncode == 1 and "saved:1: not a measurement" in done.stderr
+
+
+def test_next_to_no_cost_leaves_the_link_as_the_limit():
+    [row] = rows_of("--ghz 2 --driver 0 --crypto-fixed 1e-307 --crypto-per-byte 0 --size 46 "
+                    "--cores 1")
+    assert row["bottleneck"] == "link" and "cpu" not in row["ceilings"]
+
+
 @pytest.mark.parametrize("options", [
     "--ghz 0", "--ghz nan", "--driver -1", "--driver 1e999", "--link 40G", "--gbps 0", "--cores 65",
     "--size 0", "--frame 20", "--size 64 --frame 64", "--sync 1 --ring 1", "--mpps 1 --gbps 1",

@@ -128,6 +128,13 @@ static void a_curve_joins_its_points(UNUSED void **state)
 	assert_float_equal(model_curve_at(&curve, 9000), 10, 1e-6);
 }
 
+static void sizes_that_pad_alike_give_no_slope(UNUSED void **state)
+{
+	struct model_curve curve = { 3, { { 46, 100 }, { 1410, 300 }, { 1420, 305 } } };
+
+	assert_float_equal(model_curve_at(&curve, 9000), 305, 1e-6);
+}
+
 /* A machine whose cipher takes 100 cycles and 2 a byte, and whose rings take 10, 60 and 20. */
 static void samples_add(enum model_direction direction, unsigned int size, bool pipeline)
 {
@@ -178,6 +185,7 @@ int main(void)
 		cmocka_unit_test_setup(a_card_limits_packets_and_bytes, model_reset),
 		cmocka_unit_test_setup(sizing_takes_the_fewest_gateways_then_cores, model_reset),
 		cmocka_unit_test(a_curve_joins_its_points),
+		cmocka_unit_test(sizes_that_pad_alike_give_no_slope),
 		cmocka_unit_test_setup(the_fit_finds_the_costs_again, model_reset),
 		cmocka_unit_test_setup(the_fit_needs_two_sizes_each_way, model_reset),
 	};
