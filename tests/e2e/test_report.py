@@ -122,6 +122,20 @@ def test_cases_are_kept_apart_and_repeats_give_their_median():
         "median": [(2, 10), (9, 10)], "99%": [(2, 50), (9, 50)]}
 
 
+def test_rates_without_and_with_rules_are_kept_apart():
+    case = {"mode": "single", "direction": "seal", "flows": 1, "peers": 1, "gbps": 1,
+            "cycles": {"driver": 1, "rx": 1, "worker": 1, "tx": 1}}
+    found = charts(saved("path.json", *(
+        case | {"size": size, "rules": rules, "mpps": mpps} | load
+        for size in (46, 1420) for rules, mpps in ((0, 8), (1000, 6))
+        for load in ({}, {"load": 150}, {"load": 200}))))
+    assert {panel.title: points(panel)[""] for panel in found["path-size"].panels
+            if panel.y == "mpps"} == {"0 rules": [(46, 8), (1420, 8)],
+                                      "1,000 rules": [(46, 6), (1420, 6)]}
+    loads = {panel.title: points(panel)[""] for panel in found["path-load"].panels}
+    assert loads["46 B, 1,000 rules"] == [(9, 6), (12, 6)]
+
+
 def test_files_are_told_apart_by_their_tags_or_else_their_names():
     for name, mpps in ("a", 3), ("b", 7):
         saved(name, *(GEN | {"trial": "full_speed", "size": size, "mpps": mpps}
@@ -158,6 +172,7 @@ def test_many_panels_take_several_files():
     ("system,mtu,loss\n", "in: there is only a header"),
     ("system,mtu,loss\n\nplain,1500\n", "in:3: 2 cells under 3 titles"),
     ("system,mtu,loss\nplain,1500,some\n", 'in:2: loss is "some"; it must be a number'),
+    pytest.param("system,mtu,loss\nplain,1500," + "[" * 100000, 'in:2: loss is "[[[', id="deep"),
     ("system,mtu\nplain,1500\n", "in:2: there is no figure"),
     ("mode size Mpps\nsingle 46 5.1\n", "in:2: these fields are of no known benchmark"),
     (f"{json.dumps(GEN)}\n\n{json.dumps(GEN)[:-9]}", "in:3: this is not JSON"),
@@ -181,6 +196,7 @@ def test_bad_input_is_named(tmp_path, content, complaint):
 
 @pytest.mark.parametrize("arguments, status, complaint", [
     (["good", "absent"], 1, "absent: No such file"),
+    (["x" * 300], 1, "File name too long; name a file"),
     (["good:workers=many"], 1, 'workers is "many"'),
     (["good:colour=red"], 1, "only workers=N and system=NAME"),
     (["good", "-o", "good"], 1, "cannot write the plots"),

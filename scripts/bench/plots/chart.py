@@ -19,8 +19,8 @@ CASE = {
     "run": "{}", "system": "{}", "engine": "{}", "variant": "variant {}", "mode": "{}",
     "direction": "{}", "frame": "{} B frames", "size": "{} B", "mtu": "MTU {}",
     "burst": "bursts of {}", "cores": "{} core{s}", "workers": "{} worker{s}",
-    "flows": "{} flow{s}", "peers": "{} peer{s}", "clone": "a clone each {}", "method": "{}",
-    "percentile": "{}",
+    "flows": "{} flow{s}", "peers": "{} peer{s}", "rules": "{} rule{s}",
+    "clone": "a clone each {}", "method": "{}", "percentile": "{}",
 }
 AXES = {
     "mpps": "Mpps", "gbps": "Gbit/s of inner packets", "offered_mpps": "Offered, Mpps",

@@ -3,6 +3,7 @@
 
 import csv
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -37,14 +38,14 @@ WORDS = "test trial direction engine mode variant clone bottleneck system".split
 FLAGS = "generator_limited shared duplex".split()
 COUNTS = "frame size flows peers burst workers cores mtu".split()
 FIGURES = COMPARED + """mpps gbps offered_mpps measured_mpps load median_us p99_us latency_p50_us
-    latency_p99_us latency_p999_us cycles.driver cycles.rx cycles.worker cycles.tx""".split()
+    latency_p99_us latency_p999_us cycles.driver cycles.rx cycles.worker cycles.tx rules""".split()
 FIGURE_MAX = 1e12
 
 
 def decoded(cell: str) -> Any:
     try:
         return json.loads(cell.lower())
-    except ValueError:
+    except (ValueError, RecursionError):
         return cell or None
 
 
@@ -132,7 +133,7 @@ def text_of(name: str) -> str:
 def read(argument: str) -> list[Row]:
     """Reads FILE[:KEY=VALUE]... Each row also gets its `kind`, and its file's name as `run`."""
     name, tags = argument, {}
-    while not Path(name).exists() and (tag := re.fullmatch(r"(.+):(\w+)=([^:]*)", name)):
+    while not os.path.exists(name) and (tag := re.fullmatch(r"(.+):(\w+)=([^:]*)", name)):
         name = tag[1]
         if tag[2] not in ("workers", "system"):
             raise BadInput(f"{argument}: only workers=N and system=NAME may follow a file's name")
