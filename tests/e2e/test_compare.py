@@ -38,6 +38,12 @@ def test_every_figure_is_measured(machine):
     assert row["loss"] == 0
 
 
+def test_a_rate_beyond_the_sender_draws_a_note(machine):
+    done = compare(machine, "--systems", "plain", "--mtus", "1500", "--measure", "loss",
+                   "--rate", "10000000")
+    assert "the sender managed no more; lower --rate" in done.stderr
+
+
 @pytest.mark.skipif(not shutil.which("openvpn"), reason="needs openvpn")
 @pytest.mark.parametrize("mtu, offloads", [("1500", "on"),
                                            pytest.param("9000", "off", marks=pytest.mark.long)])

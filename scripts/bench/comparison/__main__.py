@@ -11,16 +11,12 @@ from argparse import Namespace
 from collections import defaultdict
 from itertools import product
 
-from .host import Failure, Host, isolate
+from .host import Failure, Host, isolate, say
 from .measure import MEASUREMENTS, Meter, make_file
 from .network import Network
 from .options import parse_options
 from .systems import SYSTEMS, Programs
 from .table import Row, table
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 class Case:

@@ -7,6 +7,7 @@ import os
 import shlex
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,10 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 class Failure(Exception):
     """Ends the run with its message."""
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def run(argv: list[str], feed: str = "", timeout: float = PATIENCE) -> str:

@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from .datagrams import BURST, PAYLOAD, open_stream
-from .host import DIRECTORY, PATIENCE, Failure
+from .host import DIRECTORY, PATIENCE, Failure, say
 from .network import Network
 
 INTERVAL = 0.001
@@ -113,11 +113,15 @@ class Meter:
 
     def loss(self) -> Figures:
         burst = min(BURST, math.ceil(self.rate * INTERVAL))
+        wanted = self.rate * self.seconds
         with open_stream(self.network) as stream:
             start = time.perf_counter()
-            while stream.sent < self.rate * self.seconds:
+            while stream.sent < wanted and time.perf_counter() - start < self.seconds:
                 time.sleep(max(0, start + stream.sent / self.rate - time.perf_counter()))
                 stream.send(burst)
+            if stream.sent < 0.95 * wanted:
+                say(f"The loss of {self.network.name} is at {stream.sent // self.seconds} packets "
+                    "a second, as the sender managed no more; lower --rate")
             return {"loss": 1 - stream.settle(LOST_AFTER) / stream.sent}
 
     def latency(self) -> Figures:
