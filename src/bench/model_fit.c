@@ -43,8 +43,8 @@ static bool sample_parse(json_t *line, unsigned int cores, struct model_sample *
 		return false;
 	open = strcmp(direction, "open") == 0;
 	single = strcmp(mode, "single") == 0;
-	if ((!open && strcmp(direction, "seal") != 0) || (!single && strcmp(mode, "pipeline") != 0) ||
-	    series->flows < 1 || series->peers < 1)
+	if ((!open && strcmp(direction, "seal") != 0) ||
+	    (!single && strcmp(mode, "pipeline") != 0) || series->flows < 1 || series->peers < 1)
 		return false;
 	sample->driver[MODEL_RX] = driver - sample->driver[MODEL_TX];
 	sample->of = (struct model_case){

@@ -85,7 +85,8 @@ static int spell_prepare(struct path_bench *bench, const struct traffic *traffic
 	if (!total) {
 		total = mpps > 0 ? (uint64_t)(mpps * PACED_MICROSECONDS)
 				 : SPELL_BYTES / (stride + 64);
-		total = MAX(total, MAX(traffic->flows, traffic->peers)); /* so that each has a packet */
+		/* Each flow and each peer gets a packet. */
+		total = MAX(total, MAX(traffic->flows, traffic->peers));
 	}
 	total = MAX(total, WARM_UP_PACKETS);
 	if (traffic->open)
@@ -152,7 +153,8 @@ static int spell_check(const struct path_bench *bench, const struct traffic *tra
 	bool whole = spell->received == spell->total;
 	uint64_t next = 0, sequence;
 
-	if (!whole && (spell->cycles_apart == 0 || !spell->received || spell->offered < spell->total)) {
+	if (!whole &&
+	    (spell->cycles_apart == 0 || !spell->received || spell->offered < spell->total)) {
 		log_error("only %ju of %ju packets came out", (uintmax_t)spell->received,
 			  (uintmax_t)spell->total);
 		return -EIO;
@@ -214,7 +216,7 @@ static int round_run(struct path_bench *bench, struct result *result, struct res
 
 /*
  * The result to measure in that place of a round. Each case of sealing, with its loads, is followed
- * by the same of opening. That answers its packets, or else the gateway would change keys after 15 s.
+ * by the same of opening. That answers the gateway, which rekeys after 15 s of silence.
  */
 static size_t turn_result(const struct path_bench *bench, size_t turn)
 {

@@ -73,7 +73,7 @@ pid_t bench_fork(void)
 {
 	pid_t child;
 
-	signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, there would be no status to wait for */
+	signal(SIGCHLD, SIG_DFL); /* left ignored by our parent, it would lose the status */
 	child = fork();
 	if (child < 0)
 		log_error("cannot start the benchmark: %s", strerror(errno));

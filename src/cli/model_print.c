@@ -52,8 +52,8 @@ static void json_print(const struct model *model, struct model_case question, js
 		question.cores > 1 ? "pipeline" : "single", "mpps", answer.mpps, "gbps",
 		gbps_of(answer.mpps, question.size), "bottleneck", answer.bottleneck, "ghz",
 		model->ghz, "beta", answer.beta, "cycles", "driver", answer.driver, "crypto",
-		answer.crypto, "sync", answer.sync, "ceilings", "cpu", json_real(answer.cpu_mpps), "link",
-		json_real(answer.link_mpps), "nic", json_real(answer.nic_mpps));
+		answer.crypto, "sync", answer.sync, "ceilings", "cpu", json_real(answer.cpu_mpps),
+		"link", json_real(answer.link_mpps), "nic", json_real(answer.nic_mpps));
 
 	json_object_update_new(line, more);
 	json_dumpf(line, stdout, JSON_REAL_PRECISION(4));
