@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "model.h"
-#include "moonlane/aead.h"
 #include "moonlane/log.h"
 
 /* Closer where the costs bend, and half-way through a cipher block, since they rise in steps. */
@@ -113,9 +112,6 @@ bool model_measure(const struct model_request *request, struct model_samples *fi
 	/* With three, each stage has a core, as in all larger pipelines. */
 	unsigned int pipeline = MIN(model_cpu_count(), 3);
 
-	log_quieten();
-	if (!aead_select(request->crypto))
-		return false;
 	if (isatty(STDERR_FILENO))
 		fputs("Measuring this machine, which should be otherwise idle...\n", stderr);
 	for (unsigned int cores = 1; cores <= MODEL_CORES_MAX; cores++) {
@@ -124,10 +120,10 @@ bool model_measure(const struct model_request *request, struct model_samples *fi
 
 		if ((fits || checks) &&
 		    !cores_measure(request, cores, fits ? fit : NULL, checks ? check : NULL)) {
-			log_error("cannot measure this machine, which takes root, or else user "
-				  "namespaces and access to /dev/net/tun; to project without "
-				  "measuring, give --from FILE, or --ghz, --driver, --crypto-fixed "
-				  "and --crypto-per-byte");
+			log_error("cannot measure this machine, for the reason above. Measuring "
+				  "takes root, or else user namespaces and access to /dev/net/tun; "
+				  "to project without it, give --from FILE, or --ghz, --driver, "
+				  "--crypto-fixed and --crypto-per-byte");
 			return false;
 		}
 	}

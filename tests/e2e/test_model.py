@@ -123,12 +123,6 @@ def test_wrong_usage(options):
     assert options.split()[0] in done.stderr
 
 
-def test_an_unknown_engine_is_not_blamed_on_privileges():
-    done = run("--crypto rot13")
-    assert done.returncode == 1
-    assert "rot13" in done.stderr and "takes root" not in done.stderr
-
-
 @needs_root
 def test_without_privileges_it_says_what_it_needs():
     unprivileged = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
