@@ -5,12 +5,13 @@ sources += files(
   'trial.c',
 )
 
-# Only vector/ is built for more than the oldest x86-64, once for each instruction set.
+# Only vector/ is built for more than the oldest x86-64, once for each instruction set. It takes
+# its width from __AVX512F__, which a -march in CFLAGS must not turn on for both.
 vector_flags = {}
 if host_machine.cpu_family() == 'x86_64'
   sources += files('x86.c')
   vector_flags = {
-    'avx2': ['-mavx2', '-mbmi2'],
+    'avx2': ['-mavx2', '-mbmi2', '-mno-avx512f'],
     'avx512': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mbmi2'],
   }
 endif
