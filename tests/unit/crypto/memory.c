@@ -11,6 +11,7 @@
 #define JOBS 37
 #define FILLER 0x5a
 #define STACK_SIZE ((size_t)256 * 1024)
+#define WIPE_LEAST 2000 /* bytes */
 
 /* Sanitizers and -O0 make frames deeper than what the engines wipe. */
 #ifndef __has_feature
@@ -106,18 +107,33 @@ static void words_expect_gone(const uint8_t *stack, const uint8_t *secret, size_
 	}
 }
 
+/* ChaCha20's rounds can be run backwards, so any spill is as good as the key: none may be deeper.
+ */
+static void wipe_expect_deepest(const uint8_t *stack)
+{
+	static const uint8_t zeros[WIPE_LEAST];
+	const uint8_t *deepest = stack;
+
+	while (*deepest == FILLER)
+		deepest++;
+	if (memcmp(deepest, zeros, sizeof(zeros)) != 0)
+		fail_msg("the wipe stops short of %td bytes down the stack",
+			 stack + STACK_SIZE - deepest);
+}
+
 static void stack_check(struct run *run, uint8_t *stack)
 {
 	pthread_attr_t attributes;
 	pthread_t thread;
 
-	memset(stack, 0, STACK_SIZE);
+	memset(stack, FILLER, STACK_SIZE);
 	assert_int_equal(pthread_attr_init(&attributes), 0);
 	assert_int_equal(pthread_attr_setstack(&attributes, stack, STACK_SIZE), 0);
 	assert_int_equal(pthread_create(&thread, &attributes, burst_thread, run), 0);
 	assert_int_equal(pthread_join(thread, NULL), 0);
 	pthread_attr_destroy(&attributes);
 
+	wipe_expect_deepest(stack);
 	words_expect_gone(stack, key, sizeof(key));
 	for (unsigned int i = 0; i < run->count; i++) {
 		uint8_t poly_key[32] = { 0 };
