@@ -31,6 +31,13 @@ static FILE *file_open(const struct gen_lab *lab, const char *name, const char *
 	return fopen(path, mode);
 }
 
+static bool file_close(FILE *file)
+{
+	bool failed = ferror(file);
+
+	return fclose(file) == 0 && !failed;
+}
+
 static void machine_write(const struct gen_lab *lab, const struct sites *sites,
 			  const char *const devices[2], FILE *file)
 {
@@ -51,20 +58,18 @@ static bool files_write(const struct gen_lab *lab, const struct sites *sites,
 	char tunnels[PATH_MAX];
 	FILE *file;
 
-	umask(077);
 	snprintf(tunnels, sizeof(tunnels), "%s/tunnels", lab->directory);
-	if ((mkdir(lab->directory, 0700) != 0 && errno != EEXIST) || mkdir(tunnels, 0700) != 0 ||
-	    !(file = file_open(lab, MACHINE_FILE, "wxe")))
+	if (mkdir(tunnels, 0700) != 0 || !(file = file_open(lab, MACHINE_FILE, "wxe")))
 		return false;
 	machine_write(lab, sites, devices, file);
-	if (fclose(file) != 0 || !(file = file_open(lab, TUNNEL_FILE, "wxe")))
+	if (!file_close(file) || !(file = file_open(lab, TUNNEL_FILE, "wxe")))
 		return false;
 	sites_write_tunnel(sites, file);
-	if (fclose(file) != 0 || !(file = file_open(lab, OWN_FILE, "wxe")))
+	if (!file_close(file) || !(file = file_open(lab, OWN_FILE, "wxe")))
 		return false;
 	fprintf(file, "%s %s %u\n", key_text(sites->gateway_private).text,
 		lab->family == AF_INET ? "ipv4" : "ipv6", lab->peers);
-	return fclose(file) == 0;
+	return file_close(file);
 }
 
 static void advice_print(const struct gen_lab *lab, const struct sites *sites)
@@ -84,11 +89,32 @@ static void advice_print(const struct gen_lab *lab, const struct sites *sites)
 	printf("  moonlane gen run %s [--lan DEVICE --wan DEVICE]\n", directory);
 }
 
+/* A socket's path has a limit, and stands in a vdev string, in a line of moonlane.conf. */
+static bool memifs_fit(const struct gen_lab *lab)
+{
+	char memif[PATH_MAX];
+	struct device_fault fault;
+
+	lab_memif(lab, SIDE_LAN, "server", memif);
+	return !strchr(memif, '#') &&
+	       device_spec_valid(&(struct device_spec){ DEVICE_VDEV, memif, 0 }, &fault);
+}
+
 int gen_setup(struct gen_lab *lab, const char *const devices[2])
 {
 	struct sites sites = { .family = lab->family, .remote_count = lab->peers };
-	int error = sites_open(&sites);
+	int error;
 
+	umask(077);
+	error = mkdir(lab->directory, 0700) == 0 || errno == EEXIST ? 0 : -errno;
+	if (!error && !(devices[SIDE_LAN] && devices[SIDE_WAN]) && !memifs_fit(lab)) {
+		log_error("%s cannot hold a memif's socket: name a directory whose full path is "
+			  "short, and has neither ',' nor '#'",
+			  lab->directory);
+		return -EINVAL;
+	}
+	if (!error)
+		error = sites_open(&sites);
 	if (!error && !files_write(lab, &sites, devices))
 		error = -errno;
 	if (error)
