@@ -12,6 +12,9 @@ enum gen_direction {
 	GEN_BOTH = GEN_SEAL | GEN_OPEN,
 };
 
+/* From GEN_SEAL on, up to a NULL. */
+extern const char *const gen_direction_names[];
+
 /* What the generator and a gateway under test agree on. */
 struct gen_lab {
 	const char *directory;
@@ -22,7 +25,7 @@ struct gen_lab {
 /* Every combination of the lists is measured. */
 struct gen_plan {
 	const char *devices[2]; /* LAN and WAN; NULL for the memif that gen_setup offers */
-	enum gen_direction directions[BENCH_LIST_MAX];
+	uint32_t directions[BENCH_LIST_MAX]; /* indices of the names above */
 	uint32_t sizes[BENCH_LIST_MAX], flows[BENCH_LIST_MAX], peers[BENCH_LIST_MAX];
 	double rates[BENCH_LIST_MAX];	/* in Mpps */
 	uint32_t loads[BENCH_LIST_MAX]; /* in percent of the most that gets through */

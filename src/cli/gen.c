@@ -10,8 +10,36 @@
 
 #define SWEEP "1,10,25,50,70,80,90,100,110,125,150"
 #define SECONDS_MAX 1e7
-#define CHECK_HELP "Open one sealed burst in N (default: as the rate allows)"
-#define NAP_HELP "Sleep when idle, to share a CPU; adds to the latency"
+
+/* Of both subcommands that meet a gateway. */
+struct shared_options {
+	struct cli_option wan, json, check, nap;
+};
+
+static struct shared_options options_share(struct gen_plan *plan)
+{
+	return (struct shared_options){
+		{ "wan", "DEVICE", "The port towards the gateway's WAN port",
+		  .text = &plan->devices[1] },
+		{ "json", NULL, "Print one JSON object a line", .flag = &plan->json },
+		{ "check", "N", "Open one sealed burst in N (default: as the rate allows)",
+		  .number = &plan->check, .min = 1, .max = 1000000 },
+		{ "nap", NULL, "Sleep when idle, to share a CPU; adds to the latency",
+		  .flag = &plan->nap },
+	};
+}
+
+/* Returns the one operand that every subcommand has. */
+static const char *directory_parse(struct cli_call *call, const struct cli_option *options,
+				   const char *details)
+{
+	cli_parse(call, &(struct cli_syntax){ .options = options,
+					      .operands = "DIRECTORY",
+					      .operands_min = 1,
+					      .operands_max = 1,
+					      .details = details });
+	return call->words[0];
+}
 
 static double decimal_parse(const struct cli_call *call, const char *option, const char *text,
 			    double min, double max)
@@ -23,26 +51,6 @@ static double decimal_parse(const struct cli_call *call, const char *option, con
 		cli_usage_error(call, "--%s takes numbers from %g to %g, not %s", option, min, max,
 				word_quote(text).text);
 	return number;
-}
-
-static void directions_parse(const struct cli_call *call, const char *text, struct gen_plan *plan)
-{
-	struct list list = list_split(call, "directions", text);
-
-	for (; plan->direction_count < list.count; plan->direction_count++) {
-		const char *name = list.items[plan->direction_count];
-		enum gen_direction *direction = &plan->directions[plan->direction_count];
-
-		if (strcmp(name, "seal") == 0)
-			*direction = GEN_SEAL;
-		else if (strcmp(name, "open") == 0)
-			*direction = GEN_OPEN;
-		else if (strcmp(name, "both") == 0)
-			*direction = GEN_BOTH;
-		else
-			cli_usage_error(call, "--directions takes seal, open and both, not %s",
-					word_quote(name).text);
-	}
 }
 
 static void sizes_parse(const struct cli_call *call, const char *text, unsigned int family,
@@ -103,11 +111,12 @@ static int command_gen_run(struct cli_call *call)
 	const char *directions = "seal,open", *sizes = NULL, *flows = "1", *peers = NULL;
 	const char *rates = NULL, *loads = NULL, *seconds = "1", *tolerance = "0";
 	bool sweep = false;
+	const struct shared_options shared = options_share(&plan);
 	const struct cli_option options[] = {
 		{ "lan", "DEVICE", "The port towards the gateway's LAN port",
 		  .text = &plan.devices[0] },
-		{ "wan", "DEVICE", "The port towards its WAN port", .text = &plan.devices[1] },
-		{ "json", NULL, "Print one JSON object a line", .flag = &plan.json },
+		shared.wan,
+		shared.json,
 		{ "directions", "LIST", "seal, open, or both at once (default: seal,open)",
 		  .text = &directions },
 		{ "sizes", "LIST", "Bytes of inner packet, or imix (default: 46,494,1420)",
@@ -126,30 +135,24 @@ static int command_gen_run(struct cli_call *call)
 		  .number = &plan.window, .min = 1, .max = 1000000 },
 		{ "wait", "MS", "Silence after which packets are lost (default: 500)",
 		  .number = &plan.wait_ms, .min = 1, .max = 60000 },
-		{ "check", "N", CHECK_HELP, .number = &plan.check, .min = 1, .max = 1000000 },
+		shared.check,
 		{ "memory", "MB", "For packets sealed before a trial (default: 1024)",
 		  .number = &plan.megabytes, .max = 1 << 20 },
-		{ "nap", NULL, NAP_HELP, .flag = &plan.nap },
+		shared.nap,
 		{ 0 },
 	};
 
-	cli_parse(call,
-		  &(struct cli_syntax){
-			  .options = options,
-			  .operands = "DIRECTORY",
-			  .operands_min = 1,
-			  .operands_max = 1,
-			  .details = "Measures every combination of the lists; at full speed, "
-				     "unless rates are\ngiven. A DEVICE is written as in "
-				     "moonlane.conf. The default is a memif in the\nDIRECTORY "
-				     "that 'moonlane gen setup' wrote.",
-		  });
-	directions_parse(call, directions, &plan);
+	lab.directory = directory_parse(
+		call, options,
+		"Measures every combination of the lists; at full speed, unless rates are\n"
+		"given. A DEVICE is written as in moonlane.conf. The default is a memif in the\n"
+		"DIRECTORY that 'moonlane gen setup' wrote.");
+	plan.direction_count =
+		names_parse(call, "directions", directions, gen_direction_names, plan.directions);
 	rates_parse(call, rates, sweep && !loads ? SWEEP : loads, &plan);
 	plan.flow_count = numbers_parse(call, "flows", flows, 1, BENCH_FLOWS_MAX, plan.flows);
 	plan.seconds = decimal_parse(call, "seconds", seconds, 0.001, SECONDS_MAX);
 	plan.tolerance = decimal_parse(call, "tolerance", tolerance, 0, 1);
-	lab.directory = call->words[0];
 	if (gen_lab_read(&lab) != 0)
 		return EXIT_FAILURE;
 	sizes_parse(call, sizes, lab.family, &plan);
@@ -162,28 +165,21 @@ static int command_gen_peer(struct cli_call *call)
 	struct gen_plan plan = { 0 };
 	struct gen_lab lab = { 0 };
 	unsigned int seconds = 0;
+	const struct shared_options shared = options_share(&plan);
 	const struct cli_option options[] = {
-		{ "wan", "DEVICE", "The port towards the gateway's WAN port",
-		  .text = &plan.devices[1] },
-		{ "json", NULL, "Print one JSON object a line", .flag = &plan.json },
+		shared.wan,
+		shared.json,
 		{ "seconds", "N", "Stop after so long (default: at Ctrl-C)", .number = &seconds,
 		  .min = 1, .max = (unsigned int)SECONDS_MAX },
-		{ "check", "N", CHECK_HELP, .number = &plan.check, .min = 1, .max = 1000000 },
-		{ "nap", NULL, NAP_HELP, .flag = &plan.nap },
+		shared.check,
+		shared.nap,
 		{ 0 },
 	};
 
-	cli_parse(call,
-		  &(struct cli_syntax){
-			  .options = options,
-			  .operands = "DIRECTORY",
-			  .operands_min = 1,
-			  .operands_max = 1,
-			  .details = "Keeps the sessions alive, and says each second what the "
-				     "gateway has sealed.",
-		  });
+	lab.directory = directory_parse(
+		call, options,
+		"Keeps the sessions alive, and says each second what the gateway has sealed.");
 	plan.seconds = seconds;
-	lab.directory = call->words[0];
 	return gen_lab_read(&lab) == 0 && gen_listen(&lab, &plan) == 0 ? EXIT_SUCCESS
 								       : EXIT_FAILURE;
 }
@@ -203,17 +199,10 @@ static int command_gen_setup(struct cli_call *call)
 		{ 0 },
 	};
 
-	cli_parse(call,
-		  &(struct cli_syntax){
-			  .options = options,
-			  .operands = "DIRECTORY",
-			  .operands_min = 1,
-			  .operands_max = 1,
-			  .details = "Writes moonlane.conf, a wg-quick file and the generator's "
-				     "key. If the gateway is\nanother machine, copy the "
-				     "directory there.",
-		  });
-	lab.directory = call->words[0];
+	lab.directory = directory_parse(
+		call, options,
+		"Writes moonlane.conf, a wg-quick file and the generator's key. If the gateway is\n"
+		"another machine, copy the directory there.");
 	lab.family = ipv6 ? AF_INET6 : AF_INET;
 	return gen_setup(&lab, devices) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

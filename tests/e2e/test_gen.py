@@ -109,6 +109,11 @@ class Relay:
             time.sleep(self.delay)
             if fault == "corrupt":
                 frame = frame[:200] + bytes([frame[200] ^ 1]) + frame[201:]
+            if fault == "shorten":  # by the UDP length
+                frame = frame[:38] + (len(frame) - 34 - 16).to_bytes(2, "big") + frame[40:]
+            if fault == "echo":
+                self.sink.send(frame)
+                time.sleep(0.05)
             if fault == "reorder":
                 self.held = [frame]
             elif fault != "drop":
@@ -152,7 +157,9 @@ def relayed(lab):
                          ids=["behind", "before the cipher", "by counters alone"])
 def test_each_fault_of_a_link_is_counted(lab, places, check):
     kinds = ["drop"] * 5 + ["reorder"] * 4 + ["duplicate"] * 3 + ["corrupt"] * 2 * (check == 1)
+    kinds.append("shorten")
     count = collections.Counter(kinds)
+    corrupt = count["corrupt"] + count["shorten"]
     with relayed(lab) as (generator, relays):
         for place in places:
             relays[place].arm(dict(zip(itertools.count(3, 3), kinds)))
@@ -162,11 +169,42 @@ def test_each_fault_of_a_link_is_counted(lab, places, check):
         if row["direction"] not in places.values():
             assert_flawless(row)
             continue
-        lost = count["drop"] + count["corrupt"]
+        lost = count["drop"] + corrupt
         assert row["offered"] - row["received"] == lost
         assert row["loss"] == pytest.approx(lost / row["offered"], rel=1e-3)
         assert (row["reordered"], row["duplicates"], row["corrupt"]) == (
-            count["reorder"], count["duplicate"], count["corrupt"])
+            count["reorder"], count["duplicate"], corrupt)
+
+
+def test_a_duplicate_after_the_last_packet_is_counted(lab):
+    """The one that is sealed has a counter of its own, and is not opened."""
+    with relayed(lab) as (generator, relays):
+        for place in "lan in", "lan out":
+            relays[place].arm({1: "echo"})
+        rows = generator.run(f"--directions both --sizes {MARKED} --rates 0.001 --seconds 0.001 "
+                             "--check 1000000 --wait 40000")
+    assert [(row["offered"], row["received"], row["duplicates"]) for row in rows] == [(1, 1, 1)] * 2
+
+
+def test_a_packet_that_is_sealed_for_another_peer_is_corrupt(lab):
+    generator = Generator(lab.host("generator"), "--peers", "3")
+    gateway = generator.gateway(lab.host("router"))
+    _, second, third = gateway.tunnels["gen0"].peers
+    second["AllowedIPs"], third["AllowedIPs"] = third["AllowedIPs"], second["AllowedIPs"]
+    gateway.start()
+    [row] = generator.run("--directions seal --sizes 46 --rates 0.003 --seconds 0.1 --check 1 "
+                          "--wait 700")
+    assert row["corrupt"] == row["offered"] - row["received"] > 0
+    assert row["corrupt"] == pytest.approx(2 * row["received"], abs=2)
+
+
+def test_what_its_own_port_cannot_send_is_the_generators_limit(lab):
+    generator, router = cabled(lab)
+    generator.gateway(router).start()
+    generator.host.run("nft -f -", input="table netdev full { chain out { type filter hook egress "
+                       "device lan priority 0; ip length >= 100 drop; }; }")
+    [row] = generator.run("--directions seal --sizes 100 --rates 0.0001 --seconds 0.3 --wait 300")
+    assert row["loss"] == 1 and row["generator_limited"]
 
 
 def test_a_slow_link_shows_as_latency_and_not_as_the_generators_limit(lab):
@@ -215,16 +253,47 @@ def test_as_a_peer_it_counts_what_another_tool_sends(lab):
     assert gateway.peer()["handshakes"] >= 1
 
 
-@pytest.mark.long
-def test_it_takes_a_cookie_and_answers_a_rekey(lab):
+def scripted(lab):
+    """A scripted gateway, its router, and `gen peer`, which calls it."""
     generator, router = cabled(lab)
     generator.follow_advice(router)
-    tunnel, cookie = generator.tunnel(), os.urandom(16)
+    tunnel = generator.tunnel()
     private = base64.b64decode(tunnel.interface["PrivateKey"])
     keys = types.SimpleNamespace(private=private, public=crypto_scalarmult_base(private))
     gateway = ScriptedPeer(router.udp("192.0.2.1", 51820), keys, ("203.0.113.1", 1024),
                            base64.b64decode(tunnel.peers[0]["PublicKey"]))
-    peer = generator.host.start(generator.argv("", "peer"))
+    return gateway, router, generator.host.start(generator.argv("", "peer"))
+
+
+def totals(peer, *fields):
+    rows = rows_of(peer.log())
+    return tuple(sum(row[field] for row in rows) for field in fields)
+
+
+def test_faults_that_no_data_counter_shows(lab):
+    gateway, router, peer = scripted(lab)
+    router.ip("address add 192.0.2.9/24 dev wan", "route add 203.0.113.9 via 192.0.2.2")
+    old = gateway.accept()
+    peer.wait_for_log("^ready")
+    new = gateway.connect()
+    gateway.send(new.seal(bytes(48), 1))
+    gateway.send(old.seal(bytes(48), 0))  # overtaken by the next session
+    gateway.send(new.seal(b"", 4))  # a gap that ends with a keepalive
+    stray = new.seal(bytes(48), 5)
+    gateway.socket.sendto(stray, ("203.0.113.9", 1024))
+    gateway.socket.sendto(stray, ("203.0.113.1", 1025))
+    router.udp("192.0.2.9", 51820).sendto(stray, gateway.remote)
+    router.udp("192.0.2.1", 51821).sendto(stray, gateway.remote)
+    gateway.send(stray)
+    wait_for(lambda: totals(peer, "received") == (3,), "the packets")
+    assert peer.stop(signal.SIGINT) == 0
+    assert totals(peer, "reordered", "missing", "corrupt", "duplicates") == (1, 2, 4, 0)
+
+
+@pytest.mark.long
+def test_it_takes_a_cookie_and_answers_a_rekey(lab):
+    gateway, _, peer = scripted(lab)
+    keys, cookie = gateway.keys, os.urandom(16)
     gateway.send(cookie_reply(gateway.receive(INITIATION), keys.public, cookie))
     retry = gateway.receive(INITIATION)
     assert retry == with_macs(retry[:-32], keys.public, cookie)
@@ -234,8 +303,8 @@ def test_it_takes_a_cookie_and_answers_a_rekey(lab):
     new = gateway.connect()
     for session, counter in (old, 0), (new, 1), (new, 4), (old, 1):
         gateway.send(session.seal(bytes(48), counter))
-    wait_for(lambda: sum(row["received"] for row in rows_of(peer.log())) == 4, "the packets")
-    assert sum(row["missing"] for row in rows_of(peer.log())) == 2
+    wait_for(lambda: totals(peer, "received") == (4,), "the packets")
+    assert totals(peer, "missing") == (2,)
     wait_for(lambda: gateway.receive_data().session is new, "a keepalive with the new key")
 
 
@@ -254,6 +323,11 @@ def test_mistakes_are_explained(lab):
     assert "absent0" in refusal(generator, "--lan absent0", 1)
     again = generator.host.run([BINARY, "gen", "setup", generator.directory], check=False)
     assert again.returncode == 1 and "name a new directory" in again.stderr
+    for name in "a,b", "a#b", "long" * 30:
+        odd = generator.host.run([BINARY, "gen", "setup", generator.directory / name], check=False)
+        assert odd.returncode == 1 and "cannot hold a memif's socket" in odd.stderr
+    for path in generator.directory, *generator.directory.rglob("*"):
+        assert not path.stat().st_mode & 0o077, path
 
     generator.wireguard_go(router)
     router.sysctl({"net.ipv4.ip_forward": 0})

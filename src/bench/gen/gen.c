@@ -105,6 +105,9 @@ static bool memory_take(struct generator *gen)
 		explicit_bzero(stream->stamps,
 			       STAMPS * sizeof(*stream->stamps)); /* no faults later */
 	}
+	gen->newest = calloc(gen->sites.remote_count, sizeof(*gen->newest));
+	if (!gen->newest)
+		return false;
 	if (!gen->plan->megabytes)
 		return true;
 	stock->bytes = mmap(NULL, (size_t)gen->plan->megabytes << 20, PROT_READ | PROT_WRITE,
@@ -149,6 +152,7 @@ static void generator_stop(struct generator *gen)
 		free(gen->streams[side].stamps);
 		free(gen->streams[side].orders);
 	}
+	free(gen->newest);
 	if (gen->stock.size)
 		munmap(gen->stock.bytes, gen->stock.size);
 }
@@ -162,12 +166,11 @@ static unsigned int check_choose(const struct gen_plan *plan, double mpps, doubl
 
 static double size_mean(const struct sites *sites, const struct traffic *traffic)
 {
-	const unsigned int samples = 120;
 	double sum = 0;
 
-	for (unsigned int i = 0; i < samples; i++)
+	for (unsigned int i = 0; i < SIZE_SAMPLES; i++)
 		sum += traffic_size(sites, traffic, i);
-	return sum / samples;
+	return sum / SIZE_SAMPLES;
 }
 
 /* One trial, in one direction or two. */
@@ -286,7 +289,7 @@ static struct trial case_of(const struct gen_plan *plan, unsigned int number)
 	trial.traffic.flows = plan->flows[number % plan->flow_count];
 	number /= plan->flow_count;
 	trial.traffic.size = plan->sizes[number % plan->size_count];
-	trial.direction = plan->directions[number / plan->size_count];
+	trial.direction = GEN_SEAL + plan->directions[number / plan->size_count];
 	return trial;
 }
 

@@ -19,6 +19,7 @@
 
 #define STAMPS (1U << 20) /* the last so many packets' times of sending are known */
 #define STAMP_SHIFT 4	  /* they count 16 ns, and wrap after a minute */
+#define SIZE_SAMPLES 120  /* packets in a row that have each size in its share */
 
 struct gen_port {
 	struct device *device; /* NULL if that side is not played */
@@ -59,6 +60,8 @@ struct stream {
 	unsigned int ready_count;
 	uint32_t *stamps;
 	struct wg_window *orders; /* for each peer, of sequence numbers */
+	/* The size of the trial's packet that pads to each length of text, or 0 if none does. */
+	uint16_t sizes[SITES_FRAME_MAX];
 	struct tally tally;
 };
 
@@ -90,6 +93,7 @@ struct generator {
 	struct sites sites;
 	struct stream streams[2]; /* by the side that they are sent on */
 	struct stock stock;
+	uint64_t *newest; /* for each peer, the birth of the newest session that has brought data */
 	unsigned int check, bursts; /* of the sealed bursts, one in `check` is opened */
 };
 

@@ -7,6 +7,8 @@
 
 #define QUIET_SECONDS 10 /* between lines of progress, where they go to a file */
 
+const char *const gen_direction_names[] = { "seal", "open", "both", NULL };
+
 struct size_text {
 	char text[12];
 };
@@ -18,15 +20,6 @@ static struct size_text size_text(unsigned int size)
 	if (size != BENCH_IMIX)
 		snprintf(text.text, sizeof(text.text), "%u", size);
 	return text;
-}
-
-static const char *direction_name(enum gen_direction direction)
-{
-	static const char *const names[] = {
-		[GEN_SEAL] = "seal", [GEN_OPEN] = "open", [GEN_BOTH] = "both"
-	};
-
-	return names[direction];
 }
 
 static void progress_erase(void)
@@ -50,7 +43,7 @@ void report_progress(const struct generator *gen, const struct trial *trial, uns
 		snprintf(state, sizeof(state), ": %u of %g s, %.4g Mpps in all", seconds,
 			 trial->seconds, (double)(seal->received + open->received) / 1e6 / seconds);
 	progress_erase();
-	fprintf(stderr, "%s, size %s, at %s%s%s", direction_name(trial->direction),
+	fprintf(stderr, "%s, size %s, at %s%s%s", gen_direction_names[trial->direction - GEN_SEAL],
 		size_text(trial->traffic.size).text, rate, state, terminal ? "" : "\n");
 }
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Accounts for what comes out of the gateway. Main thread. Every clear packet is checked. Of the
- * sealed ones all are counted, and their counters followed, but only some bursts may be opened.
+ * sealed ones all are counted, and their counters followed, but only some bursts may be opened,
+ * and any message whose length or counter is odd.
  */
 #include "generator.h"
 #include "moonlane/clock.h"
@@ -46,9 +47,10 @@ static void arrival_count(struct stream *stream, enum order order, unsigned int 
 	tally->last_arrival = stream->moved_at = now;
 }
 
-/* `outer` is the order in which its message came, if it had one. */
+/* If it came in a message, `remote` is the peer that got it, and `outer` the message's order. */
 static void packet_take(const struct sites *sites, struct stream *stream, const uint8_t *ip,
-			unsigned int room, enum order outer, uint64_t now)
+			unsigned int room, const struct remote *remote, enum order outer,
+			uint64_t now)
 {
 	const struct traffic *traffic = &stream->traffic;
 	struct tally *tally = &stream->tally;
@@ -64,6 +66,10 @@ static void packet_take(const struct sites *sites, struct stream *stream, const 
 	}
 	if (UNLIKELY(sequence < stream->first))
 		return; /* of an earlier trial, which has counted it as lost */
+	if (UNLIKELY(remote && remote->number != sequence % traffic->peers)) {
+		tally->corrupt++;
+		return;
+	}
 	number = sequence - stream->first;
 	order = traffic->peers == 1 ? order_follow(stream->orders, number)
 				    : order_follow(&stream->orders[number % traffic->peers],
@@ -98,7 +104,7 @@ static void lan_take(struct generator *gen, struct rte_mbuf **frames, unsigned i
 
 		if (LIKELY(frame_is_udp(&gen->sites, SIDE_LAN, frames[i])))
 			packet_take(&gen->sites, &gen->streams[SIDE_WAN], frame + ETHER_LEN,
-				    frames[i]->data_len - ETHER_LEN, IN_ORDER, now);
+				    frames[i]->data_len - ETHER_LEN, NULL, IN_ORDER, now);
 		else
 			sites_receive(&gen->sites, SIDE_LAN, frame, frames[i]->data_len);
 	}
@@ -106,14 +112,36 @@ static void lan_take(struct generator *gen, struct rte_mbuf **frames, unsigned i
 
 static bool frame_is_data(const struct sites *sites, const struct rte_mbuf *mbuf, unsigned int at)
 {
-	return frame_is_udp(sites, SIDE_WAN, mbuf) && mbuf->data_len > at + WG_DATA_MIN_LEN &&
+	return frame_is_udp(sites, SIDE_WAN, mbuf) && mbuf->data_len >= at + WG_DATA_MIN_LEN &&
 	       load32(rte_pktmbuf_mtod(mbuf, const uint8_t *) + at) == htole32(WG_DATA);
 }
 
+static struct remote *session_remote(const struct wg_session *session)
+{
+	return CONTAINER_OF(session->peer, struct remote, gateway);
+}
+
+/* Whether the headers are right, and the reverse of those that the peer itself sends. */
+static bool outer_is_sound(const struct sites *sites, const struct remote *remote,
+			   const uint8_t *ip, const struct udp *udp)
+{
+	uint8_t own[ETHER_LEN + sizeof(struct ipv6) + sizeof(*udp)], *own_ip = own + ETHER_LEN;
+	const struct udp *own_udp = (struct udp *)sites_outer(sites, remote->number, 0, own) - 1;
+	unsigned int family = sites->family, address_len = family_bits(family) / 8;
+	unsigned int len = family_header_len(family) + ntohs(udp->length);
+
+	return ip_length(family, ip, len) == len && ip_checksum_holds(family, ip) &&
+	       memcmp(ip_source(family, ip), ip_destination(family, own_ip), address_len) == 0 &&
+	       memcmp(ip_destination(family, ip), ip_source(family, own_ip), address_len) == 0 &&
+	       udp->source == own_udp->destination && udp->destination == own_udp->source &&
+	       udp_checksum_holds(ip, udp);
+}
+
 /* False if the message, which starts `at` bytes into the frame, is no peer's or not sound. */
-static bool sealed_parse(const struct sites *sites, const struct rte_mbuf *mbuf, unsigned int at,
+static bool sealed_parse(const struct generator *gen, const struct rte_mbuf *mbuf, unsigned int at,
 			 bool to_open, struct sealed *sealed)
 {
+	const struct sites *sites = &gen->sites;
 	uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *), *message = frame + at;
 	const struct udp *udp = (const struct udp *)message - 1;
 	unsigned int len = ntohs(udp->length), least = sizeof(*udp) + WG_DATA_MIN_LEN;
@@ -125,32 +153,41 @@ static bool sealed_parse(const struct sites *sites, const struct rte_mbuf *mbuf,
 		return false;
 	sealed->job = (struct aead_job){ message + WG_DATA_HEADER_LEN, sealed->session->open.key,
 					 counter, len - least };
-	sealed->opened = to_open || counter > sealed->session->window.next + LEAP_MAX;
-	return !sealed->opened || (ip_checksum_holds(sites->family, frame + ETHER_LEN) &&
-				   udp_checksum_holds(frame + ETHER_LEN, udp));
+	sealed->opened = to_open || counter > sealed->session->window.next + LEAP_MAX ||
+			 !gen->streams[SIDE_LAN].sizes[sealed->job.len];
+	return !sealed->opened ||
+	       outer_is_sound(sites, session_remote(sealed->session), frame + ETHER_LEN, udp);
 }
 
 static void sealed_take(struct generator *gen, const struct sealed *sealed, uint64_t now)
 {
 	struct wg_session *session = sealed->session;
-	struct remote *remote = CONTAINER_OF(session->peer, struct remote, gateway);
+	struct remote *remote = session_remote(session);
 	struct stream *stream = &gen->streams[SIDE_LAN];
 	const struct aead_job *job = &sealed->job;
-	unsigned int size = stream->traffic.size, family = gen->sites.family;
-	uint64_t next = session->window.next;
+	unsigned int family = gen->sites.family;
+	uint64_t next = session->window.next, *newest = &gen->newest[remote->number];
 	enum order order = order_follow(&session->window, job->counter);
 
-	remote->activity.received = remote->activity.data_received = now;
+	remote->activity.received = now;
 	if (order != DUPLICATE)
 		stream->tally.gaps += order == LATE ? -1 : (int64_t)(job->counter - next);
-	if (sealed->opened && size) {
+	if (!job->len)
+		return; /* a keepalive */
+	remote->activity.data_received = now;
+	/* Counters tell the order only within a session. */
+	if (UNLIKELY(session->born < *newest))
+		order = MAX(order, LATE);
+	else
+		*newest = session->born;
+	if (sealed->opened && stream->traffic.size) {
 		/* The gateway's own kernel may have something to say, such as an ICMP error. */
 		if (ip_family(job->data) == family &&
 		    ip_next_header(family, job->data) == IPPROTO_UDP)
-			packet_take(&gen->sites, stream, job->data, job->len, order, now);
+			packet_take(&gen->sites, stream, job->data, job->len, remote, order, now);
 		return;
 	}
-	arrival_count(stream, order, size ? MIN(size, job->len) : job->len, now);
+	arrival_count(stream, order, stream->sizes[job->len], now);
 	stream->tally.checked += sealed->opened && order != DUPLICATE;
 	stream->passed += order == IN_ORDER;
 }
@@ -182,14 +219,15 @@ static void wan_take(struct generator *gen, struct rte_mbuf **frames, unsigned i
 
 	for (unsigned int i = 0; i < count; i++) {
 		if (UNLIKELY(!frame_is_data(&gen->sites, frames[i], at))) {
-			/* A handshake may end a session, and a keepalive has a counter too. */
+			/* A handshake may end a session. */
 			messages_take(gen, messages, found, now);
 			found = 0;
 			sites_receive(&gen->sites, SIDE_WAN, rte_pktmbuf_mtod(frames[i], uint8_t *),
 				      frames[i]->data_len);
-		} else if (sealed_parse(&gen->sites, frames[i], at, to_open, &messages[found])) {
+		} else if (sealed_parse(gen, frames[i], at, to_open, &messages[found])) {
 			found++;
-		} else {
+		} else if (frames[i]->data_len > at + WG_DATA_MIN_LEN) {
+			/* A keepalive, though, may be for a session of an earlier run. */
 			gen->streams[SIDE_LAN].tally.corrupt++;
 		}
 	}

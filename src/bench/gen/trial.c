@@ -12,6 +12,8 @@
 #define RATE_KEPT 0.98	       /* of the rate asked for, or else the generator was the limit */
 #define WAITING_SHARE 0.1      /* of its time, or else likewise */
 #define NAP_MICROSECONDS 20
+#define OVERDUE_POLLS 1024 /* enough to empty any ring, unless other frames flood the port */
+#define LINGER_PARTS 50	   /* a trial ends with one such part of --wait, to catch duplicates */
 
 static enum gen_direction side_direction(enum side side)
 {
@@ -144,22 +146,47 @@ static uint64_t trial_offer(struct generator *gen, const struct trial *trial, ui
 	return now - start;
 }
 
+/* Patience ends only on a poll that began after it had run out, and found nothing. */
+static void stream_drain(struct generator *gen, const struct stream *stream, uint64_t wait)
+{
+	const struct tally *tally = &stream->tally;
+
+	for (unsigned int overdue = 0; overdue < OVERDUE_POLLS && tally->received < tally->sent;) {
+		uint64_t now = clock_boot();
+		bool came = trial_serve(gen, now);
+
+		overdue = now < stream->moved_at + wait ? 0 : overdue + 1;
+		if (came)
+			continue;
+		if (overdue)
+			return;
+		idle(gen);
+	}
+}
+
 static void trial_drain(struct generator *gen)
 {
-	for (enum side side = SIDE_LAN; side <= SIDE_WAN; side++) {
-		const struct stream *stream = &gen->streams[side];
-		const struct tally *tally = &stream->tally;
+	uint64_t wait = gen->plan->wait_ms * MILLISECOND;
 
-		/* Patience ends only on a poll that began after it had run out, and found nothing.
-		 */
-		for (bool patient = true; patient && tally->received < tally->sent;) {
-			uint64_t now = clock_boot();
-
-			if (trial_serve(gen, now))
-				continue;
-			patient = now < stream->moved_at + gen->plan->wait_ms * MILLISECOND;
+	stream_drain(gen, &gen->streams[SIDE_LAN], wait);
+	stream_drain(gen, &gen->streams[SIDE_WAN], wait);
+	/* That as many have come as were sent does not mean that no more will. */
+	for (uint64_t now = clock_boot(), end = now + wait / LINGER_PARTS; now < end;
+	     now = clock_boot())
+		if (!trial_serve(gen, now))
 			idle(gen);
-		}
+}
+
+/* Another tool's packets may have any length. */
+static void stream_sizes_note(const struct sites *sites, struct stream *stream)
+{
+	for (unsigned int len = 0; len < ARRAY_SIZE(stream->sizes); len++)
+		stream->sizes[len] = stream->traffic.size ? 0 : (uint16_t)len;
+	for (unsigned int i = 0; i < SIZE_SAMPLES; i++) {
+		unsigned int size = traffic_size(sites, &stream->traffic, i);
+
+		for (unsigned int len = size; len <= roundup(size, 16); len++)
+			stream->sizes[len] = (uint16_t)size;
 	}
 }
 
@@ -174,6 +201,7 @@ static void stream_begin(struct generator *gen, enum side side, const struct tri
 	stream->passed = stream->full_at = 0;
 	memset(stream->orders, 0, trial->traffic.peers * sizeof(*stream->orders));
 	memset(&stream->tally, 0, sizeof(stream->tally));
+	stream_sizes_note(&gen->sites, stream);
 	if (stream->sending && stream->traffic.open)
 		source_stock(gen, stream, trial_total(trial));
 }
@@ -183,9 +211,14 @@ static uint64_t ports_losses(const struct generator *gen)
 {
 	uint64_t losses = 0;
 
-	for (enum side side = SIDE_LAN; side <= SIDE_WAN; side++)
-		if (gen->ports[side].device)
-			losses += device_status(gen->ports[side].device).rx_missed;
+	for (enum side side = SIDE_LAN; side <= SIDE_WAN; side++) {
+		struct device_status status;
+
+		if (!gen->ports[side].device)
+			continue;
+		status = device_status(gen->ports[side].device);
+		losses += status.rx_missed + status.rx_errors + status.tx_errors;
+	}
 	return losses;
 }
 
@@ -200,19 +233,22 @@ static struct outcome stream_sum(const struct stream *stream, const struct trial
 	const struct tally *tally = &stream->tally;
 	double span = (double)(MAX(start + took, tally->last_arrival) - start);
 	uint64_t offered = tally->sent + tally->refused;
+	/* A packet doubled before the cipher, and not opened, shows only as one too many. */
+	uint64_t received = stream->sending ? MIN(tally->received, tally->sent) : tally->received;
+	double intact = (double)received / (double)MAX(tally->received, 1);
 	struct outcome outcome = {
 		.trial = *trial,
 		.offered = offered,
-		.received = tally->received,
+		.received = received,
 		.checked = tally->checked,
 		.reordered = tally->reordered,
-		.duplicates = tally->duplicates,
+		.duplicates = tally->duplicates + tally->received - received,
 		.corrupt = tally->corrupt,
 		.gaps = (uint64_t)MAX(tally->gaps, 0),
 		.offered_mpps = (double)offered * 1e3 / (double)took,
-		.mpps = (double)tally->received * 1e3 / span,
-		.gbps = (double)tally->bytes * 8 / span,
-		.loss = (double)(offered - MIN(tally->received, offered)) / (double)MAX(offered, 1),
+		.mpps = (double)received * 1e3 / span,
+		.gbps = (double)tally->bytes * intact * 8 / span,
+		.loss = (double)(offered - MIN(received, offered)) / (double)MAX(offered, 1),
 		.p50 = microseconds(latency_percentile(&tally->latency, 0.5)),
 		.p99 = microseconds(latency_percentile(&tally->latency, 0.99)),
 		.p999 = microseconds(latency_percentile(&tally->latency, 0.999)),
