@@ -7,8 +7,10 @@
 
 #include "moonlane/clock.h"
 #include "moonlane/directory.h"
+#include "moonlane/file.h"
 #include "plane.h"
 
+#define FILE_NAME "peers"
 #define LOOK_INTERVAL (500 * MILLISECOND)
 /* The rest after a write grows with the file, and with how often some peer has news. */
 #define REST_MIN SECOND
@@ -19,35 +21,14 @@
 /* While the clock is behind, a timestamp rises by 17 ms a call. This covers the unwritten ones. */
 #define UNWRITTEN_MARGIN SECOND
 
-static int file_fill(const char *path, const char *text)
-{
-	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600), error;
-	size_t left = strlen(text);
-	ssize_t len = 0;
-
-	if (fd < 0)
-		return errno;
-	for (; left && (len = write(fd, text, left)) >= 0; left -= (size_t)len)
-		text += len;
-	error = len < 0 || fsync(fd) != 0 ? errno : 0;
-	close(fd);
-	return error;
-}
-
-/* Whenever the process or the machine dies, the file is the old one or the new one. */
 static void *file_write(void *argument)
 {
 	struct keeper *keeper = argument;
-	char *text = memo_format(&keeper->memo), draft[PATH_MAX + 4];
+	char *text = memo_format(&keeper->memo);
 
-	snprintf(draft, sizeof(draft), "%s.new", keeper->path);
 	keeper->error = text ? -directory_make(keeper->directory) : ENOMEM;
 	if (!keeper->error)
-		keeper->error = file_fill(draft, text);
-	if (!keeper->error && rename(draft, keeper->path) != 0)
-		keeper->error = errno;
-	if (keeper->error)
-		unlink(draft);
+		keeper->error = -file_replace(keeper->directory, FILE_NAME, text);
 	free(text);
 	return NULL;
 }
@@ -213,7 +194,7 @@ void keeper_open(struct control *control)
 	const char *failure;
 
 	keeper->directory = control->config->state_dir;
-	snprintf(keeper->path, sizeof(keeper->path), "%s/peers", keeper->directory);
+	snprintf(keeper->path, sizeof(keeper->path), "%s/" FILE_NAME, keeper->directory);
 	failure = file_read(keeper->path, &memo);
 	if (failure)
 		log_warning("cannot use %s: %s; starting without it", keeper->path, failure);

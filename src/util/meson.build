@@ -3,6 +3,7 @@ sources += files(
   'addr.c',
   'bell.c',
   'directory.c',
+  'file.c',
   'fragment.c',
   'icmp.c',
   'key.c',

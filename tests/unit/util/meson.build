@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 unit_tests += {
   'addr': files('addr.c'),
+  'file': files('file.c'),
   'fragment': files('fragment.c'),
   'icmp': files('icmp.c'),
   'key': files('key.c'),

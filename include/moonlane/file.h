@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Replaces a file durably. Any thread that may wait for the disk. */
+#pragma once
+
+/*
+ * Whenever the process or the machine dies, the file is the old one or the new one; and once this
+ * has returned 0, it is the new one. Only its owner may read it. Returns 0 or a negative errno.
+ */
+int file_replace(const char *directory, const char *name, const char *text);
