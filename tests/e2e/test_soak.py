@@ -26,8 +26,8 @@ from harness.wait import wait_for
 SOAK_SECONDS = int(os.environ.get("SOAK_SECONDS", 1800))
 REKEY_AFTER = 120
 SOAK_SHARE = 0.8
-# The window keeps a thread that has lost its CPU from overrunning a ring.
-# The window leaves the churn's packets room among the 1,024 that the gateway takes without loss.
+# The window keeps a thread that has lost its CPU from overrunning a ring. It also leaves the
+# churn's packets room among the 1,024 that the gateway takes without loss.
 SOAK_LOAD = ("--directions both --sizes imix --flows 64 --window 768 --wait 10000 "
              "--memory 0 --check 16")
 # What a peer's packets can meet while it is being removed.
