@@ -98,10 +98,12 @@ static struct branch branch_choose(const struct trie *trie, struct span span, un
 	return (struct branch){ .start = start, .bits = MIN(bits, NODE_BITS_MAX) };
 }
 
-static void slots_set(uint32_t *slots, size_t count, uint32_t value)
+/* Sets 2^bits of them. Filling the root one by one would be most of a small table's cost. */
+static void slots_set(uint32_t *slots, unsigned int bits, uint32_t value)
 {
-	for (size_t i = 0; i < count; i++)
-		slots[i] = value;
+	slots[0] = value;
+	for (size_t done = 1; !(done >> bits); done *= 2)
+		memcpy(slots + done, slots, done * sizeof(*slots));
 }
 
 /* NOLINTBEGIN(misc-no-recursion): each level uses up bits of a key that has only 128. */
@@ -114,14 +116,14 @@ static void branch_fill(struct trie *trie, const struct branch *branch, struct s
 {
 	unsigned int depth = branch->start + branch->bits;
 
-	slots_set(trie->slots + branch->slots, (size_t)1 << branch->bits, miss);
+	slots_set(trie->slots + branch->slots, branch->bits, miss);
 	while (span.first < span.end && !trie->failed) {
 		struct span below = { span.first, span.first + 1 };
 		size_t slot = entry_slot(span.first, branch), offset = branch->slots + slot;
 
 		if (span.first->prefix.len <= depth) {
-			slots_set(trie->slots + offset,
-				  (size_t)1 << (depth - span.first->prefix.len), span.first->value);
+			slots_set(trie->slots + offset, depth - span.first->prefix.len,
+				  span.first->value);
 		} else {
 			uint32_t node;
 
