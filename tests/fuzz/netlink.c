@@ -5,6 +5,7 @@
  */
 #include "control/kernel/internal.h"
 #include "fuzz.h"
+#include "moonlane/clock.h"
 
 #define PORT_COUNT 2 /* with the interface indices 1 and 2; one tunnel has 3 */
 #define PORT_MTU 1500
@@ -14,6 +15,7 @@ static struct kernel kernel;
 static struct neighbours neighbours;
 static struct input messages;
 static bool events_due, table_due;
+static time_t seconds;
 
 /* Hands over the events from type `first` to `last`, or else the dump of them. */
 static void messages_play(bool events, unsigned int first, unsigned int last,
@@ -65,6 +67,16 @@ int wrap_netlink_call(struct netlink *netlink UNUSED, struct request *request UN
 		      netlink_reader *reader UNUSED, void *context UNUSED)
 {
 	return -ENOENT;
+}
+
+/* The mirror waits a second for an IPv6 address's route. Here each look at the clock takes one. */
+WRAP(clock_gettime);
+int wrap_clock_gettime(clockid_t id, struct timespec *time)
+{
+	if (id != CLOCK_BOOTTIME)
+		return real_clock_gettime(id, time);
+	*time = (struct timespec){ .tv_sec = ++seconds };
+	return 0;
 }
 
 /* A table costs a hundred times what the rest does, so only the last is built, if asked for. */
@@ -152,6 +164,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	bool table_wanted = input_byte(&input) % 8 == 1;
 
 	messages = input;
+	seconds = 0;
 	table_due = false;
 	for (unsigned int i = 0; i < PORT_COUNT; i++)
 		kernel.links[i].kernel_mtu = PORT_MTU;
