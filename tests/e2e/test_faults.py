@@ -1,21 +1,20 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A fault is counted and reported, and either passes with every buffer back or ends the daemon."""
 
-import contextlib
 import random
 import signal
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from scapy.layers.l2 import Ether
 
 from harness.frames import datagram
+from harness.gateway import placement
 from harness.traffic import numbered, receive_many
 from harness.vitals import await_buffers, frozen, send_paced
 from harness.wait import wait_for
-from test_leaks import LeakyRouter
+from test_leaks import LeakyRouter, secret
+
+MODES = ["single", "pipeline"]
 
 
 def memif_pair(net, mode="single", outer=4):
@@ -43,13 +42,33 @@ def test_a_stalled_worker_sheds_data_and_stops_nothing_else(net):
         shed = gateway.new_drops()["overload"]
         assert 1024 < len(payloads) - shed <= 2048
         assert net.a.host.ping(net.a.lan_ip[4])
-        # These retire the session that the stalled items still refer to.
-        for _ in range(2):
-            peer.finish(peer.initiate())
+        peer.finish(peer.initiate())
+        buffers = gateway.show()["buffers"]
+        assert buffers["total"] - buffers["free"] >= len(payloads) - shed
     passed = payloads[:-shed]
     plains = [peer.receive_data().plain for _ in passed]
     assert [plain[28:].rstrip(b"\0") for plain in plains] == passed
     gateway.expect_drops(overload=shed)
+    await_buffers(gateway)
+
+
+def test_a_retired_session_outlasts_its_packets_in_a_stalled_worker(net):
+    gateway, peer = net.with_scripted_peer("pipeline")
+    sock = net.a.host.udp(net.a.host_ip[4], 40000)
+    with frozen(gateway, "data"):
+        peer.finish(peer.initiate())
+        retired = peer.session
+        peer.send_packet(datagram(net.b.host_ip[4], net.a.host_ip[4], b"stalled"))
+        for _ in range(2):  # the first retires it, and the second gives that time to be freed
+            peer.finish(peer.initiate())
+        peer.send(retired.seal())
+        gateway.expect_drops(unknown_session=1)
+    assert sock.recv(100) == b"stalled"
+
+    # Had tx taken the newest session for the retired one, it would have used up this counter.
+    peer.send_packet(datagram(net.b.host_ip[4], net.a.host_ip[4], b"newest"))
+    assert sock.recv(100) == b"newest"
+    gateway.expect_drops()
     await_buffers(gateway)
 
 
@@ -99,12 +118,14 @@ def test_a_port_that_never_drains_is_counted_and_holds_up_no_other(net):
     assert net.a.host.ping(net.b.host_ip[4])
     sock = outward_socket(net)
     near.forget_drops()
+    sent = near.port("wan0")["tx_packets"]
     far.process.send_signal(signal.SIGSTOP)
     try:
         send_paced(near, "lan0", sock.send, numbered(3000))
         wait_for(lambda: near.new_drops().get("port_full", 0) > 1000, "the drops")
         assert net.a.host.ping(net.a.lan_ip[4])
         await_buffers(near)
+        assert near.port("wan0")["tx_packets"] - sent + near.new_drops()["port_full"] >= 3000
     finally:
         far.process.send_signal(signal.SIGCONT)
     wait_for(lambda: net.a.host.ping(net.b.host_ip[4], timeout=1), "the port to drain")
@@ -145,31 +166,26 @@ def test_a_deleted_interface_ends_the_daemon_and_leaks_nothing(net, name):
     assert net.a.host.ping(net.b.host_ip[4])
 
 
-@contextlib.contextmanager
-def secrets_flowing(net, router):
-    """From a's LAN, its side and the router itself to b, and back; whether a is up or not."""
-    far, stop = (net.b.host_ip[4], 40000), threading.Event()
-    frames = [(wire, bytes(Ether(src=wire.mac, dst=net.a.router.mac(interface)) /
-                           datagram(source, far[0], secret)))
-              for wire, interface, source, secret in [
-                  (router.lan, "eth0", "10.1.0.2", b"secret from the lan"),
-                  (router.side, "eth3", "10.5.0.2", b"secret from the side")]]
-    own, back = net.a.router.udp("198.51.100.1"), net.b.host.udp(far[0])
+def test_what_the_host_or_the_tunnel_does_not_take_is_counted(net):
+    gateway, peer = net.with_scripted_peer()
+    sock, own = outward_socket(net), net.a.router.udp(net.a.lan_ip[4])
+    sock.connect(own.getsockname())
+    with frozen(gateway, "host"):
+        send_paced(gateway, "lan0", sock.send, [bytes(1400)] * 4000)
+    refused = gateway.new_drops()["host_queue_full"]
+    receive_many(own, 4000 - refused)
+    gateway.expect_drops(host_queue_full=refused)
 
-    def flow():
-        while not stop.wait(0.002):
-            for wire, frame in frames:
-                wire.send(frame)
-            with contextlib.suppress(OSError):  # a blackhole route refuses it at once
-                own.sendto(b"secret from the router", far)
-            back.sendto(b"back", (net.a.host_ip[4], 40000))
-    with ThreadPoolExecutor(1) as pool:
-        flowing = pool.submit(flow)
-        try:
-            yield
-        finally:
-            stop.set()
-        flowing.result()
+    net.a.router.ip("link set wg0 down")
+    peer.send_packet(datagram(net.b.host_ip[4], net.a.lan_ip[4]))
+    gateway.expect_drops(host_refused=1)
+
+    gateway.tunnels["wg0"].interface["ListenAddress"] = net.a.lan_ip[4]
+    gateway.write()
+    gateway.command("reload")
+    peer.initiate()
+    wait_for(lambda: gateway.new_drops().get("not_listening") == 1, "the drop")
+    await_buffers(gateway)
 
 
 def gateway_on(net, kind):
@@ -197,7 +213,7 @@ def test_twenty_kills_under_traffic_leak_nothing(net, kind):
     gateway.start()
     assert net.a.host.ping(net.b.host_ip[4])
     outages = []
-    with secrets_flowing(net, router):
+    with router.secrets_flowing():
         for number in range(20):
             time.sleep(random.uniform(0.05, 0.15))
             gateway.kill()
@@ -206,11 +222,12 @@ def test_twenty_kills_under_traffic_leak_nothing(net, kind):
                 time.sleep(random.uniform(0, 0.3))
                 assert starting.stop(signal.SIGKILL) == -signal.SIGKILL
             time.sleep(0.05)
+            gateway.settings.update({"Workers": None, **placement(MODES[number // 2 % 2])})
             gateway.start()
             ready = time.monotonic()
             with net.a.host.udp(net.a.host_ip[4], 40000) as a, \
                     net.b.host.udp(net.b.host_ip[4], 40000) as b:
-                assert (a.recv(100), b.recv(100)) == (b"back", b"secret from the lan")
+                assert (a.recv(100), b.recv(100)) == (b"back", secret("from the lan", 4))
             outages.append(time.monotonic() - ready)
             assert router.leaked() == set()
     print(f"{kind}: traffic was back within {max(outages):.2f} s of `ready`")

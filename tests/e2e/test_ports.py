@@ -8,6 +8,7 @@ from harness.frames import Wire
 from harness.networks import bridge, eventually_pings, internet, wire_frames
 from harness.topology import on_link
 from harness.traffic import transfer
+from harness.vitals import frozen
 from harness.wait import wait_for
 
 LEASE_SCRIPT = """#!/bin/sh
@@ -128,8 +129,9 @@ def test_an_interface_that_is_made_anew_is_guarded_and_used(net, mode):
     assert not kernel_hears(net, "eth0")
 
     # One that leaves and returns keeps its index, but not its filters.
-    a.router.ip(f"link set eth0 netns {a.host.pid} name away")
-    a.host.ip(f"link set away netns {a.router.pid} name eth0")
+    with frozen(gateway, "control"):  # which so never sees it absent
+        a.router.ip(f"link set eth0 netns {a.host.pid} name away")
+        a.host.ip(f"link set away netns {a.router.pid} name eth0")
     eventually_pings(a.host, net.b.host_ip[4])
     gateway.stop()
     a.router.ip("link set eth0 up")
