@@ -8,7 +8,8 @@ from scapy.layers.inet import IP, UDP
 
 from harness.config import KeyPair
 from harness.frames import Wire, datagram
-from harness.protocol import DATA, Session
+from harness.protocol import DATA, INITIATION, Session, kind_of
+from harness.wait import wait_for
 
 REJECT_AFTER_MESSAGES = 2**64 - 8130
 
@@ -68,6 +69,18 @@ def test_a_forgery_is_dropped_and_leaves_the_window_alone(scene):
     scene.gateway.expect_drops(bad_tag=4)
 
 
+def test_what_is_refused_amid_a_flow_is_no_sign_of_life(scene):
+    """Once the next hop is known, the fast path sees each first. Timers move with the counts."""
+    for _ in range(2):
+        assert scene.delivered() == []
+    message = scene.peer.send_packet(scene.inbound(b"once"))
+    scene.peer.send(message)
+    scene.peer.send(flipped(scene.peer.session.seal(scene.inbound(b"forged")), -1))
+    assert scene.delivered() == [b"once"]
+    scene.gateway.expect_drops(replay=1, bad_tag=1)
+    assert scene.gateway.peer()["rx_packets"] == 4
+
+
 def test_an_unknown_receiver_index_is_dropped(scene):
     real = scene.peer.session
     for bit in 0, 15, 31:
@@ -92,10 +105,11 @@ def test_an_inner_source_must_be_the_peers_by_longest_match(net, mode):
     gateway = net.a.gateway(mode, tunnel).start()
     peer.accept()
     sock = net.a.host.udp(net.a.host_ip[4], 40000)
-    for source in "10.3.0.2", "10.1.0.9", "10.2.0.128", "10.2.0.127":
-        peer.send_packet(datagram(source, net.a.host_ip[4]))
-    assert sock.recvfrom(100)[1][0] == "10.2.0.127"
-    gateway.expect_drops(source_not_allowed=3)
+    for _ in range(3):  # once the next hop is known, the fast path sees each first
+        for source in "10.3.0.2", "10.1.0.9", "10.2.0.128", "10.2.0.127":
+            peer.send_packet(datagram(source, net.a.host_ip[4]))
+        assert sock.recvfrom(100)[1][0] == "10.2.0.127"
+    gateway.expect_drops(source_not_allowed=9)
 
 
 def test_it_pads_with_zeros_to_16_but_not_past_the_mtu(scene):
@@ -138,6 +152,23 @@ def test_unanswered_data_draws_a_keepalive_after_10_s(net):
     assert scene.delivered() == []
     assert scene.peer.receive_data(timeout=30).plain == b""
     assert time.monotonic() - sent > 9.9
+
+
+@pytest.mark.long
+def test_forgeries_and_replays_move_no_timer(net):
+    """Authentic data would put off the new handshake, and draw a keepalive before it is due."""
+    scene = Scene(net, "single")
+    peer = scene.peer
+    replayed = peer.send_packet(scene.inbound(b"once"))
+    assert scene.sock.recv(100) == b"once"
+    scene.sock.sendto(b"unanswered", (scene.far, 40000))
+    assert peer.receive_data().plain
+
+    def pester():
+        peer.send(replayed)
+        peer.send(flipped(peer.session.seal(scene.inbound(b"forged")), -1))
+        return peer.poll()
+    assert kind_of(wait_for(pester, "a new handshake", timeout=30)) == INITIATION
 
 
 def test_persistent_keepalives(net, mode):

@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Packets that must wait for a session or a neighbour are held, and leave before newer ones."""
 
+import contextlib
+
+from scapy.layers.inet import UDP
 from scapy.layers.l2 import ARP
 
 from harness.frames import Wire, datagram, payload_of
 from harness.protocol import INITIATION
 from harness.traffic import numbered, receive_many
+from harness.vitals import frozen
 from harness.wait import wait_for
 
 EARLY, LATE = numbered(10), numbered(10, start=10)
@@ -88,3 +92,40 @@ def test_packets_wait_for_the_outer_neighbour(net, mode):
         sock.send(payload)
     assert [payload_of(peer.receive_packet()) for _ in EARLY + LATE] == EARLY + LATE
     gateway.expect_drops()
+
+
+def test_newer_packets_that_find_the_session_first_do_not_overtake(net):
+    peer = net.b.scripted_peer()
+    gateway = net.a.gateway().start()
+    initiation = peer.receive(INITIATION)
+    sock = net.a.host.udp(net.a.host_ip[4])
+    sock.connect((net.b.host_ip[4], 40000))
+    for payload in EARLY:
+        sock.send(payload)
+    await_held(gateway, len(EARLY))
+
+    with contextlib.ExitStack() as later:
+        with frozen(gateway, "control"):
+            peer.respond(initiation)
+            assert net.b.router.ping(net.a.wan_ip[4])  # which follows the response through rx
+            later.enter_context(frozen(gateway, "data"))
+        wait_for(lambda: gateway.peer()["handshakes"], "the session")
+        for payload in LATE:
+            sock.send(payload)
+    assert [payload_of(peer.receive_packet()) for _ in EARLY + LATE] == EARLY + LATE
+
+
+def test_nor_do_those_that_find_the_neighbour_first(net):
+    gateway, peer = net.with_scripted_peer()
+    lan, silent = Wire(net.a.host, "eth0"), "10.1.0.50"
+    for payload in EARLY:
+        peer.send_packet(datagram(net.b.host_ip[4], silent, payload))
+    await_held(gateway, len(EARLY))
+
+    with frozen(gateway, "data"):
+        net.a.router.ip(f"neighbour replace {silent} lladdr {lan.mac} dev lan0")
+        gateway.show()  # which the control thread answers after it has heard of that
+        for payload in LATE:
+            peer.send_packet(datagram(net.b.host_ip[4], silent, payload))
+    assert [payload_of(lan.expect(lambda frame: UDP in frame))
+            for _ in EARLY + LATE] == EARLY + LATE

@@ -56,6 +56,22 @@ def test_what_cannot_be_delivered_draws_its_error(net, mode):
     gateway.expect_drops(no_peer=6, no_endpoint=4, unreachable=2, ttl_expired=2)
 
 
+def test_an_error_goes_to_the_peer_wherever_its_source_is_routed(net, mode):
+    peer = net.b.scripted_peer()
+    gateway = net.a.gateway(mode)
+    gateway.ports[1]["Gateway"] = net.b.wan_ip[4]
+    gateway.tunnels["wg0"].interface["Table"] = "off"
+    gateway.start()
+    peer.accept()
+    wan = Wire(net.b.router, "eth1")
+    for target in net.a.host_ip[4], "10.9.0.77":  # tx refuses the one, and rx the other
+        peer.send_packet(datagram(net.b.host_ip[4], target, b"quoted", ttl=1))
+        error = peer.receive_packet()
+        assert (error.dst, error[ICMP].type) == (net.b.host_ip[4], TTL_EXPIRED[4][0])
+        assert b"quoted" in bytes(error)
+    assert not any(b"quoted" in frame for frame in wan.drain_raw())
+
+
 def test_errors_are_rate_limited_and_never_answer_errors(net, mode):
     gateway, _ = net.with_wireguard_go(mode)
     lan, mac = Wire(net.a.host, "eth0"), net.a.router.mac("lan0")

@@ -1,9 +1,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A start that fails says why, and neither it nor a clean exit leaves anything behind."""
 
+import contextlib
+from pathlib import Path
+
 import pytest
 
 from harness.topology import LISTEN_PORT
+
+NAMED = {"eth0", "eth1", "lan0", "wan0", "wg0"}
 
 
 def traces(gateway):
@@ -29,6 +34,33 @@ def test_a_clean_exit_leaves_nothing(net, mode):
     gateway.stop()
     assert traces(gateway) == before
     assert gateway.command("show", check=False).returncode == 1
+
+
+def settings_of_others(host):
+    """The host's network settings, and all about eth2, without those of the NAMED interfaces."""
+    found = {command: host.run(command).stdout for command in [
+        "ip -details address show eth2", "ip route show table all dev eth2", "ip rule",
+        "ip -6 rule", "tc qdisc show dev eth2", "ethtool -k eth2", "nft list ruleset"]}
+    with host.entered():
+        for path in Path("/proc/sys/net").rglob("*"):
+            if path.stat().st_mode & 0o200 and path.parent.name not in NAMED:
+                with contextlib.suppress(OSError):  # some cannot be read
+                    found[str(path)] = path.read_bytes()
+    return found
+
+
+def test_it_changes_no_setting_of_the_host_and_no_other_interface(net):
+    router = net.a.router
+    router.ip("link add eth2 type veth peer name eth3", "link set eth2 up",
+              "address add 10.5.0.1/24 dev eth2")
+    before = settings_of_others(router)
+    assert before["/proc/sys/net/ipv4/ip_forward"] == b"0\n"
+    gateway, _ = net.with_scripted_peer()
+    gateway.command("reload")
+    assert settings_of_others(router) == before
+    gateway.stop()
+    gateway.command("down")
+    assert settings_of_others(router) == before
 
 
 @pytest.mark.parametrize("device", ["eth9", "0000:fe:1f.7", "net_nonesuch0"])
