@@ -2,22 +2,41 @@
 """Keys lie in locked pages only, for no longer than they are needed, and reach no core dump."""
 
 import base64
+import errno
 import os
 import re
 import signal
-import stat
+import subprocess
+import sys
 import time
 
 import pytest
 
 from harness.frames import datagram
+from harness.gateway import BINARY
+from harness.protocol import DATA, INITIATION
 from harness.traffic import receive_many
-from harness.vitals import kibibytes, proc
+from harness.vitals import frozen, kibibytes, proc
 from harness.wait import wait_for
 
 MAPPING = re.compile(r"^(\w+)-(\w+) rw.*\n(?:.*\n)*?VmFlags:(.*)", re.M)
 LOCKED, NOWHERE = {"locked"}, set()
+NOBODY = 65534
 PAGE = os.sysconf("SC_PAGESIZE")
+# The stat shows that it is the socket which refuses, and no directory above it.
+KNOCK = """import os, socket, sys
+for path in sys.argv[1:]:
+    os.stat(path)
+    print(socket.socket(socket.AF_UNIX).connect_ex(path))
+"""
+# Takes memif's HELLO, sends INIT, and prints the answer.
+INTRODUCE = r"""import socket, struct
+sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+sock.connect("\0wan")
+sock.recv(128)
+sock.send(struct.pack("=HH124x", 3, 0x200))
+print(sock.recv(128))
+"""
 
 
 def pages_in_use(memory, pages, first, end):
@@ -27,22 +46,32 @@ def pages_in_use(memory, pages, first, end):
                     for run in re.finditer(rb"[\x40-\xff]+", tops))
 
 
-def whereabouts(gateway, *secrets):
-    """For each: the kinds of page that hold either half of it, clamped or not."""
+def mappings(gateway):
+    """The kind and the content of each that can be written."""
     smaps = proc(gateway, "smaps").read_text()
-    if re.search(r"lib[at]san", smaps):
-        pytest.skip("a sanitizer's memory is too large to search")
-    found = [set() for _ in secrets]
     with open(proc(gateway, "mem"), "rb") as memory, open(proc(gateway, "pagemap"), "rb") as pages:
         for start, end, flags in MAPPING.findall(smaps):
             if "mm" in flags.split():  # a packet socket's ring
                 continue
             content = pages_in_use(memory, pages, int(start, 16) // PAGE, int(end, 16) // PAGE)
-            content = content.replace(bytes(256), bytes(16))  # most of it, and slow to search
-            for places, secret in zip(found, secrets):
-                if secret[1:16] in content or secret[16:31] in content:
-                    places.add("locked" if "lo" in flags.split() else f"unlocked, at {start}")
+            yield ("locked" if "lo" in flags.split() else f"unlocked, at {start}",
+                   content.replace(bytes(256), bytes(16)))  # most of it, and slow to search
+
+
+def whereabouts(gateway, *secrets):
+    """For each: the kinds of page that hold either half of it, clamped or not."""
+    found = [set() for _ in secrets]
+    for kind, content in mappings(gateway):
+        for places, secret in zip(found, secrets):
+            if secret[1:16] in content or secret[16:31] in content:
+                places.add(kind)
     return found
+
+
+def copies(gateway, key):
+    """The kind of page of each."""
+    return [kind for kind, content in mappings(gateway)
+            for _ in range(max(content.count(key[:16]), content.count(key[16:])))]
 
 
 def keys_of(session):
@@ -64,12 +93,23 @@ def start_under(gateway, *wrapper):
     return gateway.start()
 
 
+def start_for_search(gateway):
+    """With a free() that does nothing, so that no later use of a block hides a key left in it."""
+    if re.search(rb"lib[at]san\.so", BINARY.read_bytes()):
+        pytest.skip("a sanitizer's memory is too large to search")
+    library = gateway.host.directory / "no_free.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"], check=True,
+                   input=b"void free(void *block) {}")
+    return start_under(gateway, "env", f"LD_PRELOAD={library}")
+
+
 @pytest.mark.parametrize("mode, engine", [
     ("pipeline", "auto"), pytest.param("single", "libsodium", marks=pytest.mark.long)])
 def test_keys_are_locked_while_they_live_and_gone_afterwards(net, mode, engine):
     private, preshared = net.a.keys.private, os.urandom(32)
     peer = net.b.scripted_peer(preshared_key=preshared)
-    gateway = net.a.gateway(mode, net.a.tunnel(PresharedKey=preshared), Crypto=engine).start()
+    gateway = net.a.gateway(mode, net.a.tunnel(PresharedKey=preshared), Crypto=engine)
+    start_for_search(gateway)
     sock = net.a.host.udp(net.a.host_ip[4], 40000)
     first = peer.accept()
     exchange(net, peer, sock)
@@ -91,12 +131,44 @@ def test_keys_are_locked_while_they_live_and_gone_afterwards(net, mode, engine):
     gateway.command("reload")
     wait_for(lambda: not any(whereabouts(gateway, preshared, *keys_of(last))), "the keys to go")
 
+    gateway.tunnels = {}
+    gateway.write()
+    gateway.command("reload")
+    assert whereabouts(gateway, private) == [NOWHERE]
+
+
+@pytest.mark.long
+def test_a_clone_is_locked_while_it_waits_and_wiped_once_used(net):
+    """Each way on its own, since the next burst in the same item would hide a key left behind."""
+    peer, gateway = net.b.scripted_peer(), start_for_search(net.a.gateway("pipeline"))
+    peer.accept()
+    sock = net.a.host.udp(net.a.host_ip[4], 40000)
+    exchange(net, peer, sock, 1)
+    inner = datagram(net.b.host_ip[4], net.a.host_ip[4], b"in")
+    for key, send, receive in [
+            (peer.session.send_key, lambda: peer.send_packet(inner), lambda: sock.recv(100)),
+            (peer.session.receive_key, lambda: sock.sendto(b"out", (inner.src, 40000)),
+             peer.receive_packet)]:
+        with frozen(gateway, "data"):
+            send()
+            places = wait_for(lambda: len(found := copies(gateway, key)) > 1 and found, "the clone")
+            assert set(places) == LOCKED
+        receive()
+        assert copies(gateway, key) == ["locked"]  # the session's
+
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
-def test_an_idle_peers_keys_are_gone_after_540_s(net):
-    gateway, peer = net.with_scripted_peer()
+def test_an_idle_peers_keys_are_refused_after_180_s_and_gone_after_540_s(net):
+    peer, gateway = net.b.scripted_peer(), start_for_search(net.a.gateway())
+    peer.accept()
     erased = time.monotonic() + 540
+    time.sleep(180)
+    peer.send_packet(b"")
+    gateway.expect_drops(key_expired=1)
+    net.a.host.udp(net.a.host_ip[4]).sendto(b"too late", (net.b.host_ip[4], 40000))
+    peer.receive(INITIATION)
+    assert peer.poll(DATA) is None
     assert whereabouts(gateway, *keys_of(peer.session)) == [LOCKED] * 2
     time.sleep(erased - time.monotonic())
     wait_for(lambda: not any(whereabouts(gateway, *keys_of(peer.session))), "the keys to go")
@@ -118,15 +190,47 @@ def dumps_core(process):
     return os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT).si_code == os.CLD_DUMPED
 
 
-def test_only_root_reaches_the_sockets_and_a_crash_dumps_no_core(net):
+def run_as(user, host, program, *arguments):
+    return host.run(["setpriv", f"--reuid={user}", sys.executable, "-IS", "-c", program,
+                     *arguments]).stdout
+
+
+def test_only_root_reaches_the_sockets(net):
+    """Even in a directory that is open to all, and with no umask."""
+    router, gateway = net.a.router, net.a.gateway(RuntimeDir="/run/moonlane")
+    router.run("mkdir -m 755 /run/moonlane")
+    gateway.ports[1]["Device"] = "net_memif0,role=server,socket-abstract=no,socket=/run/wan.sock"
+    start_under(gateway, "sh", "-c", 'umask 0 && exec "$@"', "sh")
+    sockets = sorted(router.run("find /run -type s").stdout.split())
+    assert sockets == ["/run/moonlane/capture.sock", "/run/moonlane/control.sock", "/run/wan.sock",
+                       "/run/wireguard/wg0.sock"]
+    assert run_as(NOBODY, router, KNOCK, *sockets).split() == [str(errno.EACCES)] * len(sockets)
+
+
+def test_an_abstract_memif_socket_turns_other_users_away(net):
+    gateway = net.a.gateway()
+    gateway.ports[1]["Device"] = "net_memif0,role=server,socket=wan"
+    gateway.start()
+    assert "another user" in run_as(NOBODY, net.a.router, INTRODUCE)
+    assert run_as(0, net.a.router, INTRODUCE).startswith(r"b'\x01\x00")  # ACK
+
+
+def test_a_key_that_others_can_read_draws_a_warning(net):
+    gateway = net.a.gateway()
+    key = net.lab.directory / "preshared"
+    key.touch(0o600)
+    key.write_bytes(base64.b64encode(os.urandom(32)))
+    gateway.tunnels["wg0"].peers[0]["PresharedKeyFile"] = key
+    assert "others can read" not in gateway.start().log()
+    gateway.stop()
+    key.chmod(0o604)
+    assert "others can read PresharedKeyFile" in gateway.start().log()
+
+
+def test_a_crash_dumps_no_core(net):
     wrapper = ["env", "--default-signal=QUIT", "-C", net.lab.directory,
                "sh", "-c", 'ulimit -c "$(ulimit -Hc)" && exec "$@"', "sh"]
     gateway = start_under(net.a.gateway(), *wrapper)
-    sockets = [path for directory in (gateway.runtime_dir, net.a.router.path("/run/wireguard"))
-               for path in directory.iterdir() if path.is_socket()]
-    assert len(sockets) >= 2
-    assert not any(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in sockets)
-
     other = net.a.router.start([*wrapper, "sh", "-c", "echo started && exec sleep 100"])
     other.wait_for_log("started")
     if not dumps_core(other):
