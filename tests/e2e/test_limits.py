@@ -5,8 +5,11 @@ import json
 import os
 import socket
 
+import pytest
+
 MIB = 1 << 20
 CLIENTS = 32
+PREFIXES = 1_000_000
 
 
 def test_each_limit_is_refused_in_words_and_the_daemon_goes_on(net):
@@ -37,3 +40,17 @@ def test_each_limit_is_refused_in_words_and_the_daemon_goes_on(net):
         idlest, *others = [connect(path) for _ in range(CLIENTS + 1)]
         assert idlest.recv(1) == b""
         assert all(answer in ask(sock, request) for sock in others)
+
+
+@pytest.mark.long
+def test_wg_cannot_take_the_daemon_past_the_limit_on_prefixes(net):
+    gateway = net.a.gateway().start()
+    sock = net.a.router.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    sock.connect(str(net.a.router.path("/run/wireguard/wg0.sock")))
+    prefixes = gateway.peer()["allowed_ips"]
+    lines = (f"allowed_ip=fd70::{number >> 16:x}:{number & 0xffff:x}/128\n"
+             for number in range(PREFIXES + 1 - len(prefixes)))
+    sock.sendall(f"set=1\npublic_key={net.b.keys.public.hex()}\n{''.join(lines)}\n".encode())
+    assert sock.recv(100) == b"errno=-22\n\n"
+    assert f"more than {PREFIXES} prefixes" in gateway.log()
+    assert gateway.peer()["allowed_ips"] == prefixes

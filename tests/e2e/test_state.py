@@ -2,6 +2,7 @@
 """What StateDir keeps across a restart: learned endpoints, and our handshakes' timestamps."""
 
 import hashlib
+import re
 import struct
 import time
 
@@ -38,7 +39,10 @@ def test_a_peer_behind_nat_is_called_after_kill_9(net):
     gateway = net.a.gateway(tunnel=net.a.tunnel(calls=False)).start()
     peer.connect()
     wait_for(lambda: "192.0.2.2 40001 192.0.2.1" in saved(gateway), "the endpoint in the file")
-    assert encode(net.a.keys.private) not in saved(gateway)
+    # So there is no room for a secret.
+    assert re.fullmatch(rf"moonlane-state 1\ndeparted 0\n"
+                        rf"peer wg0 {re.escape(encode(net.b.keys.public))} \d{{1,19}} "
+                        r"192.0.2.2 40001 192.0.2.1\nend [0-9a-f]{32}\n", saved(gateway))
     gateway.kill()
     gateway.start()
     peer.accept()
@@ -46,6 +50,17 @@ def test_a_peer_behind_nat_is_called_after_kill_9(net):
 
     gateway.tunnels["wg0"] = net.a.tunnel(Endpoint="192.0.2.2:9")
     assert gateway.start().peer()["endpoint"] == "192.0.2.2:9"
+
+
+def test_the_file_is_replaced_and_never_written_in_place(net):
+    peer, gateway, old = net.b.scripted_peer(), net.a.gateway(), state_file("departed 1")
+    gateway.state_dir.mkdir(parents=True)
+    (gateway.state_dir / "peers").write_bytes(old)
+    with open(gateway.state_dir / "peers", "rb") as reader:
+        gateway.start()
+        peer.accept()
+        wait_for(lambda: "192.0.2.2 51820" in saved(gateway), "the endpoint in the file")
+        assert reader.read() == old
 
 
 def test_timestamps_keep_rising_although_the_clock_is_a_day_behind(net):
