@@ -11,6 +11,7 @@ from harness.frames import Wire
 from harness.generator import Generator, assert_flawless, rows_of
 from harness.guest import GUEST_PATIENCE, Guest
 from harness.interop import check_tunnel
+from harness.networks import eventually_pings
 from harness.wait import wait_for
 
 DEVICES = ["0000:00:10.0", "0000:00:11.0"]
@@ -45,10 +46,19 @@ def check_gateway(net, guest, devices):
         assert not status.exists(), log.read_text()
         return log.exists() and re.search(r"\bready\b", log.read_text())
 
+    def start():
+        guest.run(f"rm -f {log} {status}",
+                  f"{{ ({command('run')} & echo $! >/run/pid; wait $!; echo $? >{status}) "
+                  f">{log} 2>&1 & }}")
+        wait_for(ready, "the daemon to be ready", GUEST_PATIENCE)
+        wait_for(lambda: all(port["link"] for port in show()["ports"]), "the links", GUEST_PATIENCE)
+
+    def end(signal):
+        guest.run(f"kill -{signal} $(cat /run/pid)")
+        return int(wait_for(lambda: status.exists() and status.read_text(), "the daemon to exit"))
+
     log, status = gateway.directory / "log", gateway.directory / "status"
-    guest.run(f"({command('run')} & echo $! >/run/pid; wait $!; echo $? >{status}) >{log} 2>&1 &")
-    wait_for(ready, "the daemon to be ready", GUEST_PATIENCE)
-    wait_for(lambda: all(port["link"] for port in show()["ports"]), "the links", GUEST_PATIENCE)
+    start()
     assert net.a.host.ping(net.a.lan_ip[4])
     assert net.b.router.ping(net.a.wan_ip[4])
 
@@ -59,9 +69,14 @@ def check_gateway(net, guest, devices):
     assert [port["device"] for port in show()["ports"]] == devices
     assert not any(port["tx_errors"] for port in show()["ports"])
 
-    guest.run("kill $(cat /run/pid)")
-    exit_status = wait_for(lambda: status.exists() and status.read_text(), "the daemon to exit")
-    assert exit_status == "0\n", log.read_text()
+    # Only the state file knows where the peer is.
+    wait_for(lambda: net.b.wan_ip[4] in guest.run(f"cat {gateway.state_dir}/peers || true"),
+             "the endpoint in the file")
+    assert end("KILL") == 128 + 9
+    assert "blackhole 10.2.0.0/24" in guest.run("ip route")
+    start()
+    eventually_pings(net.a.host, net.b.host_ip[4], GUEST_PATIENCE)
+    assert end("TERM") == 0, log.read_text()
 
 
 @pytest.mark.long
