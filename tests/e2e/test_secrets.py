@@ -156,6 +156,11 @@ def test_a_clone_is_locked_while_it_waits_and_wiped_once_used(net):
         receive()
         assert copies(gateway, key) == ["locked"]  # the session's
 
+    # Deriving the keys leaves one on the stack too, until that is wiped.
+    session = peer.finish(peer.initiate())
+    for key in keys_of(session):
+        wait_for(lambda: copies(gateway, key) == ["locked"], "the stack to be wiped")
+
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
