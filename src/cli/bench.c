@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane bench`: its subcommands and their options. Main thread. */
+#include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "bench.h"
@@ -32,6 +34,19 @@ static uint32_t number_parse(const struct cli_call *call, const char *option, co
 	if (!word_number(text, min, max, &number))
 		cli_usage_error(call, "--%s takes numbers from %u to %u, not \"%s\"", option, min,
 				max, text);
+	return number;
+}
+
+double decimal_parse(const struct cli_call *call, const char *option, const char *text, double min,
+		     double max)
+{
+	char *end;
+	double number = strtod(text, &end);
+
+	if ((!isdigit((unsigned char)text[0]) && text[0] != '.') || *end || number < min ||
+	    number > max)
+		cli_usage_error(call, "--%s takes a number from %.8g to %.8g, not %s", option, min,
+				max, word_quote(text).text);
 	return number;
 }
 

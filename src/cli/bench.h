@@ -16,6 +16,8 @@ struct list {
 
 /* These do not return after wrong usage. */
 struct list list_split(const struct cli_call *call, const char *option, const char *text);
+double decimal_parse(const struct cli_call *call, const char *option, const char *text, double min,
+		     double max);
 /* Returns how many there are. */
 unsigned int numbers_parse(const struct cli_call *call, const char *option, const char *text,
 			   uint32_t min, uint32_t max, uint32_t numbers[BENCH_LIST_MAX]);

@@ -41,18 +41,6 @@ static const char *directory_parse(struct cli_call *call, const struct cli_optio
 	return call->words[0];
 }
 
-static double decimal_parse(const struct cli_call *call, const char *option, const char *text,
-			    double min, double max)
-{
-	char *end;
-	double number = strtod(text, &end);
-
-	if (end == text || *end != '\0' || !(number >= min && number <= max))
-		cli_usage_error(call, "--%s takes numbers from %g to %g, not %s", option, min, max,
-				word_quote(text).text);
-	return number;
-}
-
 static void sizes_parse(const struct cli_call *call, const char *text, unsigned int family,
 			struct gen_plan *plan)
 {

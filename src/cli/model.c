@@ -2,7 +2,6 @@
 /* `moonlane model`: its options, and where its costs come from. Main thread. */
 #include "model.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 
@@ -44,14 +43,7 @@ static const char details[] =
 static double real_parse(const struct cli_call *call, const char *option, const char *text,
 			 double min, double max)
 {
-	char *end;
-	double number = text ? strtod(text, &end) : NOT_GIVEN;
-
-	if (text && ((!isdigit((unsigned char)text[0]) && text[0] != '.') || *end || number < min ||
-		     number > max))
-		cli_usage_error(call, "--%s takes a number from %.8g to %.8g, not %s", option, min,
-				max, word_quote(text).text);
-	return number;
+	return text ? decimal_parse(call, option, text, min, max) : NOT_GIVEN;
 }
 
 static void exclude(const struct cli_call *call, bool both, const char *one, const char *other)
