@@ -12,6 +12,16 @@ enum code {
 	CODE_COUNT,
 };
 
+/*
+ * The library's Poly1305 for IFMA can lose a carry when it joins its 44-bit limbs, and then gives a
+ * wrong tag. It looks at a manager's features for each job, and takes its other code without these.
+ */
+#ifdef IMB_FEATURE_AVX_IFMA
+#define FAULTY_FEATURES (IMB_FEATURE_AVX512_IFMA | IMB_FEATURE_AVX_IFMA)
+#else
+#define FAULTY_FEATURES IMB_FEATURE_AVX512_IFMA
+#endif
+
 /* A manager holds a queue of jobs, so each thread makes its own, at its first burst. */
 static pthread_key_t manager_keys[CODE_COUNT];
 static bool manager_keys_made;
@@ -45,6 +55,7 @@ static IMB_MGR *manager_get(enum code code)
 		init_mb_mgr_avx2(manager);
 	else
 		init_mb_mgr_auto(manager, NULL);
+	manager->features &= ~FAULTY_FEATURES;
 	if (manager->imb_errno != 0 || pthread_setspecific(manager_keys[code], manager) != 0) {
 		free_mb_mgr(manager);
 		return NULL;
