@@ -10,11 +10,25 @@ import pytest
 from harness.frames import datagram
 from harness.gateway import placement
 from harness.traffic import numbered, receive_many
-from harness.vitals import await_buffers, frozen, send_paced
+from harness.vitals import await_buffers, frozen, send_paced, start_with
 from harness.wait import wait_for
 from test_leaks import LeakyRouter, secret
 
 MODES = ["single", "pipeline"]
+# The main pool covers all its users at once, so it runs dry only if it is made too small.
+SMALL_POOL = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <string.h>
+
+void *rte_mempool_create_empty(const char *name, unsigned count, unsigned size, unsigned cache,
+                               unsigned private, int node, unsigned flags)
+{
+    __typeof__(rte_mempool_create_empty) *real = dlsym(RTLD_NEXT, __func__);
+
+    return real(name, strcmp(name, "packets") ? count : 1000, size, cache, private, node, flags);
+}
+"""
 
 
 def memif_pair(net, mode="single", outer=4):
@@ -25,6 +39,13 @@ def memif_pair(net, mode="single", outer=4):
         gateway.ports[1]["Device"] = (f"net_memif0,role={role},socket-abstract=no,"
                                       f"socket={net.lab.directory}/wan.sock")
     return pair
+
+
+def await_tunnel(net):
+    # The kernel forgets a link's neighbours when it hears of the carrier.
+    wait_for(lambda: all("LOWER_UP" in site.router.run("ip link show wan0").stdout
+                         for site in (net.a, net.b)), "the links")
+    wait_for(lambda: net.a.host.ping(net.b.host_ip[4]), "the tunnel")
 
 
 def outward_socket(net):
@@ -77,10 +98,7 @@ def test_sealed_data_is_shed_in_a_memif_ring_and_nothing_else(net, outer):
     near, far = memif_pair(net, "pipeline", outer)
     far.start()
     near.start()
-    # The kernel forgets a link's neighbours when it hears of the carrier.
-    wait_for(lambda: all("LOWER_UP" in site.router.run("ip link show wan0").stdout
-                         for site in (net.a, net.b)), "the links")
-    wait_for(lambda: net.a.host.ping(net.b.host_ip[4]), "the tunnel")
+    await_tunnel(net)
     sock, sender = net.a.host.udp(net.a.host_ip[4], 40000), net.b.host.udp(net.b.host_ip[4])
     sender.connect((net.a.host_ip[4], 40000))
     payloads = numbered(3000)
@@ -94,8 +112,35 @@ def test_sealed_data_is_shed_in_a_memif_ring_and_nothing_else(net, outer):
     await_buffers(near)
 
 
-def test_an_exhausted_pool_is_counted_and_fills_again(net):
-    """The main pool covers all its users at once. The one for reassembled datagrams can run dry."""
+@pytest.mark.parametrize("kind", ["kernel", "memif"])
+def test_without_buffers_frames_wait_in_the_port_and_the_hosts_are_counted(net, kind):
+    near, far = memif_pair(net, "pipeline")
+    if kind == "kernel":
+        near.ports, far.ports = net.a.ports(), net.b.ports()
+    far.start()
+    start_with(near, SMALL_POOL)
+    await_tunnel(net)
+    sock, sender = net.a.host.udp(net.a.host_ip[4], 40000), net.b.host.udp(net.b.host_ip[4])
+    sender.connect(sock.getsockname())
+    local = net.a.router.udp(net.a.lan_ip[4])
+    near.forget_drops()
+    payloads = numbered(near.show()["buffers"]["total"] + 100)
+
+    def hosts_packet_is_dropped():
+        local.sendto(b"", (net.a.host_ip[4], 9))
+        return near.new_drops().get("no_buffer")
+
+    with frozen(near, "data"):
+        for start in range(0, len(payloads), 100):
+            send_paced(far, "lan0", sender.send, payloads[start:start + 100])
+        wait_for(hosts_packet_is_dropped, "the pool to run dry")
+        assert near.port("wan0")["rx_packets"] < len(payloads)
+    assert receive_many(sock, len(payloads)) == payloads
+    assert near.new_drops().keys() == {"no_buffer"}
+    await_buffers(near)
+
+
+def test_an_exhausted_pool_for_reassembly_is_counted_and_fills_again(net):
     gateway, peer = net.with_scripted_peer("pipeline")
     sock = net.a.host.udp(net.a.host_ip[4], 40000)
     inner = bytes(datagram(net.b.host_ip[4], net.a.host_ip[4], b"long", flags=0)).ljust(2800, b"\0")

@@ -6,7 +6,6 @@ import errno
 import os
 import re
 import signal
-import subprocess
 import sys
 import time
 
@@ -16,7 +15,7 @@ from harness.frames import datagram
 from harness.gateway import BINARY
 from harness.protocol import DATA, INITIATION
 from harness.traffic import receive_many
-from harness.vitals import frozen, kibibytes, proc
+from harness.vitals import frozen, kibibytes, proc, start_under, start_with
 from harness.wait import wait_for
 
 MAPPING = re.compile(r"^(\w+)-(\w+) rw.*\n(?:.*\n)*?VmFlags:(.*)", re.M)
@@ -87,20 +86,11 @@ def exchange(net, peer, sock, count=20):
     assert [peer.receive_packet().load for _ in range(count)] == [b"out"] * count
 
 
-def start_under(gateway, *wrapper):
-    plain = gateway.argv
-    gateway.argv = lambda name, *more: [*(wrapper if name == "run" else ()), *plain(name, *more)]
-    return gateway.start()
-
-
 def start_for_search(gateway):
     """With a free() that does nothing, so that no later use of a block hides a key left in it."""
     if re.search(rb"lib[at]san\.so", BINARY.read_bytes()):
         pytest.skip("a sanitizer's memory is too large to search")
-    library = gateway.host.directory / "no_free.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"], check=True,
-                   input=b"void free(void *block) {}")
-    return start_under(gateway, "env", f"LD_PRELOAD={library}")
+    return start_with(gateway, "void free(void *block) {}")
 
 
 @pytest.mark.parametrize("mode, engine", [

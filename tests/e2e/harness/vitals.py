@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""A running gateway from outside: its threads, its memory and its buffers."""
+"""A running gateway from outside: its threads, its memory, its buffers and its libraries."""
 
 import contextlib
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,21 @@ WAIT_ALL = 0x40000000
 
 def proc(gateway, name):
     return Path(f"/proc/{gateway.process.pid}/{name}")
+
+
+def start_under(gateway, *wrapper):
+    plain = gateway.argv
+    gateway.argv = lambda name, *more: [*(wrapper if name == "run" else ()), *plain(name, *more)]
+    return gateway.start()
+
+
+def start_with(gateway, source):
+    """The functions in that C source take the place of the libraries' own."""
+    library = gateway.host.directory / "preloaded.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"], check=True, text=True,
+                   input=source)
+    return start_under(gateway, "env", f"LD_PRELOAD={library}",
+                       "ASAN_OPTIONS=verify_asan_link_order=0")
 
 
 @contextlib.contextmanager
