@@ -8,6 +8,8 @@ fuzz_targets = {
       'queue_reserve', 'reassembly_add', 'rx_burst', 'tx_burst'],
   ],
   'capture': [files('capture.c'), ['queue_open', 'unix_listen']],
+  'command': [files('command.c'), ['reload_files', 'report_text', 'server_open_path',
+    'standby_call']],
   'config': [files('config.c'), ['file_read', 'stems_list']],
   'engines': [files('engines.c'), []],
   'handshake': [files('handshake.c'), []],

@@ -41,6 +41,14 @@ def capture():
     yield "short-snap", request(accept, snap_len=8) + packets
 
 
+def command():
+    for number, line in enumerate([
+            "show", "top", "reload", "reload dry-run", "call", "health", "doctor", "doctor branch",
+            "doctor wg0/branch", f"doctor {text(bytes([1]) + bytes(31))}", "doctor brnach",
+            "doctor wg0", "doctor \xff", "reload now", "x" * 1024]):
+        yield str(number), line.encode("latin-1")
+
+
 def config():
     machine = """[Gateway]
 Mode = pipeline
@@ -265,8 +273,8 @@ def state_file():
 
 
 TARGETS = {each.__name__: each for each in (
-    capture, config, engines, handshake, memif, netlink, netlink_socket, offload, server,
-    state_file,
+    capture, command, config, engines, handshake, memif, netlink, netlink_socket, offload,
+    server, state_file,
 )}
 TARGETS["datapath"] = runpy.run_path(str(Path(__file__).parent / "datapath/seeds.py"))["seeds"]
 

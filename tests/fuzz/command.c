@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Fuzzes what the daemon makes of a line on its command socket. An input is that line. The commands
+ * that take no argument only say that they were reached.
+ */
+#include "control/reload.h"
+#include "control/report.h"
+#include "control/server.h"
+#include "control/standby.h"
+#include "fuzz.h"
+#include "moonlane/key.h"
+
+static struct config_peer peer_config = { .name = (char[]){ "branch" }, .public_key = { 1 } };
+static struct config_tunnel tunnel_config = { .name = "wg0", .mtu = 1420 };
+static struct config config = { .runtime_dir = (char[]){ "" } };
+static struct state state;
+static struct control control = { .state = &state, .config = &config };
+static struct control_tunnel tunnel = { .config = &tunnel_config, .listening = true };
+static struct control_peer peer = { .tunnel = &tunnel,
+				    .control = &control,
+				    .config = &peer_config };
+static struct control_peer *peers[] = { &peer, NULL };
+
+static const struct server_protocol *served;
+static const char *reached;
+
+WRAP(server_open_path);
+int wrap_server_open_path(struct loop *loop UNUSED, const char *path UNUSED,
+			  const struct server_protocol *protocol, void *context UNUSED,
+			  struct server **out UNUSED)
+{
+	served = protocol;
+	return 0;
+}
+
+static char *reach(const char *command)
+{
+	reached = command;
+	return strdup("{}");
+}
+
+WRAP(report_text);
+char *wrap_report_text(struct control *context UNUSED, bool in_full)
+{
+	return reach(in_full ? "show" : "top");
+}
+
+WRAP(reload_files);
+char *wrap_reload_files(struct control *context UNUSED, bool dry_run)
+{
+	return reach(dry_run ? "reload dry-run" : "reload");
+}
+
+WRAP(standby_call);
+char *wrap_standby_call(struct control *context UNUSED)
+{
+	return reach("call");
+}
+
+static bool line_is_command(const char *line)
+{
+	static const char *const commands[] = {
+		"show",	  "top",    "reload",	     "reload dry-run",	  "call",
+		"health", "doctor", "doctor branch", "doctor wg0/branch",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (strcmp(line, commands[i]) == 0)
+			return true;
+	return strncmp(line, "doctor ", strlen("doctor ")) == 0 &&
+	       strcmp(line + strlen("doctor "), key_text(peer_config.public_key).text) == 0;
+}
+
+int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
+{
+	tunnel.peers = peers;
+	control.tunnels[0] = &tunnel;
+	REQUIRE(commands_open(&control) == 0);
+	return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	size_t len = strnlen((const char *)data, size);
+	char *line = (char *)input_copy((struct input){ data, len }, len + 1), *text;
+	json_t *answer;
+
+	reached = NULL;
+	text = served->answer(&control, len < served->request_max ? line : NULL);
+	REQUIRE(text && (answer = json_loads(text, 0, NULL)) && json_is_object(answer));
+	REQUIRE(json_is_string(json_object_get(answer, "error")) != line_is_command(line));
+	REQUIRE(!reached || strcmp(reached, line) == 0);
+	json_decref(answer);
+	free(text);
+	free(line);
+	return 0;
+}
