@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "moonlane/log.h"
 #include "moonlane/secret.h"
 #include "moonlane/unix_socket.h"
 
@@ -33,6 +34,7 @@ struct server {
 	char *path;
 	TAILQ_HEAD(, client) clients; /* the one that has been idle longest comes first */
 	unsigned int client_count;
+	struct log_limit crowding;
 };
 
 static void text_replace(struct client *client, char *text, size_t room)
@@ -162,6 +164,14 @@ static struct client *victim_choose(const struct server *server)
 	return victim;
 }
 
+static void room_make(struct server *server)
+{
+	if (log_admit_up_to(&server->crowding, 1))
+		log_warning("%s: more than %d clients, which is the limit; the idlest was cut off",
+			    server->path ? server->path : "Metrics", SERVER_CLIENTS_MAX);
+	client_close(victim_choose(server));
+}
+
 static void server_ready(struct watch *watch, uint32_t events UNUSED)
 {
 	struct server *server = CONTAINER_OF(watch, struct server, watch);
@@ -174,7 +184,7 @@ static void server_ready(struct watch *watch, uint32_t events UNUSED)
 	if (fd < 0)
 		return;
 	if (server->client_count == SERVER_CLIENTS_MAX)
-		client_close(victim_choose(server));
+		room_make(server);
 	client = malloc(sizeof(*client));
 	if (!client) {
 		close(fd);

@@ -39,6 +39,7 @@ def test_each_limit_is_refused_in_words_and_the_daemon_goes_on(net):
     for path, request, answer in talks:
         idlest, *others = [connect(path) for _ in range(CLIENTS + 1)]
         assert idlest.recv(1) == b""
+        assert f"{path.name}: more than {CLIENTS} clients, which is the limit" in gateway.log()
         assert all(answer in ask(sock, request) for sock in others)
 
 

@@ -133,6 +133,7 @@ def test_hostile_clients_do_not_lock_out_a_scraper(net):
     for scraper in slow_scraper, connect(net, GET, "127.0.0.2"):
         status, page = answer(scraper)
         assert status == 200 and page.count("\nmoonlane_peer_up") == 1501
+    assert 0 < gateway.log().count("Metrics: more than 32 clients, which is the limit") < 20
 
 
 def test_a_taken_metrics_port_stops_the_start(net):
