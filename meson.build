@@ -59,11 +59,14 @@ subdir('src/cli')
 moonlane = executable('moonlane', cli_sources, dependencies: core, install: true)
 
 doc_dir = get_option('datadir') / 'doc/moonlane'
-install_data('conf/moonlane.service', install_dir: 'lib/systemd/system')
+install_data('conf/moonlane.service', 'conf/moonlane-guard.service',
+  install_dir: 'lib/systemd/system')
+install_data('conf/networkd.conf', rename: 'moonlane.conf',
+  install_dir: 'lib/systemd/networkd.conf.d')
 install_data('conf/moonlane.bash', rename: 'moonlane',
   install_dir: get_option('datadir') / 'bash-completion/completions')
 install_subdir('conf', install_dir: doc_dir / 'examples', strip_directory: true,
-  exclude_files: ['moonlane.bash', 'moonlane.service'])
+  exclude_files: ['moonlane.bash', 'moonlane.service', 'moonlane-guard.service', 'networkd.conf'])
 install_subdir('docs', install_dir: doc_dir, strip_directory: true)
 
 lowdown = find_program('lowdown', required: get_option('man').require(meson.can_run_host_binaries()))

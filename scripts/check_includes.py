@@ -18,7 +18,9 @@ FORBIDDEN = {("control", "datapath")}
 INSIDERS = {("bench", "datapath")}
 OWNERS = {
     "aead": "crypto",
+    "array": "util",
     "base": "util",
+    "bypass": "state",
     "clock": "util",
     "message": "state",
     "neighbours": "state",

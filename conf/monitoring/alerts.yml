@@ -33,6 +33,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has refused its files; run moonlane reload --dry-run"
+      - alert: MoonlaneRestartPending
+        expr: moonlane_restart_pending == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not run as its files say; restart it"
       - alert: MoonlaneStageBusy
         expr: rate(moonlane_stage_busy_seconds_total[5m]) > 0.85
         for: 10m

@@ -57,6 +57,12 @@ static inline bool endpoint_equal(const struct endpoint *a, const struct endpoin
 	return memcmp(a, b, sizeof(*a)) == 0;
 }
 
+/* All addresses of a family, or half of them: what makes a tunnel for everything. */
+static inline bool prefix_is_wide(const struct prefix *prefix)
+{
+	return prefix->len <= 1;
+}
+
 bool addr_parse(const char *text, struct addr *addr);
 /* Without a length, the prefix is one host. Host bits are kept. */
 bool prefix_parse(const char *text, struct prefix *prefix);

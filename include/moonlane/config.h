@@ -11,6 +11,8 @@
 #include "moonlane/wg_session.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/moonlane/moonlane.conf"
+#define CONFIG_RUNTIME_DIR "/run/moonlane"
+#define CONFIG_STATE_DIR "/var/lib/moonlane"
 
 #define PORTS_MAX 32
 #define TUNNELS_MAX 256
@@ -73,6 +75,7 @@ struct config_peer {
 	struct endpoint endpoint;	   /* family 0 if none, or if it has a name */
 	char *endpoint_name;		   /* a DNS name, for endpoint.port; or NULL */
 	bool endpoint_insisted; /* wg(8) has just set it, so it overrides a learned one */
+	bool from_file;
 	unsigned int persistent_keepalive; /* seconds; 0 for off */
 	unsigned int mtu;		   /* 0 for the tunnel's */
 	struct rule_list *rules;
@@ -90,6 +93,9 @@ struct config_tunnel {
 	struct rule_list *rules;
 	struct config_peer *peers;
 	size_t peer_count;
+	/* The peers of its files that wg(8) has removed, with what wg knows nothing of. */
+	struct config_peer *absent;
+	size_t absent_count;
 };
 
 /* All defaults are filled in, `auto` is decided, and paths are absolute. */
@@ -109,6 +115,10 @@ struct config {
 	size_t tunnel_count;
 	char **files; /* the names that places point at */
 	size_t file_count;
+	/* After a reload: the changes to moonlane.conf that take a restart, and the first in words.
+	 */
+	unsigned int restart_count;
+	char restart_reason[64];
 };
 
 enum config_scope {
@@ -117,17 +127,18 @@ enum config_scope {
 	CONFIG_LOCATE,	/* likewise, but errors are borne: a typo must not hide a running daemon */
 };
 
-/* Writes every error and warning to `report`, one a line. Returns NULL if there was an error. */
+/* Writes every error and warning to `report`, unless that is NULL. Returns NULL on an error. */
 struct config *config_load(const char *path, enum config_scope scope, FILE *report);
 /* Wipes the secrets too. */
 void config_free(struct config *config);
 
 /*
  * Reads the files of a running daemon again. Warns of each change that takes a restart, and fits
- * the tunnels to the ports that are running.
+ * the tunnels to the ports that are running. Refuses to lose them all to a missing directory.
  */
 struct config *config_reload(const struct config *running, FILE *report);
-/* Exchanges the tunnels alone. Pointers to them, and to the ports, stay good. */
+/* Exchanges the tunnels and what awaits a restart. Pointers to them, and to the ports, stay good.
+ */
 void config_tunnels_swap(struct config *a, struct config *b);
 /*
  * Makes a copy of one of the running tunnels, changed as a `set` request of wg(8) says, and checks

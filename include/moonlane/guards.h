@@ -8,9 +8,12 @@
 #include "moonlane/config.h"
 
 /*
- * Guards, which outlive the daemon: a worst-metric blackhole behind each tunnel route, and an
- * ingress drop on each kernel interface that is a port. Setting them twice is harmless.
+ * Sets the guards that StateDir holds and, if the configuration is `valid`, those that it needs:
+ * blackholes, the rules of a tunnel for everything, and the ingress drops. It removes none.
+ * Returns -ENOENT, unlogged, if it has neither to go by.
  */
-int guards_set(const struct config *config);
-/* Removes all guard routes of this network namespace, and the drops on the configured ports. */
+int guards_set(const struct config *config, bool valid);
+/* Returns -EBUSY, unlogged, if this instance holds an interface; or any in this namespace does. */
+int guards_find_daemon(const struct config *config, bool any_instance);
+/* Removes all our interfaces, routes, rules and drops in this namespace, and the stored guards. */
 int guards_remove(const struct config *config);

@@ -21,6 +21,8 @@ enum route_kind {
 enum route_flag {
 	ROUTE_DEFAULT = 1, /* a default route, or a tunnel's /0 or /1 that stands in for one */
 	ROUTE_SECRET = 2,  /* leads into a tunnel by a prefix longer than /1, or is its guard */
+	ROUTE_WIDE = 4,	   /* such a /0 or /1, or its guard: see bypass.h for what goes round it */
+	ROUTE_FOREIGN = 8, /* ROUTE_LOCAL: the address of an interface that is no port or tunnel */
 };
 
 /* Many prefixes share one. */

@@ -2,6 +2,7 @@
 /* All that the control plane and the data path share. Each part names its writer. */
 #pragma once
 
+#include "moonlane/bypass.h"
 #include "moonlane/drop.h"
 #include "moonlane/message.h"
 #include "moonlane/neighbours.h"
@@ -98,6 +99,7 @@ struct state {
 	struct peer *peers[PEER_SLOTS];
 	struct wg_session *sessions[SESSION_SLOTS]; /* by the low bits of the receiver index */
 	struct neighbours neighbours;
+	struct bypass bypass;
 	uint16_t familiar[UINT16_MAX + 1]; /* see state_familiar */
 
 	/* Work items so far. What one refers to is not freed before tx has finished it. */

@@ -8,23 +8,6 @@ static const char *plural(size_t count)
 	return count == 1 ? "" : "s";
 }
 
-/* Under wg-quick such prefixes capture the host's own traffic too, so say that here they don't. */
-static void wide_prefixes_note(const struct config_tunnel *tunnel, const struct config_peer *peer)
-{
-	for (size_t i = 0; i < peer->allowed_ips.count; i++) {
-		const struct prefix *prefix = &peer->allowed_ips.items[i];
-
-		if (prefix->len <= 1)
-			printf("%s:%u: note: %s does not enter the kernel's routing table: %s "
-			       "takes "
-			       "packets from lan ports and tunnels that have no better route than "
-			       "a "
-			       "default one, and leaves the host's own traffic alone\n",
-			       peer->place.file, peer->place.line, prefix_text(prefix).text,
-			       tunnel->name);
-	}
-}
-
 static void config_describe(const struct config *config)
 {
 	size_t peers = 0, prefixes = 0;
@@ -33,11 +16,7 @@ static void config_describe(const struct config *config)
 		const struct config_tunnel *tunnel = &config->tunnels[i];
 
 		peers += tunnel->peer_count;
-		for (size_t j = 0; j < tunnel->peer_count; j++) {
-			prefixes += tunnel->peers[j].allowed_ips.count;
-			if (tunnel->table)
-				wide_prefixes_note(tunnel, &tunnel->peers[j]);
-		}
+		prefixes += config_prefix_count(tunnel);
 	}
 	printf("%s is valid: %zu port%s, %zu tunnel%s, %zu peer%s, %zu prefix%s; ", config->path,
 	       config->port_count, plural(config->port_count), config->tunnel_count,

@@ -62,6 +62,7 @@ int command_down(struct cli_call *call);
 int command_gen(struct cli_call *call);
 int command_genkey(struct cli_call *call);
 int command_genpsk(struct cli_call *call);
+int command_guard(struct cli_call *call);
 int command_call(struct cli_call *call);
 int command_health(struct cli_call *call);
 int command_model(struct cli_call *call);

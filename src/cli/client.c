@@ -16,13 +16,10 @@
 /* The file's errors are shown only if they may be why the daemon is not found. */
 static int daemon_connect(const char *config_path)
 {
-	char path[PATH_MAX], ignored[1];
-	FILE *quiet = fmemopen(ignored, sizeof(ignored), "w");
-	struct config *config = config_load(config_path, CONFIG_LOCATE, quiet ? quiet : stderr);
+	struct config *config = config_load(config_path, CONFIG_LOCATE, NULL);
+	char path[PATH_MAX];
 	int fd = -EINVAL;
 
-	if (quiet)
-		fclose(quiet);
 	if (config) {
 		snprintf(path, sizeof(path), "%s/" CONTROL_SOCKET, config->runtime_dir);
 		fd = unix_connect(path, SOCK_NONBLOCK); /* or a hung daemon's backlog holds us */

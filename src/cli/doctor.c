@@ -70,17 +70,6 @@ static struct config *files_check(const char *path, struct tally *tally)
 	return config;
 }
 
-/* With a broken tunnel file, the host and the running daemon can still be examined. */
-static struct config *machine_load(const char *path)
-{
-	FILE *nowhere = fopen("/dev/null", "we");
-	struct config *config = config_load(path, CONFIG_MACHINE, nowhere ? nowhere : stderr);
-
-	if (nowhere)
-		fclose(nowhere);
-	return config;
-}
-
 /* Returns 0 if it listens, or a negative errno. */
 static int daemon_probe(const struct config *config)
 {
@@ -224,8 +213,9 @@ int command_doctor(struct cli_call *call)
 	if (peer && (!*peer || strlen(peer) > PEER_WORD_MAX || strchr(peer, '\n')))
 		cli_usage_error(call, "PEER is a name, TUNNEL/NAME or a public key");
 	config = files_check(path, &tally);
+	/* With a broken tunnel file, the host and the running daemon can still be examined. */
 	if (!config)
-		config = machine_load(path);
+		config = config_load(path, CONFIG_MACHINE, NULL);
 	if (config)
 		gateway_check(config, peer, &tally);
 	else

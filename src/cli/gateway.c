@@ -3,12 +3,9 @@
 #include "gateway.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <sys/file.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
+#include "instance.h"
 #include "moonlane/directory.h"
 #include "moonlane/guards.h"
 #include "moonlane/log.h"
@@ -38,24 +35,18 @@ static int directories_make(const struct config *config)
 	return 0;
 }
 
-static int lock_take(struct gateway *gateway, const struct config *config)
+/* The guards come before anything that can fail, unless a running daemon has its own. */
+static int host_claim(struct gateway *gateway, const struct config *config)
 {
-	char path[PATH_MAX];
-	int error;
+	int made = directories_make(config);
+	int locked = made ? 0 : instance_lock(config, false, &gateway->lock);
+	int guarded = locked == -EBUSY ? 0 : guards_set(config, true);
 
-	snprintf(path, sizeof(path), "%s/lock", config->runtime_dir);
-	gateway->lock = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
-	if (gateway->lock >= 0 && flock(gateway->lock, LOCK_EX | LOCK_NB) == 0)
-		return 0;
-	error = errno;
-	if (error == EWOULDBLOCK)
+	if (locked == -EBUSY)
 		log_error("moonlane is already running on %s: stop it, or give this instance "
 			  "another RuntimeDir",
 			  config->runtime_dir);
-	else
-		log_error("cannot lock %s: %s; run as root, or change RuntimeDir", path,
-			  strerror(error));
-	return -error;
+	return MIN(made, MIN(locked, guarded));
 }
 
 /* Every later thread inherits this, and keeps off the data cores if there are others. */
@@ -91,16 +82,13 @@ int gateway_start(struct gateway *gateway, struct config *config)
 	int error;
 
 	*gateway = (struct gateway){ .lock = -1 };
+	error = host_claim(gateway, config);
+	if (error)
+		return error;
 	if (machine_check(config, datapath_memory(config), MACHINE_TO_START, fault_log, NULL))
 		return -ENOTSUP;
 	process_prepare(config);
-	error = directories_make(config);
-	if (!error)
-		error = lock_take(gateway, config);
-	if (!error)
-		error = guards_set(config); /* before any port opens */
-	if (!error)
-		error = state_make(gateway);
+	error = state_make(gateway);
 	if (!error)
 		error = datapath_open(gateway->state, config, &gateway->datapath);
 	if (!error)
@@ -114,6 +102,5 @@ void gateway_stop(struct gateway *gateway)
 	control_close(gateway->control);
 	datapath_close(gateway->datapath);
 	state_free(gateway->state);
-	if (gateway->lock >= 0)
-		close(gateway->lock);
+	instance_unlock(gateway->lock);
 }

@@ -15,23 +15,30 @@ static void text_print(const json_t *answer, const char *key, FILE *out)
 
 int command_reload(struct cli_call *call)
 {
-	bool dry_run = false, done;
+	bool dry_run = false, release = false, done;
+	char request[32];
 	const char *path;
 	const struct cli_option options[] = {
 		{ "dry-run", NULL, "print what would change, and change nothing", .flag = &dry_run,
 		  .letter = 'n' },
+		{ "release", NULL, "remove the guards of prefixes that are in no tunnel any more",
+		  .flag = &release },
 		{ 0 },
 	};
 	const struct cli_syntax syntax = {
 		.config = &path,
 		.options = options,
 		.details = "The daemon reads the files that it was started with, and applies all\n"
-			   "changes or none. What was changed with wg(8) gives way to the files.",
+			   "changes or none. What was changed with wg(8) gives way to the files.\n"
+			   "The status is 1 also if a change takes a restart; the rest is then "
+			   "applied.",
 	};
 	json_t *answer;
 
 	cli_parse(call, &syntax);
-	answer = client_ask_within(path, dry_run ? "reload dry-run" : "reload", PATIENCE_SECONDS);
+	snprintf(request, sizeof(request), "reload%s%s", dry_run ? " dry-run" : "",
+		 release ? " release" : "");
+	answer = client_ask_within(path, request, PATIENCE_SECONDS);
 	if (!answer)
 		return EXIT_FAILURE;
 	text_print(answer, "messages", stderr);

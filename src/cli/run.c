@@ -2,6 +2,7 @@
 /* `moonlane run`: the daemon. Main thread, which becomes the control thread. */
 #include "cli.h"
 #include "gateway.h"
+#include "instance.h"
 #include "moonlane/log.h"
 #include "moonlane/secret.h"
 
@@ -21,8 +22,10 @@ int command_run(struct cli_call *call)
 	cli_parse(call, &syntax);
 	secrets_guard();
 	config = config_load(path, CONFIG_ALL, stderr);
-	if (!config)
+	if (!config) {
+		instance_guard(path, NULL);
 		return EXIT_FAILURE;
+	}
 	error = gateway_start(&gateway, config);
 	if (!error) {
 		log_info("moonlane " MOONLANE_VERSION " is ready, in %s mode",

@@ -84,6 +84,18 @@ static void stage_print(const char *name, const json_t *stage)
 	putchar('\n');
 }
 
+static void guards_print(const json_t *guards)
+{
+	const json_t *prefix;
+	size_t i;
+
+	json_array_foreach (guards, i, prefix)
+		printf("%s  %s\n",
+		       i ? ""
+			 : "\nguards of prefixes in no tunnel, until `moonlane reload --release`\n",
+		       json_string_value(prefix));
+}
+
 static void drops_print(const json_t *drops)
 {
 	bool any = false;
@@ -113,6 +125,7 @@ static void report_print(const json_t *report)
 		port_print(each);
 	json_array_foreach (json_object_get(report, "tunnels"), i, each)
 		tunnel_print(each);
+	guards_print(json_object_get(report, "guards"));
 	drops_print(json_object_get(report, "drops"));
 }
 

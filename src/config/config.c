@@ -71,8 +71,8 @@ static struct config *config_read(const char *path, enum config_scope scope,
 		files_load(&loader, path, scope);
 	free(loader.tunnels_dir);
 	free(loader.claims);
-	if (!loader.errors ||
-	    (scope == CONFIG_LOCATE && loader.config && loader.config->runtime_dir))
+	if (!loader.errors || (scope == CONFIG_LOCATE && loader.config &&
+			       loader.config->runtime_dir && loader.config->state_dir))
 		return loader.config;
 	config_free(loader.config);
 	return NULL;
@@ -95,6 +95,8 @@ static void tunnels_take(struct config *config, const struct config *from)
 	config->tunnel_count = from->tunnel_count;
 	config->files = from->files;
 	config->file_count = from->file_count;
+	config->restart_count = from->restart_count;
+	memcpy(config->restart_reason, from->restart_reason, sizeof(config->restart_reason));
 	for (size_t i = 0; i < config->port_count; i++)
 		config->ports[i].place.file = config->path;
 }
@@ -136,7 +138,10 @@ void config_tunnel_clear(struct config_tunnel *tunnel)
 {
 	for (size_t i = 0; i < tunnel->peer_count; i++)
 		config_peer_clear(&tunnel->peers[i]);
+	for (size_t i = 0; i < tunnel->absent_count; i++)
+		config_peer_clear(&tunnel->absent[i]);
 	free(tunnel->peers);
+	free(tunnel->absent);
 	free(tunnel->addresses.items);
 	rules_release(tunnel->rules);
 	sodium_memzero(tunnel, sizeof(*tunnel));

@@ -36,12 +36,13 @@ static struct prefix_list prefixes_copy(struct loader *loader, const struct pref
 	return copy;
 }
 
-static void peer_copy(struct edit *edit, const struct config_peer *from)
+static void peer_copy(struct edit *edit, const struct config_peer *from, bool gone)
 {
 	struct config_peer *peer = &edit->tunnel->peers[edit->tunnel->peer_count++];
 	struct loader *loader = &edit->loader;
 
 	*peer = *from;
+	edit_mark(edit, peer)->gone = gone;
 	peer->endpoint_insisted = false;
 	peer->rules = rules_share(from->rules);
 	peer->name = loader_got(loader, strdup(from->name));
@@ -54,19 +55,22 @@ static void peer_copy(struct edit *edit, const struct config_peer *from)
 bool edit_begin(struct edit *edit, size_t new_peers)
 {
 	const struct config_tunnel *original = edit->original;
-	size_t room = original->peer_count + new_peers;
+	size_t room = original->peer_count + original->absent_count + new_peers;
 	struct config_tunnel *tunnel = edit->tunnel;
 	struct loader *loader = &edit->loader;
 
 	*tunnel = *original;
 	tunnel->addresses = prefixes_copy(loader, &original->addresses);
 	tunnel->rules = rules_share(original->rules);
-	tunnel->peer_count = 0;
+	tunnel->peer_count = tunnel->absent_count = 0;
+	tunnel->absent = NULL;
 	tunnel->peers = loader_alloc(loader, room, sizeof(*tunnel->peers));
 	secret_lock(tunnel->peers, room * sizeof(*tunnel->peers));
 	edit->marks = loader_alloc(loader, room, sizeof(*edit->marks));
 	for (size_t i = 0; i < original->peer_count && !loader->stopped; i++)
-		peer_copy(edit, &original->peers[i]);
+		peer_copy(edit, &original->peers[i], false);
+	for (size_t i = 0; i < original->absent_count && !loader->stopped; i++)
+		peer_copy(edit, &original->absent[i], true);
 	return !loader->stopped;
 }
 
@@ -95,8 +99,7 @@ void edit_peer_empty(struct edit *edit, struct config_peer *peer)
 	edit_mark(edit, peer)->emptied = edit->loader.at.line;
 }
 
-/* What wg(8) knows nothing of, its name, MTU and rules, stays in case the request names it again.
- */
+/* What wg(8) knows nothing of, its name, MTU and rules, stays in case it is added again. */
 void edit_peer_remove(struct edit *edit, struct config_peer *peer)
 {
 	edit_peer_empty(edit, peer);
@@ -262,13 +265,30 @@ static void peers_check(struct edit *edit)
 	conflicts_compact(edit->tunnel);
 }
 
+static void peer_set_aside(struct edit *edit, struct config_peer *peer)
+{
+	struct config_tunnel *tunnel = edit->tunnel;
+	struct config_peer *absent = peer->from_file
+					     ? loader_grow(&edit->loader, tunnel->absent,
+							   tunnel->absent_count, sizeof(*absent))
+					     : NULL;
+
+	if (!absent) {
+		config_peer_clear(peer);
+		return;
+	}
+	tunnel->absent = absent;
+	absent[tunnel->absent_count++] = *peer;
+	*peer = (struct config_peer){ 0 };
+}
+
 static void edit_settle(struct edit *edit)
 {
 	if (edit->move_count)
 		moves_settle(edit);
 	for (size_t i = 0; i < edit->tunnel->peer_count; i++)
 		if (edit->marks[i].gone)
-			config_peer_clear(&edit->tunnel->peers[i]);
+			peer_set_aside(edit, &edit->tunnel->peers[i]);
 	conflicts_compact(edit->tunnel);
 	peers_check(edit);
 	limits_check(edit);

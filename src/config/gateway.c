@@ -197,9 +197,9 @@ void gateway_finish(struct loader *loader)
 	if (!config->crypto)
 		config->crypto = loader_text(loader, "auto");
 	if (!config->runtime_dir)
-		config->runtime_dir = loader_text(loader, "/run/moonlane");
+		config->runtime_dir = loader_text(loader, CONFIG_RUNTIME_DIR);
 	if (!config->state_dir)
-		config->state_dir = loader_text(loader, "/var/lib/moonlane");
+		config->state_dir = loader_text(loader, CONFIG_STATE_DIR);
 	if (!loader->tunnels_dir)
 		loader->tunnels_dir = path_beside(loader, config->path, "tunnels");
 }

@@ -18,7 +18,8 @@ static void report_line(struct loader *loader, struct config_place at, const cha
 	for (char *c = line; *c; c++)
 		if (iscntrl((unsigned char)*c))
 			*c = '?';
-	fprintf(loader->report, "%s\n", line);
+	if (loader->report)
+		fprintf(loader->report, "%s\n", line);
 }
 
 void report_error(struct loader *loader, struct config_place at, const char *format, ...)

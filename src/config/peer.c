@@ -159,6 +159,7 @@ static struct lines *peer_begin(struct loader *loader)
 	tunnel->peers = peers;
 	tunnel->peer_count++;
 	peers[index].place = loader->at;
+	peers[index].from_file = true;
 	peers[index].name = loader->peers_in_file++ ? loader_text(loader, "%s-%zu", loader->stem,
 								  loader->peers_in_file)
 						    : loader_text(loader, "%s", loader->stem);

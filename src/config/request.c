@@ -46,7 +46,7 @@ static bool tunnel_line(struct edit *edit, const char *key, const char *value)
 		value_number(loader, value, 0, UINT32_MAX, &mark);
 		if (mark)
 			report_warning(loader, loader->at,
-				       "fwmark is ignored, as outer packets bypass the firewall");
+				       "fwmark is ignored; a /0 gets a mark of its own");
 	} else if (strcmp(key, "replace_peers") == 0) {
 		word_demand(loader, value, "true");
 		for (size_t i = 0; i < tunnel->peer_count; i++)

@@ -1,8 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Finds the changes to moonlane.conf that only a restart can apply. Control thread. */
+#include <stdarg.h>
+
 #include "loader.h"
 
-#define RESTART "this takes a restart, and until then stays as it was"
+REPORTS static void change_report(struct loader *loader, struct config_place at, const char *format,
+				  ...)
+{
+	struct config *config = loader->config;
+	char change[sizeof(config->restart_reason)];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(change, sizeof(change), format, arguments);
+	va_end(arguments);
+	if (!config->restart_count++)
+		memcpy(config->restart_reason, change, sizeof(change));
+	report_warning(loader, at, "%s; this takes a restart, and until then stays as it was",
+		       change);
+}
 
 static void gateway_compare(struct loader *loader, const struct config *old)
 {
@@ -20,10 +36,10 @@ static void gateway_compare(struct loader *loader, const struct config *old)
 
 	for (unsigned int key = 0; key < GATEWAY_KEYS; key++)
 		if (changed[key])
-			report_warning(loader,
-				       place_of((struct config_place){ new->path, 1 },
-						loader->gateway_lines.of[key]),
-				       "%s has changed; " RESTART, gateway_section.keys[key].name);
+			change_report(loader,
+				      place_of((struct config_place){ new->path, 1 },
+					       loader->gateway_lines.of[key]),
+				      "%s has changed", gateway_section.keys[key].name);
 }
 
 static void port_compare(struct loader *loader, const struct config_port *old, size_t index)
@@ -41,10 +57,10 @@ static void port_compare(struct loader *loader, const struct config_port *old, s
 
 	for (unsigned int key = 0; key < PORT_KEYS; key++)
 		if (changed[key])
-			report_warning(loader,
-				       place_of(new->place, loader->port_lines[index].of[key]),
-				       "%s of port %s has changed; " RESTART,
-				       port_section.keys[key].name, new->name);
+			change_report(loader,
+				      place_of(new->place, loader->port_lines[index].of[key]),
+				      "%s of port %s has changed", port_section.keys[key].name,
+				      new->name);
 }
 
 static const struct config_port *port_named(const struct config *config, const char *name)
@@ -66,11 +82,11 @@ void restart_check(struct loader *loader, const struct config *running)
 		if (old)
 			port_compare(loader, old, i);
 		else
-			report_warning(loader, config->ports[i].place, "port %s is new; " RESTART,
-				       config->ports[i].name);
+			change_report(loader, config->ports[i].place, "port %s is new",
+				      config->ports[i].name);
 	}
 	for (size_t i = 0; i < running->port_count; i++)
 		if (!port_named(config, running->ports[i].name))
-			report_warning(loader, (struct config_place){ config->path, 1 },
-				       "port %s is gone; " RESTART, running->ports[i].name);
+			change_report(loader, (struct config_place){ config->path, 1 },
+				      "port %s is gone", running->ports[i].name);
 }

@@ -21,7 +21,8 @@ static const struct key keys[INTERFACE_KEYS] = {
 	[INTERFACE_DNS] = { "DNS", KEY_IGNORED,
 			    "set the host's resolver with resolvectl(1) or in resolv.conf" },
 	[INTERFACE_FWMARK] = { "FwMark", KEY_IGNORED,
-			       "remove it, as outer packets bypass the firewall and cannot loop" },
+			       "remove it, as outer packets cannot loop, and a /0 gets a mark of "
+			       "its own" },
 	[INTERFACE_PRE_UP] = { "PreUp", KEY_IGNORED,
 			       "run the command from ExecStartPre= in the systemd unit" },
 	[INTERFACE_POST_UP] = { "PostUp", KEY_IGNORED,
@@ -276,9 +277,16 @@ void tunnels_read(struct loader *loader)
 	unsigned int line = loader->gateway_lines.of[GATEWAY_TUNNELS], errors = loader->errors;
 	struct word_quote name = path_quote(loader->tunnels_dir);
 	struct stems stems;
+	bool exists;
 
 	loader->at = (struct config_place){ config->path, MAX(line, 1) };
-	if (!stems_list(loader, loader->tunnels_dir, ".conf", &stems))
+	exists = stems_list(loader, loader->tunnels_dir, ".conf", &stems);
+	if (!exists && loader->running && loader->running->tunnel_count)
+		report_error(loader, loader->at,
+			     "the directory %s does not exist; put it back or, to remove all "
+			     "tunnels, make an empty one",
+			     name.text);
+	else if (!exists)
 		report_warning(
 			loader, loader->at,
 			"there are no tunnels, as the directory %s does not exist; create it, "

@@ -30,9 +30,13 @@ static char *command_answer(void *context, char *request)
 	if (strcmp(request, "top") == 0)
 		return report_text(context, false);
 	if (strcmp(request, "reload") == 0)
-		return reload_files(context, false);
+		return reload_files(context, false, false);
 	if (strcmp(request, "reload dry-run") == 0)
-		return reload_files(context, true);
+		return reload_files(context, true, false);
+	if (strcmp(request, "reload release") == 0)
+		return reload_files(context, false, true);
+	if (strcmp(request, "reload dry-run release") == 0)
+		return reload_files(context, true, true);
 	if (strcmp(request, "doctor") == 0)
 		return doctor_text(context, NULL);
 	if (strncmp(request, "doctor ", strlen("doctor ")) == 0)

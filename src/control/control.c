@@ -71,7 +71,7 @@ static void on_signal(struct watch *watch, uint32_t events UNUSED)
 	if (read(watch->fd, &info, sizeof(info)) != sizeof(info))
 		return;
 	if (info.ssi_signo == SIGHUP) {
-		free(reload_files(control, false));
+		free(reload_files(control, false, false));
 		return;
 	}
 	log_info("stopping, on SIG%s", info.ssi_signo == SIGINT ? "INT" : "TERM");
@@ -143,6 +143,8 @@ static uint64_t tick_advance(struct control *control)
 			return control->next_tick;
 		control->next_tick = now + WG_TICK;
 		control->tick_slot = 1;
+		control->paths_stale |= control->paths_short;
+		control->paths_short = false;
 		links_follow(control, false);
 		report_sample(control);
 	}
@@ -172,6 +174,7 @@ static uint64_t control_turn(struct control *control)
 	more |= queue_serve(control, RX_TO_CONTROL_FAMILIAR);
 	more |= queue_serve(control, RX_TO_CONTROL_HANDSHAKES);
 	due = tick_advance(control);
+	bypass_follow(control);
 	mirror_due = kernel_advance(control->kernel, clock_boot());
 	keeper_advance(control, clock_boot());
 	health_due = health_advance(control, clock_boot());
@@ -245,11 +248,16 @@ static int thread_equip(struct control *control)
 static int ports_open(struct control *control)
 {
 	const struct kernel_listener listener = {
-		control,   &control->state->neighbours, on_routes, on_neighbours,
-		on_retire, on_interface_lost,
+		.context = control,
+		.neighbours = &control->state->neighbours,
+		.bypass = &control->state->bypass,
+		.routes_changed = on_routes,
+		.neighbours_changed = on_neighbours,
+		.retire = on_retire,
+		.interface_lost = on_interface_lost,
 	};
 	struct state *state = control->state;
-	int error = kernel_open(control->loop, &listener, &control->kernel);
+	int error = kernel_open(control->loop, &listener, control->config, &control->kernel);
 
 	for (unsigned int id = 0; id < state->port_count && !error; id++) {
 		struct port *port = &state->ports[id];
@@ -270,7 +278,6 @@ static int ports_open(struct control *control)
 int control_open(struct state *state, struct config *config, struct control **out)
 {
 	struct control *control = calloc(1, sizeof(*control));
-	bool applied;
 	int error;
 
 	if (!control) {
@@ -288,9 +295,11 @@ int control_open(struct state *state, struct config *config, struct control **ou
 	if (!error)
 		error = ports_open(control);
 	if (!error)
-		error = tunnels_apply(control, config->tunnels, config->tunnel_count, &applied);
+		error = tunnels_apply(control, config->tunnels, config->tunnel_count, false);
 	if (!error)
 		error = exporter_open(control);
+	if (!error)
+		error = kernel_persist(control->kernel);
 	if (error) {
 		control_close(control);
 		return error;

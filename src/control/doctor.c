@@ -210,6 +210,40 @@ static void tunnel_visit(struct visit *visit, const struct control_tunnel *tunne
 			   mss_of(AF_INET, mtu), mss_of(AF_INET6, mtu));
 }
 
+static void removed_tell(void *visit, const struct prefix *prefix)
+{
+	visit_tell(visit, GRAVITY_WARNING,
+		   "%s is in no tunnel any more, and its guard drops what would leave in clear\n"
+		   "Give it a peer or a route, or let it go with `moonlane reload --release`.",
+		   prefix_text(prefix).text);
+}
+
+static void rival_tell(void *visit, const struct kernel_rival *rival)
+{
+	visit_tell(visit, GRAVITY_WARNING,
+		   "%s leaves by %s in clear, although it lies in %s of %s\n"
+		   "Unless that is meant, delete its route; a DHCP server may have sent it.",
+		   prefix_text(rival->route).text, rival->port, prefix_text(rival->claimed).text,
+		   rival->tunnel);
+}
+
+static void host_visit(struct visit *visit, const struct control *control)
+{
+	const struct config *config = control->config;
+
+	if (config->restart_count)
+		visit_tell(
+			visit, GRAVITY_WARNING,
+			"%s%s, and the daemon runs as before\nRestart it, or undo that and reload.",
+			config->restart_reason, config->restart_count > 1 ? ", among others" : "");
+	if (kernel_is_damaged(control->kernel))
+		visit_tell(visit, GRAVITY_FAULT,
+			   "a route, rule, address or guard is missing, and cannot be restored\n"
+			   "The daemon's log has the kernel's reason.");
+	kernel_list_removed(control->kernel, removed_tell, visit);
+	kernel_list_rivals(control->kernel, rival_tell, visit);
+}
+
 static void gateway_visit(struct visit *visit, const struct control *control)
 {
 	const struct state *state = control->state;
@@ -265,6 +299,7 @@ char *doctor_text(struct control *control, const char *name)
 		if (control->tunnels[id])
 			tunnel_visit(&visit, control->tunnels[id], name, &census);
 	gateway_visit(&visit, control);
+	host_visit(&visit, control);
 	answer = json_pack("{so sb si si si si si si}", "findings", visit.findings, "unsettled",
 			   visit.unsettled, "faults", visit.counts[GRAVITY_FAULT], "warnings",
 			   visit.counts[GRAVITY_WARNING], "notes", visit.counts[GRAVITY_NOTE], "up",

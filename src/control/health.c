@@ -55,6 +55,8 @@ static void problem_find(const struct control *control, char *problem, size_t ro
 		if (!control->devices[id].link_up)
 			snprintf(problem, room, "the link of %s is down",
 				 control->config->ports[id].name);
+	if (kernel_is_damaged(control->kernel))
+		snprintf(problem, room, "a route, rule, address or guard cannot be restored");
 	if (control->health.stall[0])
 		snprintf(problem, room, "the data path is stalled: %s", control->health.stall);
 }

@@ -10,8 +10,10 @@ void lookup_advance(struct control_peer *peer, uint64_t now)
 {
 	struct lookup *lookup = &peer->lookup;
 
-	if (!lookup->due || now < lookup->due || lookup->running ||
-	    !dns_ask(peer->control->dns, peer->shared.id, peer->config->endpoint_name))
+	if (!lookup->due || now < lookup->due || lookup->running)
+		return;
+	bypass_follow(peer->control);
+	if (!dns_ask(peer->control->dns, peer->shared.id, peer->config->endpoint_name))
 		return;
 	lookup->running = true;
 	lookup->started = now;

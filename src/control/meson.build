@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
+  'bypass.c',
   'capture.c',
   'commands.c',
   'control.c',

@@ -179,6 +179,8 @@ void metrics_write(FILE *out, const struct control *control)
 		    control->health.stall[0] != '\0');
 	gauge_write(out, "last_reload_failed", "Whether the last reload was refused.",
 		    control->reload_failed);
+	gauge_write(out, "restart_pending", "Whether the last reload left a change for a restart.",
+		    control->config->restart_count > 0);
 	gauge_write(out, "buffers", "Packet buffers.", state->pool->size + state->long_pool->size);
 	gauge_write(out, "buffers_free", "Packet buffers that are not in use.",
 		    rte_mempool_avail_count(state->pool) +

@@ -97,8 +97,15 @@ struct control {
 	/* The newest timestamp sent to any peer that has been removed, and may come back. */
 	uint64_t departed_timestamp;
 	bool reload_failed;
+	/* One for each /0 or /1 whose peer's endpoint is a name. */
+	struct named_peer {
+		const struct control_peer *peer;
+		unsigned int family;
+	} named[6];
+	unsigned int named_count;
 
 	bool paths_stale;
+	bool paths_short; /* of memory; they are stale at the next tick */
 	uint64_t under_load_until;
 	uint64_t next_unproven; /* when a cookie reply may next wait for a neighbour */
 	uint64_t next_tick;
@@ -179,14 +186,18 @@ void lookup_advance(struct control_peer *peer, uint64_t now);
 void lookup_answered(void *context, uint32_t peer_id, const char *name,
 		     const struct addr *addresses, unsigned int count, const char *failure);
 
+/* bypass.c. Call the first when peers have changed, and the second when one may be up or down. */
+void bypass_find_peers(struct control *control);
+void bypass_follow(struct control *control);
+
 /*
  * tunnels.c. Brings the running tunnels to these, which must then stay in place until the next
- * call. Whatever can be refused is refused before anything changes, and then *applied is false.
+ * call; or fails, and changes nothing. With `release`, prefixes in no tunnel lose their guards.
  */
 int tunnels_apply(struct control *control, const struct config_tunnel *tunnels, size_t count,
-		  bool *applied);
+		  bool release);
 /* Likewise for one running tunnel, and leaves the others alone. */
-int tunnel_apply(struct control *control, const struct config_tunnel *config, bool *applied);
+int tunnel_apply(struct control *control, const struct config_tunnel *config);
 struct control_tunnel *tunnel_named(const struct control *control, const char *name);
 /* Gives departed_timestamp to the peers that have none. */
 void tunnels_inherit_timestamp(struct control *control);

@@ -8,6 +8,7 @@
 #include "report.h"
 
 #define LOG_LINES_MAX 20 /* of one kind, for one transaction */
+#define BRIEF_ROOM 96
 
 /* What a transaction has to say. */
 struct account {
@@ -50,7 +51,6 @@ static bool account_open(struct account *account)
 
 	if (stream_open(&account->changes) && opened)
 		return true;
-	log_error("out of memory; the configuration stays as it was");
 	account_close(account);
 	return false;
 }
@@ -76,54 +76,84 @@ static void stream_log(struct stream *stream, int priority, const char *subject)
 		log_info("%s: %zu more such lines are left out", subject, count - LOG_LINES_MAX);
 }
 
-static bool files_apply(struct control *control, struct config *config, struct account *account)
+static bool files_apply(struct control *control, struct config *config, bool release,
+			struct account *account)
 {
-	bool applied = false;
+	bool applied;
 
 	stream_log(&account->messages, LOG_ERR, "reload");
 	log_copy_to(account->messages.file);
-	if (config)
-		tunnels_apply(control, config->tunnels, config->tunnel_count, &applied);
+	applied = config &&
+		  tunnels_apply(control, config->tunnels, config->tunnel_count, release) == 0;
+	if (applied) {
+		config_tunnels_swap(control->config, config);
+		kernel_store(control->kernel);
+	}
 	if (!applied)
 		log_error("the reload has failed, and changed nothing");
+	else if (control->config->restart_count)
+		log_error("the tunnels are reloaded, but the rest waits for a restart");
 	log_copy_to(NULL);
 	if (!applied)
 		return false;
-	config_tunnels_swap(control->config, config);
 	stream_log(&account->changes, LOG_INFO, "reload");
 	log_info("reloaded%s", account->changes.len ? "" : ", with no change to the tunnels");
 	return true;
 }
 
-char *reload_files(struct control *control, bool dry_run)
+static void release_print(void *out, const struct prefix *prefix)
 {
+	fprintf(out, "release the guard of %s\n", prefix_text(prefix).text);
+}
+
+static char *answer_make(struct account *account, bool applied, bool done)
+{
+	const char *changes = stream_text(&account->changes);
+
+	return report_finish(json_pack("{sb so ss?}", "done", done, "messages",
+				       report_string(stream_text(&account->messages)), "changes",
+				       !applied	  ? NULL
+				       : *changes ? changes
+						  : "no change to the tunnels\n"));
+}
+
+char *reload_files(struct control *control, bool dry_run, bool release)
+{
+	/* The status must be true even if there is no memory left for more. */
+	char *brief = malloc(BRIEF_ROOM), *answer;
 	struct account account;
 	struct config *config;
-	const char *changes;
-	json_t *answer;
-	bool done;
+	bool applied, done;
 
-	if (!account_open(&account))
+	if (!brief || !account_open(&account)) {
+		log_error("out of memory; the configuration stays as it was");
+		free(brief);
 		return NULL;
+	}
 	if (!dry_run)
 		health_reloading();
 	config = config_reload(control->config, account.messages.file);
 	if (config)
 		difference_of_all(account.changes.file, control, config);
-	done = dry_run ? config != NULL : files_apply(control, config, &account);
+	if (config && release)
+		kernel_list_removed(control->kernel, release_print, account.changes.file);
+	applied = dry_run ? config != NULL : files_apply(control, config, release, &account);
+	done = applied && (dry_run || !control->config->restart_count);
 	config_free(config);
 	if (!dry_run) {
-		control->reload_failed = !done;
+		control->reload_failed = !applied;
 		health_ready(control);
 	}
-	changes = stream_text(&account.changes);
-	answer = json_pack("{sb so ss?}", "done", done, "messages",
-			   report_string(stream_text(&account.messages)), "changes",
-			   !done      ? NULL
-			   : *changes ? changes
-				      : "no change to the tunnels\n");
+	answer = answer_make(&account, applied, done);
 	account_close(&account);
-	return report_finish(answer);
+	if (answer) {
+		free(brief);
+		return answer;
+	}
+	snprintf(brief, BRIEF_ROOM,
+		 "{\"done\": %s, \"messages\": \"memory is short; see the daemon's log\\n\"}",
+		 done ? "true" : "false");
+	return brief;
 }
 
 int reload_request(struct control_tunnel *tunnel, char *request)
@@ -131,17 +161,16 @@ int reload_request(struct control_tunnel *tunnel, char *request)
 	struct config *config = tunnel->control->config;
 	struct config_tunnel *running = &config->tunnels[tunnel->config - config->tunnels], edited;
 	struct account account;
-	bool applied = false;
 	int error = -EINVAL;
 
 	if (!account_open(&account))
 		return -ENOMEM;
 	if (config_tunnel_edit(config, running, request, &edited, account.messages.file)) {
 		difference_of_tunnel(account.changes.file, tunnel, &edited);
-		error = tunnel_apply(tunnel->control, &edited, &applied);
+		error = tunnel_apply(tunnel->control, &edited);
 	}
 	stream_log(&account.messages, LOG_ERR, running->name);
-	if (applied) {
+	if (!error) {
 		stream_log(&account.changes, LOG_INFO, "wg(8)");
 		config_tunnel_clear(running);
 		*running = edited;
@@ -150,5 +179,5 @@ int reload_request(struct control_tunnel *tunnel, char *request)
 	}
 	config_tunnel_clear(&edited);
 	account_close(&account);
-	return applied ? 0 : error;
+	return error;
 }

@@ -6,7 +6,7 @@
 
 /* reload.c */
 /* Returns the answer for `moonlane reload`, from malloc; or NULL. */
-char *reload_files(struct control *control, bool dry_run);
+char *reload_files(struct control *control, bool dry_run, bool release);
 /* Applies a `set` request as one transaction. Logs why, and returns a negative errno, if not. */
 int reload_request(struct control_tunnel *tunnel, char *request);
 
@@ -15,5 +15,5 @@ void difference_of_all(FILE *out, const struct control *control, const struct co
 void difference_of_tunnel(FILE *out, const struct control_tunnel *tunnel,
 			  const struct config_tunnel *new);
 
-/* wg_socket.c. A failure costs a warning, and a later call tries again. */
-void wg_socket_open(struct control_tunnel *tunnel);
+/* wg_socket.c. Fails only for want of memory or descriptors; else it warns, and tries next time. */
+int wg_socket_open(struct control_tunnel *tunnel, const char *name);

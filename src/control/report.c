@@ -152,10 +152,15 @@ static json_t *buffers_report(const struct state *state)
 				 (json_int_t)PEEK(state->stages[STAGE_TX].held));
 }
 
+static void guard_report(void *guards, const struct prefix *prefix)
+{
+	json_array_append_new(guards, json_string(prefix_text(prefix).text));
+}
+
 char *report_text(struct control *control, bool in_full)
 {
 	json_t *ports = json_array(), *tunnels = json_array(), *stages = json_array();
-	json_t *drops = json_object();
+	json_t *drops = json_object(), *guards = in_full ? json_array() : NULL;
 	const struct state *state = control->state;
 
 	for (unsigned int id = 0; id < state->port_count; id++)
@@ -164,17 +169,20 @@ char *report_text(struct control *control, bool in_full)
 		if (control->tunnels[id])
 			json_array_append_new(tunnels,
 					      tunnel_report(control->tunnels[id], in_full));
+	if (guards)
+		kernel_list_removed(control->kernel, guard_report, guards);
 	for (unsigned int stage = 0; stage < state->stage_count; stage++)
 		json_array_append_new(stages, stage_report(control, stage));
 	for (enum drop reason = DROP_NONE + 1; reason < DROP_COUNT; reason++)
 		json_object_set_new(drops, drop_name(reason),
 				    json_integer((json_int_t)state_drops(state, reason)));
 	return report_finish(json_pack(
-		"{ss ss ss ss? so so so so s{sf sI} s{sf} so}", "version", MOONLANE_VERSION, "mode",
-		control->config->mode == MODE_SINGLE ? "single" : "pipeline", "engine",
+		"{ss ss ss ss? so so so so s{sf sI} s{sf} so so*}", "version", MOONLANE_VERSION,
+		"mode", control->config->mode == MODE_SINGLE ? "single" : "pipeline", "engine",
 		state->engine->name, "problem",
 		control->health.problem[0] ? control->health.problem : NULL, "ports", ports,
 		"tunnels", tunnels, "drops", drops, "stages", stages, "host", "load",
 		control->host_load.load, "packets", (json_int_t)PEEK(state->host.packets),
-		"control", "load", control->control_load.load, "buffers", buffers_report(state)));
+		"control", "load", control->control_load.load, "buffers", buffers_report(state),
+		"guards", guards));
 }

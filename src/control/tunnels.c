@@ -67,6 +67,8 @@ static int tunnel_add(struct control *control, const char *name, struct control_
 		return -ENOSPC;
 	}
 	tunnel = secret_alloc(sizeof(*tunnel));
+	if (!tunnel)
+		log_error("%s: out of memory", name);
 	tun = tunnel ? kernel_tunnel_add(control->kernel, id, name) : -ENOMEM;
 	if (tun < 0) {
 		free(tunnel);
@@ -105,27 +107,6 @@ static bool interface_differs(const struct plan *plan)
 	       (new->table && plan->members.allowed);
 }
 
-/*
- * The kernel can refuse, so it goes before the commit. The fast path sees none of this until the
- * next sync, and the guards of routes that are taken away stay until then too.
- */
-static int interfaces_set(struct plan *plans, size_t count, bool *touched)
-{
-	size_t tried = 0;
-	int error = 0;
-
-	for (; tried < count && !error; tried++) {
-		if (!interface_differs(&plans[tried]))
-			continue;
-		*touched = true;
-		error = interface_set(plans[tried].tunnel, plans[tried].members.config);
-	}
-	while (error && tried-- > 0)
-		if (plans[tried].tunnel->config && interface_differs(&plans[tried]))
-			interface_set(plans[tried].tunnel, plans[tried].tunnel->config);
-	return error;
-}
-
 static int plan_prepare(struct control *control, struct plan *plan,
 			const struct config_tunnel *config)
 {
@@ -137,6 +118,8 @@ static int plan_prepare(struct control *control, struct plan *plan,
 		error = tunnel_add(control, config->name, &plan->tunnel);
 	if (!error)
 		error = udp_port_prepare(&plan->port, plan->tunnel, config);
+	if (!error)
+		error = wg_socket_open(plan->tunnel, config->name);
 	if (error)
 		return error;
 	plan->rekeyed =
@@ -180,7 +163,6 @@ static void plan_commit(struct plan *plan)
 	for (struct control_peer **peer = tunnel->peers; moved && *peer; peer++)
 		if ((*peer)->shared.session)
 			message_hint(to_rx, MESSAGE_KEEPALIVE, (*peer)->shared.id);
-	wg_socket_open(tunnel);
 }
 
 static void plan_discard(struct plan *plan)
@@ -193,59 +175,98 @@ static void plan_discard(struct plan *plan)
 	sodium_memzero(plan, sizeof(*plan));
 }
 
-/* Returns whether there were any. */
-static bool others_remove(struct control *control, const struct plan *plans, size_t count)
-{
-	bool kept[TUNNELS_MAX] = { false }, any = false;
+struct transaction {
+	struct plan *plans;
+	size_t count;
+	bool exclusive; /* tunnels without a plan go */
+	bool release;
+	bool doomed[TUNNELS_MAX];
+	bool touches_kernel;
+};
 
-	for (size_t i = 0; i < count; i++)
-		kept[plans[i].tunnel->id] = true;
-	for (size_t id = 0; id < TUNNELS_MAX; id++) {
-		if (!control->tunnels[id] || kept[id])
+/* The kernel can refuse, so it goes before the commit. The fast path sees none of this yet. */
+static int kernel_stage(struct control *control, struct transaction *transaction)
+{
+	int error = 0;
+
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		transaction->doomed[id] = transaction->exclusive && control->tunnels[id];
+	for (size_t i = 0; i < transaction->count && !error; i++) {
+		const struct plan *plan = &transaction->plans[i];
+
+		transaction->doomed[plan->tunnel->id] = false;
+		if (!interface_differs(plan))
 			continue;
-		tunnel_remove(control->tunnels[id]);
-		any = true;
+		transaction->touches_kernel = true;
+		error = interface_set(plan->tunnel, plan->members.config);
 	}
-	return any;
+	for (unsigned int id = 0; id < TUNNELS_MAX && !error; id++) {
+		if (!transaction->doomed[id])
+			continue;
+		transaction->touches_kernel = true;
+		kernel_tunnel_retire(control->kernel, id);
+	}
+	if (!error && transaction->touches_kernel)
+		error = kernel_prepare(control->kernel, transaction->release);
+	if (error)
+		kernel_abort(control->kernel);
+	return error;
+}
+
+/* A prefix that passes from one tunnel to another finds its peer there, so the old goes last. */
+static void transaction_commit(struct control *control, const struct transaction *transaction)
+{
+	for (size_t i = 0; i < transaction->count; i++)
+		plan_commit(&transaction->plans[i]);
+	if (transaction->touches_kernel)
+		kernel_commit(control->kernel);
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		if (transaction->doomed[id])
+			tunnel_remove(control->tunnels[id]);
+	tunnels_inherit_timestamp(control);
+	bypass_find_peers(control);
+	control->paths_stale = true; /* a ListenAddress may have changed, or a peer be due a call */
 }
 
 static int transaction_run(struct control *control, const struct config_tunnel *tunnels,
-			   size_t count, bool exclusive, bool *applied)
+			   struct transaction *transaction)
 {
-	struct plan *plans = secret_alloc((count + 1) * sizeof(*plans));
-	int error = plans ? 0 : -ENOMEM;
-	bool touched = false; /* the kernel */
+	struct plan *plans = secret_alloc((transaction->count + 1) * sizeof(*plans));
 	size_t prepared = 0;
+	int error = 0;
 
-	for (; prepared < count && !error; prepared++)
+	if (!plans) {
+		log_error("out of memory for %zu tunnels", transaction->count);
+		return -ENOMEM;
+	}
+	transaction->plans = plans;
+	for (; prepared < transaction->count && !error; prepared++)
 		error = plan_prepare(control, &plans[prepared], &tunnels[prepared]);
 	if (!error)
-		error = interfaces_set(plans, count, &touched);
-	*applied = !error;
-	for (size_t i = 0; i < count && !error; i++)
-		plan_commit(&plans[i]);
-	/* A prefix that passes from one tunnel to another stays guarded: the old goes last. */
-	if (!error && exclusive)
-		touched |= others_remove(control, plans, count);
+		error = kernel_stage(control, transaction);
+	if (!error)
+		transaction_commit(control, transaction);
 	for (size_t i = 0; i < prepared; i++)
 		plan_discard(&plans[i]);
 	free(plans);
-	if (error)
-		return error;
-	tunnels_inherit_timestamp(control);
-	control->paths_stale = true; /* a ListenAddress may have changed, or a peer be due a call */
-	return touched ? kernel_sync(control->kernel) : 0;
+	return error;
 }
 
 int tunnels_apply(struct control *control, const struct config_tunnel *tunnels, size_t count,
-		  bool *applied)
+		  bool release)
 {
-	return transaction_run(control, tunnels, count, true, applied);
+	/* A start without tunnels has the guards of earlier runs to look after. */
+	struct transaction transaction = { .count = count,
+					   .exclusive = true,
+					   .release = release,
+					   .touches_kernel = release || !count };
+
+	return transaction_run(control, tunnels, &transaction);
 }
 
-int tunnel_apply(struct control *control, const struct config_tunnel *config, bool *applied)
+int tunnel_apply(struct control *control, const struct config_tunnel *config)
 {
-	return transaction_run(control, config, 1, false, applied);
+	return transaction_run(control, config, &(struct transaction){ .count = 1 });
 }
 
 void tunnels_inherit_timestamp(struct control *control)

@@ -15,6 +15,7 @@
 /* More than the lines about the tunnel or one peer can take, and those about one prefix. */
 #define SECTION_ROOM 512
 #define PREFIX_ROOM 64
+#define ANSWER_ROOM 32
 
 /* Of a fixed size, since a buffer that grows leaves copies of the keys behind. */
 struct sheet {
@@ -74,6 +75,8 @@ static char *tunnel_text(const struct control_tunnel *tunnel)
 		return NULL;
 	key_add(&sheet, "private_key", config->private_key);
 	sheet_add(&sheet, "listen_port=%u\n", tunnel->listen_port);
+	sheet_add(&sheet, "fwmark=%" PRIu32 "\n",
+		  kernel_fwmark(tunnel->control->kernel, tunnel->id));
 	for (struct control_peer **peer = tunnel->peers; *peer; peer++)
 		peer_add(&sheet, *peer);
 	sheet_add(&sheet, "errno=0\n\n");
@@ -90,13 +93,15 @@ static char *request_answer(void *context, char *request)
 	if (!request)
 		log_error("%s: a request from wg(8) is over %d MiB, which is the limit; split it",
 			  tunnel->config->name, CONFIG_BYTES_MAX >> 20);
-	if (asprintf(&answer, "errno=%d\n\n", request ? reload_request(tunnel, request) : -E2BIG) <
-	    0)
-		return NULL;
+	/* First, or a request might be applied and not answered. */
+	answer = malloc(ANSWER_ROOM);
+	if (answer)
+		snprintf(answer, ANSWER_ROOM, "errno=%d\n\n",
+			 request ? reload_request(tunnel, request) : -E2BIG);
 	return answer;
 }
 
-void wg_socket_open(struct control_tunnel *tunnel)
+int wg_socket_open(struct control_tunnel *tunnel, const char *name)
 {
 	static const struct server_protocol protocol = { .terminator = "\n\n",
 							 .request_max = CONFIG_BYTES_MAX,
@@ -105,16 +110,21 @@ void wg_socket_open(struct control_tunnel *tunnel)
 	int error;
 
 	if (tunnel->wg_socket)
-		return;
-	snprintf(path, sizeof(path), DIRECTORY "/%s.sock", tunnel->config->name);
+		return 0;
+	snprintf(path, sizeof(path), DIRECTORY "/%s.sock", name);
 	mkdir(DIRECTORY, 0755);
 	error = server_open_path(tunnel->control->loop, path, &protocol, tunnel,
 				 &tunnel->wg_socket);
+	if (error == -ENOMEM || error == -EMFILE) {
+		log_error("%s: cannot listen on %s: %s", name, path, strerror(-error));
+		return error;
+	}
 	if (error == -EADDRINUSE)
 		log_warning("%s: wg(8) will not see this tunnel, as another program has %s; stop "
 			    "that one and reload, or rename the tunnel",
-			    tunnel->config->name, path);
+			    name, path);
 	else if (error)
-		log_warning("%s: wg(8) will not see this tunnel: cannot listen on %s: %s",
-			    tunnel->config->name, path, strerror(-error));
+		log_warning("%s: wg(8) will not see this tunnel: cannot listen on %s: %s", name,
+			    path, strerror(-error));
+	return 0;
 }

@@ -3,6 +3,7 @@
  * Fuzzes what the daemon makes of a line on its command socket. An input is that line. The commands
  * that take no argument only say that they were reached.
  */
+#include "control/kernel/internal.h"
 #include "control/reload.h"
 #include "control/report.h"
 #include "control/server.h"
@@ -14,7 +15,8 @@ static struct config_peer peer_config = { .name = (char[]){ "branch" }, .public_
 static struct config_tunnel tunnel_config = { .name = "wg0", .mtu = 1420 };
 static struct config config = { .runtime_dir = (char[]){ "" } };
 static struct state state;
-static struct control control = { .state = &state, .config = &config };
+static struct kernel kernel;
+static struct control control = { .state = &state, .config = &config, .kernel = &kernel };
 static struct control_tunnel tunnel = { .config = &tunnel_config, .listening = true };
 static struct control_peer peer = { .tunnel = &tunnel,
 				    .control = &control,
@@ -46,8 +48,10 @@ char *wrap_report_text(struct control *context UNUSED, bool in_full)
 }
 
 WRAP(reload_files);
-char *wrap_reload_files(struct control *context UNUSED, bool dry_run)
+char *wrap_reload_files(struct control *context UNUSED, bool dry_run, bool release)
 {
+	if (release)
+		return reach(dry_run ? "reload dry-run release" : "reload release");
 	return reach(dry_run ? "reload dry-run" : "reload");
 }
 
@@ -60,8 +64,17 @@ char *wrap_standby_call(struct control *context UNUSED)
 static bool line_is_command(const char *line)
 {
 	static const char *const commands[] = {
-		"show",	  "top",    "reload",	     "reload dry-run",	  "call",
-		"health", "doctor", "doctor branch", "doctor wg0/branch",
+		"show",
+		"top",
+		"reload",
+		"reload dry-run",
+		"call",
+		"health",
+		"doctor",
+		"doctor branch",
+		"doctor wg0/branch",
+		"reload release",
+		"reload dry-run release",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)

@@ -12,6 +12,7 @@ fuzz_targets = {
     'standby_call']],
   'config': [files('config.c'), ['file_read', 'stems_list']],
   'engines': [files('engines.c'), []],
+  'guard_file': [files('guard_file.c'), []],
   'handshake': [files('handshake.c'), []],
   'memif': [files('memif.c', 'heap_pool.c'), ['mmap64', 'munmap', 'recvmsg', 'sendmsg']],
   'netlink': [files('netlink.c'), ['clock_gettime', 'netlink_call', 'netlink_dump',

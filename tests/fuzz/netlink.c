@@ -81,9 +81,9 @@ int wrap_clock_gettime(clockid_t id, struct timespec *time)
 
 /* A table costs a hundred times what the rest does, so only the last is built, if asked for. */
 WRAP(table_build);
-struct routes *wrap_table_build(struct kernel *from)
+struct routes *wrap_table_build(struct kernel *from, struct rib_route **listed)
 {
-	return table_due ? real_table_build(from) : calloc(1, sizeof(struct routes));
+	return table_due ? real_table_build(from, listed) : calloc(1, sizeof(struct routes));
 }
 
 static bool family_known(unsigned int family)
@@ -145,6 +145,8 @@ static void block_retire(void *context UNUSED, void *block)
 
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
 {
+	struct prefix_set *claims = &kernel.links[PORTS_MAX].setup.claims;
+
 	kernel.listener = (struct kernel_listener){ .neighbours = &neighbours,
 						    .routes_changed = routes_changed,
 						    .retire = block_retire };
@@ -152,9 +154,14 @@ int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
 		kernel.links[i] = (struct link){ .is_port = i < PORTS_MAX,
 						 .id = i < PORTS_MAX ? i : i - PORTS_MAX,
 						 .ifindex = i < PORT_COUNT ? i + 1 : 0,
-						 .mtu = PORT_MTU };
+						 .up = true,
+						 .role = i ? ROLE_WAN : ROLE_LAN,
+						 .setup.mtu = PORT_MTU };
 	kernel.links[PORTS_MAX].ifindex = PORT_COUNT + 1;
-	prefix_set_add(&kernel.links[PORTS_MAX].routed, &(struct prefix){ .addr.family = AF_INET });
+	prefix_set_add(claims, &(struct prefix){ .addr.family = AF_INET });
+	prefix_set_add(claims, &(struct prefix){ { .bytes = { 10, 2 }, .family = AF_INET }, 16 });
+	kernel.configured = true;
+	log_quieten();
 	return 0;
 }
 
@@ -168,7 +175,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	table_due = false;
 	for (unsigned int i = 0; i < PORT_COUNT; i++)
 		kernel.links[i].kernel_mtu = PORT_MTU;
-	kernel.mirror.dump_due = true;
+	kernel.links[PORTS_MAX].up = kernel.mirror.dump_due = true;
+	REQUIRE(guards_claim(&kernel) == 0);
 	REQUIRE(mirror_sync(&kernel) == 0);
 	events_due = true;
 	table_due = table_wanted;
@@ -176,5 +184,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	resolver_sync(&kernel);
 	resolver_close(&kernel);
 	mirror_close(&kernel);
+	guard_set_clear(&kernel.guards);
 	return 0;
 }

@@ -89,7 +89,7 @@ static void input_play(struct input input, uint8_t behind, struct outcome *outco
 
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
 {
-	REQUIRE(netlink_open(&netlink) == 0);
+	REQUIRE(netlink_open(&netlink, NETLINK_ROUTE) == 0);
 	return 0;
 }
 

@@ -258,6 +258,12 @@ def offload():
                 yield f"wireguard-{tcp_type}", header + bytes(12) + ip + transport + messages
 
 
+def guard_file():
+    yield "all", (b"moonlane-guards 1\ndevice eth0\nlistener 22\ntunnel 0.0.0.0/0\n"
+                  b"connected 10.1.0.0/24\nremoved 10.2.0.0/16\nroute 10.3.0.0/16\n"
+                  b"dormant fd02::/64\n")
+
+
 def server():
     yield "command", b"\x00\x01show\n"
     yield "too-long", b"\x00\x09" + b"x" * 64
@@ -273,8 +279,8 @@ def state_file():
 
 
 TARGETS = {each.__name__: each for each in (
-    capture, command, config, engines, handshake, memif, netlink, netlink_socket, offload,
-    server, state_file,
+    capture, command, config, engines, guard_file, handshake, memif, netlink, netlink_socket,
+    offload, server, state_file,
 )}
 TARGETS["datapath"] = runpy.run_path(str(Path(__file__).parent / "datapath/seeds.py"))["seeds"]
 

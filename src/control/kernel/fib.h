@@ -1,40 +1,53 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Writes our routes into the kernel's main table. Control thread. Failures are logged. */
+/* Writes our routes into the kernel's tables. Main or control thread. Failures are logged. */
 #pragma once
 
 #include "netlink.h"
-#include "prefix_set.h"
 
-/* Marks every route of ours: `ip route show proto 77`. */
+/* Marks every route, rule and address of ours: `ip route show proto 77`. */
 #define FIB_PROTOCOL 77
 
-/*
- * A tunnel or port adds its id, so that routes for one prefix never collide. Tunnels come after
- * connected networks (0, or 256 in IPv6), and gateways after any default route that is usual.
- */
-#define METRIC_TUNNEL 512
+/* Gateways come after any default route that is usual. A port adds its id. */
 #define METRIC_GATEWAY 1000000
-#define METRIC_GUARD UINT32_MAX
+#define METRIC_WORST UINT32_MAX
 
-struct fib_target {
-	const char *name;     /* for messages */
+/* To IPv6, 0 means the default of 1,024. */
+static inline uint32_t metric_best(unsigned int family)
+{
+	return family == AF_INET ? 0 : 1;
+}
+
+struct fib_route {
+	struct prefix prefix;
+	uint32_t table, metric;
 	unsigned int ifindex; /* 0 for a blackhole */
-	uint32_t metric;
+	struct addr source;   /* family 0 for any */
+	bool behind; /* the routes that have its metric already, and not in front of them */
 };
 
-extern const struct fib_target fib_guard;
+/* Changes, which the kernel makes in their order. None is sent once one has failed. */
+struct fib_batch {
+	struct netlink *netlink;
+	size_t count;
+	int error;
+	struct fib_route routes[NETLINK_BATCH];
+	struct request requests[NETLINK_BATCH];
+};
 
 /* Neither minds work that is already done, nor touches a route that is not ours. */
-int fib_add(struct netlink *netlink, const struct fib_target *target,
-	    const struct prefix_set *prefixes);
-int fib_remove(struct netlink *netlink, const struct fib_target *target,
-	       const struct prefix_set *prefixes);
+void fib_add(struct fib_batch *batch, const struct fib_route *route);
+void fib_delete(struct fib_batch *batch, const struct fib_route *route);
+/* Sends what is left, and returns the first error. */
+int fib_finish(struct fib_batch *batch);
 
-int fib_add_default(struct netlink *netlink, const struct fib_target *target,
-		    const struct addr *gateway);
+/* These do not mind work that is already done either. */
+int fib_add_default(struct netlink *netlink, const char *name, unsigned int ifindex,
+		    uint32_t metric, const struct addr *gateway);
+/* The route that the kernel makes for the network of an address. */
+void fib_add_connected(struct netlink *netlink, unsigned int ifindex, const struct prefix *address);
 
-/* Whether a tunnel's prefix enters the kernel's table: /0 and /1 would take the host's traffic. */
-static inline bool fib_takes(const struct prefix *prefix)
-{
-	return prefix->len > 1;
-}
+/* Lists the routes of one protocol in one table. Either may be 0, for all. */
+int fib_dump(struct netlink *netlink, uint8_t protocol, uint32_t table, netlink_reader *reader,
+	     void *context);
+/* Deletes all our routes through an interface, or with 0 those of the whole host. */
+int fib_flush(struct netlink *netlink, unsigned int ifindex);

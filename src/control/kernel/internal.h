@@ -3,13 +3,23 @@
 #pragma once
 
 #include <errno.h>
+#include <pthread.h>
 
+#include "full_tunnel.h"
+#include "guard_file.h"
 #include "kernel.h"
 #include "moonlane/log.h"
 #include "rib.h"
 
 #define LINKS_MAX (PORTS_MAX + TUNNELS_MAX)
 #define PENDING_MAX 512 /* half of what the host's neighbour table holds by default */
+
+/* What the files say of an interface. */
+struct link_setup {
+	unsigned int mtu;
+	struct prefix_set addresses; /* in their order, as the first of a network is primary */
+	struct prefix_set claims;    /* a tunnel's routed AllowedIPs and its networks, sorted */
+};
 
 /* A port's TAP or a tunnel's TUN. */
 struct link {
@@ -18,23 +28,22 @@ struct link {
 	unsigned int ifindex; /* 0 once someone has deleted it */
 	unsigned int id;
 	bool is_port;
-	bool was_down; /* and so has lost its routes and its IPv6 addresses */
+	bool up;
+	bool sysctl_failed; /* and that has been logged */
+	struct link_setup setup;
 
-	/* As configured. */
-	unsigned int mtu;
-	struct prefix_set addresses; /* in their order, as the first of a network is primary */
+	/* A port's. */
+	enum role role;
 	struct addr gateways[2];
-	uint8_t mac[6]; /* a port's */
+	uint8_t mac[6];
+	char interface[IFNAMSIZ]; /* the kernel interface behind it, if any */
+	unsigned int guarded;	  /* the index at which that last got its drop */
 
-	/* A port's: the kernel interface behind it, if any, and which one of that name is guarded.
-	 */
-	char interface[IFNAMSIZ];
-	unsigned int guarded;
-
-	/* A tunnel's; the sets are sorted. */
-	struct prefix_set routed; /* /0 and /1 too */
-	struct prefix_set guards;
+	/* A tunnel's. */
 	struct prefix link_local;
+	bool has_ipv6;
+	bool changed, retired;	  /* by the transaction that is under way */
+	struct link_setup former; /* if `changed` */
 
 	/* As last dumped. */
 	unsigned int kernel_mtu;
@@ -78,66 +87,139 @@ struct resolver {
 	uint64_t next_scan;
 };
 
+struct repair {
+	uint64_t due;	      /* 0 if none is */
+	uint64_t spent_until; /* grows with each repair that another program makes us do */
+	uint64_t quiet_until; /* repairs before then belong to one that has been logged */
+	bool provoked;	      /* another program has deleted something since the last */
+	bool failing;
+};
+
+struct exceptions {
+	struct services services;
+	bool dns[2];
+	bool loose; /* the reverse path filter of the wan ports is */
+	uint64_t next_look;
+};
+
+struct guard_store {
+	struct port_set listeners; /* all since the start, as sshd stops before we do */
+	bool stale, failing;
+	uint64_t rest_until;
+
+	/* While `writing`, the rest is that thread's. */
+	bool writing;
+	pthread_t thread;
+	const char *directory;
+	char *text;
+	int error;
+};
+
 struct kernel {
 	struct loop *loop;
 	struct kernel_listener listener;
+	const char *instance; /* its RuntimeDir */
 	struct netlink netlink;
 	struct link links[LINKS_MAX]; /* the ports, then the tunnels */
 	struct subscription link_events;
-	struct prefix_set released_guards;
 	struct mirror mirror;
 	struct resolver resolver;
+
+	struct guard_set guards;
+	struct full_tunnel full_tunnel;
+	struct exceptions exceptions;
+	struct repair repair;
+	struct guard_store store;
+	struct routes *prepared; /* by the transaction that is under way */
+	bool configured;	 /* one has been committed, so `guards` has all claims */
+	bool persistent;
 };
 
 static inline int memory_short(const char *purpose)
 {
-	log_error("out of memory for %s", purpose);
+	log_limited(LOG_ERR, "out of memory for %s", purpose);
 	return -ENOMEM;
 }
 
-/* guards.c: adds the prefixes that need a guard. Either list may be NULL. */
-void guards_collect(const struct prefix_list *addresses, const struct prefix_list *routed,
-		    struct prefix_set *guards);
-/* The kernel interface that needs the port's ingress drop, or an empty name. */
-void guards_interface(const struct config_port *port, char name[IFNAMSIZ]);
-int guards_set_drop(struct netlink *netlink, const char *port, const char *interface,
-		    unsigned int ifindex);
+static inline struct link *tunnel_link(struct kernel *kernel, unsigned int id)
+{
+	return &kernel->links[PORTS_MAX + id];
+}
 
-/* link.c */
-int link_create(struct link *link, const char *name);
+/* guards.c: what earlier runs left in StateDir and in the kernel, as `settled` kinds. */
+int guards_recall(struct netlink *netlink, const struct config *config, struct guard_file *file);
+
+/* link.c. An interface that is adopted has the addresses that we gave it in its setup. */
+int link_create(struct kernel *kernel, struct link *link, const char *name);
 void link_destroy(struct link *link);
+void link_setup_clear(struct link_setup *setup);
 struct link *link_find(struct kernel *kernel, unsigned int ifindex);
 /* Writes /proc/sys/net/GROUP/NAME/SETTING. A failure is only a warning. */
-void link_sysctl(const struct link *link, const char *group, const char *setting, int value);
+void link_sysctl(struct link *link, const char *group, const char *setting, int value);
 /* Gives a port's TAP its device's MAC back, if someone has changed it. */
 void link_keep_mac(const struct link *link);
 /* `mac` is NULL for a TUN. */
-int link_start(struct kernel *kernel, const struct link *link, const uint8_t *mac);
+int link_start(struct kernel *kernel, struct link *link, const uint8_t *mac);
 /* Ignores the answer. */
 void link_query(struct kernel *kernel, const struct link *link);
 int link_set_mtu(struct kernel *kernel, const struct link *link, unsigned int mtu);
-/* Logs nothing, and does not mind work that is already done. */
-int link_address(struct kernel *kernel, const struct link *link, uint16_t type,
-		 const struct prefix *address);
-int link_add_addresses(struct kernel *kernel, const struct link *link,
-		       const struct prefix_set *addresses);
 
-/* port.c and tunnel.c: these add whatever is configured and missing. */
-int port_restore(struct kernel *kernel, const struct link *link);
-int tunnel_restore(struct kernel *kernel, const struct link *link);
+/* address.c */
+int addresses_adopt(struct kernel *kernel, struct link *link);
+/* Logs nothing, and does not mind work that is already done. */
+int address_change(struct kernel *kernel, const struct link *link, uint16_t type,
+		   const struct prefix *address);
+/* Adds those of the link's setup, with their networks' routes, and deletes the `former` others. */
+int addresses_write(struct kernel *kernel, const struct link *link,
+		    const struct prefix_set *former);
+/* The link's first configured address on this network, or family 0. */
+struct addr address_on(const struct link *link, const struct prefix *network);
+
+/* port.c and tunnel.c: these add whatever is configured and missing, but for a tunnel's routes. */
+int port_restore(struct kernel *kernel, struct link *link);
+int tunnel_restore(struct kernel *kernel, struct link *link);
+/* Takes a tunnel from its former setup to its present one. */
+int tunnel_write(struct kernel *kernel, struct link *link);
 /* Sets the ingress drop if the port's kernel interface has been made anew. */
 void port_guard(struct kernel *kernel, struct link *link);
-/* Removes the guards that tunnels have let go of, unless one has taken them up since. */
-void tunnels_settle_guards(struct kernel *kernel);
+/* Whether routes through a port's TAP give way to others while it has no carrier. */
+void port_yield(struct link *link, bool yields);
+
+/* guard_plan.c. These mark what the links claim; the second if all of it has its entries. */
+int guards_claim(struct kernel *kernel);
+void guards_reclaim(struct kernel *kernel);
+/* Decides each guard's kind and metric. `routes` are from rib_list. */
+int guards_classify(struct kernel *kernel, struct rib_route **routes, bool release);
+/* The kinds are now in force. With `written` the kernel has them too, so the unneeded go. */
+void guards_settle(struct kernel *kernel, bool written);
+/* For an event that deletes or replaces a route of someone else's. */
+void guards_note_deletion(struct kernel *kernel, const struct route_message *route, bool replaced);
+
+/* guard_routes.c: brings our routes, blackholes and rules to what has been decided. */
+int guards_write(struct kernel *kernel, struct rib_route **routes);
+
+/* guard_store.c */
+void store_advance(struct kernel *kernel, uint64_t now);
+
+/* exceptions.c. Writes all that a tunnel for everything needs, if there is or was one. */
+int exceptions_write(struct kernel *kernel, bool only_adds);
+void exceptions_advance(struct kernel *kernel, uint64_t now);
+
+/* repair.c. `provoked` says that another program has deleted something. */
+void repair_schedule(struct kernel *kernel, bool provoked);
+void repair_run(struct kernel *kernel);
+void repair_advance(struct kernel *kernel, uint64_t now);
 
 /* mirror.c */
 int mirror_open(struct kernel *kernel);
 void mirror_close(struct kernel *kernel);
+/* Catches up with the kernel, and returns rib_list's array. `settled` waits for new addresses. */
+int mirror_list(struct kernel *kernel, bool settled, struct rib_route ***routes);
 int mirror_sync(struct kernel *kernel);
 uint64_t mirror_advance(struct kernel *kernel, uint64_t now);
 
 /* table.c: returns NULL if memory is short. */
-struct routes *table_build(struct kernel *kernel);
+struct routes *table_build(struct kernel *kernel, struct rib_route **listed);
 
 /* resolver.c */
 int resolver_open(struct kernel *kernel);

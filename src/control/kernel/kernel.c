@@ -3,20 +3,13 @@
 #include <stdlib.h>
 
 #include "internal.h"
+#include "tuntap.h"
 
 static void link_lose(struct kernel *kernel, struct link *link)
 {
 	link->ifindex = 0;
+	link->up = false;
 	kernel->listener.interface_lost(kernel->listener.context, link->name);
-}
-
-static void link_restore(struct kernel *kernel, struct link *link)
-{
-	link->was_down = false;
-	if (link->is_port)
-		port_restore(kernel, link);
-	else
-		tunnel_restore(kernel, link);
 }
 
 /* An interface loses its filters when it leaves the namespace, but may return with its index. */
@@ -29,10 +22,9 @@ static void guards_follow(struct kernel *kernel, unsigned int gone)
 	}
 }
 
-static void link_event(const struct nlmsghdr *message, void *context)
+static void interface_event(struct kernel *kernel, const struct nlmsghdr *message)
 {
 	const struct ifinfomsg *header = message_parse(message, sizeof(*header), NULL, 0);
-	struct kernel *kernel = context;
 	unsigned int ifindex;
 	struct link *link;
 
@@ -41,17 +33,25 @@ static void link_event(const struct nlmsghdr *message, void *context)
 		return;
 	ifindex = (unsigned int)header->ifi_index;
 	link = link_find(kernel, ifindex);
-	if (link)
-		link_keep_mac(link);
 	if (!link)
 		guards_follow(kernel, message->nlmsg_type == RTM_DELLINK ? ifindex : 0);
 	else if (message->nlmsg_type == RTM_DELLINK)
 		link_lose(kernel, link);
-	else if (header->ifi_flags & IFF_UP && link->was_down)
-		link_restore(kernel, link);
-	else if (!(header->ifi_flags & IFF_UP) && header->ifi_change & IFF_UP &&
-		 header->ifi_change != UINT32_MAX) /* which is the interface's birth */
-		link->was_down = true;
+	else
+		link_keep_mac(link);
+}
+
+static void link_event(const struct nlmsghdr *message, void *context)
+{
+	struct kernel *kernel = context;
+	uint16_t type = message->nlmsg_type;
+
+	if (type == RTM_NEWLINK || type == RTM_DELLINK)
+		interface_event(kernel, message);
+	else if ((type == RTM_DELRULE || type == RTM_DELTFILTER || type == RTM_DELQDISC ||
+		  type == RTM_DELCHAIN) &&
+		 message->nlmsg_pid != kernel->netlink.port_id)
+		repair_schedule(kernel, true);
 }
 
 /* After lost events, anything may have happened to any interface. */
@@ -62,16 +62,12 @@ static void links_recheck(struct kernel *kernel)
 	for (struct link *link = kernel->links; link < kernel->links + LINKS_MAX; link++) {
 		if (!link->ifindex)
 			continue;
-		if (!if_indextoname(link->ifindex, name) && errno == ENXIO) {
+		if (!if_indextoname(link->ifindex, name) && errno == ENXIO)
 			link_lose(kernel, link);
-			continue;
-		}
-		link->guarded = 0;
-		port_guard(kernel, link);
-		link_keep_mac(link);
-		link_restore(kernel, link);
-		link->was_down = true; /* it may be so still */
+		else
+			link_keep_mac(link);
 	}
+	repair_schedule(kernel, true);
 }
 
 /* These have a socket of their own, so that no storm of routes can push them out. */
@@ -86,32 +82,50 @@ static void link_events_ready(struct watch *watch, UNUSED uint32_t events)
 	}
 }
 
-int kernel_open(struct loop *loop, const struct kernel_listener *listener, struct kernel **out)
+static int sockets_open(struct kernel *kernel)
 {
-	static const unsigned int groups[] = { RTNLGRP_LINK, RTNLGRP_NONE };
+	static const unsigned int groups[] = { RTNLGRP_LINK, RTNLGRP_TC, RTNLGRP_IPV4_RULE,
+					       RTNLGRP_IPV6_RULE, RTNLGRP_NONE };
+	int error = netlink_open(&kernel->netlink, NETLINK_ROUTE);
+
+	if (error)
+		return error;
+	kernel->link_events.watch.ready = link_events_ready;
+	error = subscription_open(&kernel->link_events, kernel->loop, groups);
+	if (!error)
+		error = mirror_open(kernel);
+	if (!error)
+		error = resolver_open(kernel);
+	if (error)
+		log_error("cannot listen to the kernel's events: %s", strerror(-error));
+	return error;
+}
+
+int kernel_open(struct loop *loop, const struct kernel_listener *listener,
+		const struct config *config, struct kernel **out)
+{
 	struct kernel *kernel = calloc(1, sizeof(*kernel));
+	struct guard_file recalled = { 0 };
 	int error;
 
 	if (!kernel)
 		return memory_short("the mirror of the kernel's tables");
 	kernel->loop = loop;
 	kernel->listener = *listener;
-	kernel->link_events.watch.ready = link_events_ready;
+	kernel->instance = config->runtime_dir;
+	kernel->store.directory = config->state_dir;
 	for (unsigned int i = 0; i < LINKS_MAX; i++) {
 		kernel->links[i].is_port = i < PORTS_MAX;
 		kernel->links[i].id = i < PORTS_MAX ? i : i - PORTS_MAX;
 	}
 
-	error = netlink_open(&kernel->netlink);
+	error = sockets_open(kernel);
 	if (!error)
-		error = subscription_open(&kernel->link_events, loop, groups);
+		error = guards_recall(&kernel->netlink, config, &recalled);
+	kernel->guards = recalled.guards;
 	if (!error)
-		error = mirror_open(kernel);
-	if (!error)
-		error = resolver_open(kernel);
+		error = tuntap_prune(&kernel->netlink, config);
 	if (error) {
-		log_error("cannot open a netlink socket: %s; the daemon must be allowed AF_NETLINK",
-			  strerror(-error));
 		kernel_close(kernel);
 		return error;
 	}
@@ -119,23 +133,57 @@ int kernel_open(struct loop *loop, const struct kernel_listener *listener, struc
 	return 0;
 }
 
+int kernel_persist(struct kernel *kernel)
+{
+	for (const struct link *link = kernel->links; link < kernel->links + LINKS_MAX; link++) {
+		int error = link->ifindex ? tuntap_persist(link->fd, true) : 0;
+
+		if (error) {
+			log_error("%s: cannot make the interface persistent: %s", link->name,
+				  strerror(-error));
+			return error;
+		}
+	}
+	kernel->persistent = kernel->store.stale = true;
+	kernel_store(kernel);
+	return 0;
+}
+
+/*
+ * No packet is opened any more, so the LANs may take other routes: an operator on one of them
+ * stays in touch through a management interface. But a dormant guard counts on those routes.
+ */
+static void ports_leave(struct kernel *kernel)
+{
+	for (size_t i = 0; i < kernel->guards.count; i++)
+		if (kernel->guards.items[i].settled == GUARD_DORMANT)
+			return;
+	for (struct link *link = kernel->links; link < kernel->links + PORTS_MAX; link++)
+		if (link->ifindex)
+			port_yield(link, true);
+}
+
 void kernel_close(struct kernel *kernel)
 {
 	if (!kernel)
 		return;
+	if (kernel->persistent) {
+		kernel_bypass_dns(kernel, (bool[2]){ false, false });
+		kernel_store(kernel);
+		ports_leave(kernel);
+	}
 	resolver_close(kernel);
 	mirror_close(kernel);
 	subscription_close(&kernel->link_events, kernel->loop);
 	netlink_close(&kernel->netlink);
 	for (size_t i = 0; i < LINKS_MAX; i++)
 		link_destroy(&kernel->links[i]);
-	prefix_set_clear(&kernel->released_guards);
+	guard_set_clear(&kernel->guards);
 	free(kernel);
 }
 
 int kernel_sync(struct kernel *kernel)
 {
-	tunnels_settle_guards(kernel);
 	resolver_sync(kernel);
 	return mirror_sync(kernel);
 }
@@ -144,8 +192,11 @@ uint64_t kernel_advance(struct kernel *kernel, uint64_t now)
 {
 	uint64_t routes_next, neighbours_next;
 
-	tunnels_settle_guards(kernel);
+	exceptions_advance(kernel, now);
+	repair_advance(kernel, now);
 	routes_next = mirror_advance(kernel, now);
 	neighbours_next = resolver_advance(kernel, now);
-	return MIN(routes_next, neighbours_next);
+	store_advance(kernel, now);
+	return MIN(kernel->repair.due ? kernel->repair.due : UINT64_MAX,
+		   MIN(routes_next, neighbours_next));
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "../loop.h"
+#include "moonlane/bypass.h"
 #include "moonlane/guards.h"
 #include "moonlane/neighbours.h"
 #include "moonlane/routes.h"
@@ -17,6 +18,7 @@ struct kernel;
 struct kernel_listener {
 	void *context;
 	struct neighbours *neighbours;
+	struct bypass *bypass;
 	/* Takes over a new table. */
 	void (*routes_changed)(void *context, struct routes *routes);
 	/* A neighbour got a MAC, changed it or lost it. Called once for a batch. */
@@ -27,27 +29,43 @@ struct kernel_listener {
 	void (*interface_lost)(void *context, const char *name);
 };
 
-int kernel_open(struct loop *loop, const struct kernel_listener *listener, struct kernel **out);
-/* Closes every TAP and TUN that is left, and retires all neighbours. The guards stay. */
+/*
+ * Takes over the guards of an earlier run, and deletes its interfaces that are no longer named.
+ * The configuration's directories must stay in place.
+ */
+int kernel_open(struct loop *loop, const struct kernel_listener *listener,
+		const struct config *config, struct kernel **out);
+/* The start has succeeded: from now on interfaces outlive the daemon, and guards are stored. */
+int kernel_persist(struct kernel *kernel);
+/* Closes every TAP and TUN, and retires all neighbours. The guards stay. */
 void kernel_close(struct kernel *kernel);
 
-/* Makes port `id`'s TAP, with its addresses and gateways. Returns its non-blocking descriptor. */
+/* Makes or adopts port `id`'s TAP, and sets it up. Returns its non-blocking descriptor. */
 int kernel_port_add(struct kernel *kernel, unsigned int id, const struct config_port *port,
 		    const uint8_t mac[6]);
 void kernel_port_carrier(struct kernel *kernel, unsigned int id, bool up);
 
-/* Makes tunnel `id`'s TUN, with a link-local address. Returns its non-blocking descriptor. */
+/* Makes or adopts tunnel `id`'s TUN. Returns its non-blocking descriptor. */
 int kernel_tunnel_add(struct kernel *kernel, unsigned int id, const char *name);
+/* Closes its descriptor. A TUN that was retired goes, as does one that was never committed. */
+void kernel_tunnel_remove(struct kernel *kernel, unsigned int id);
+
 /*
- * Brings a tunnel's MTU, addresses and routes to these values, touching only what differs from
- * the last call. `routed` are masked AllowedIPs, or none for `Table = off`; /0 and /1 go to the
- * fast path alone. A guard is set before its route. It is removed by the next kernel_sync or
- * kernel_advance, unless a tunnel needs it by then. A failed call is undone.
+ * A transaction: set or retire each tunnel at most once, prepare, and then commit; or abort after
+ * any step. The fast path sees nothing of it before the commit, which cannot fail.
  */
+
+/* `routed` are masked AllowedIPs, or none for `Table = off`. */
 int kernel_tunnel_set(struct kernel *kernel, unsigned int id, unsigned int mtu,
 		      const struct prefix_list *addresses, const struct prefix_list *routed);
-/* Removes the TUN, with its routes and their guards, and closes its descriptor. */
-void kernel_tunnel_remove(struct kernel *kernel, unsigned int id);
+void kernel_tunnel_retire(struct kernel *kernel, unsigned int id);
+/* Writes routes, rules and guards. With `release`, prefixes that are in no tunnel lose theirs. */
+int kernel_prepare(struct kernel *kernel, bool release);
+/* Calls routes_changed. */
+void kernel_commit(struct kernel *kernel);
+void kernel_abort(struct kernel *kernel);
+/* Waits until StateDir has the guards as they are now. A failure is only a warning. */
+void kernel_store(struct kernel *kernel);
 
 /* Waits until new addresses work, mirrors all, and calls routes_changed before it returns. */
 int kernel_sync(struct kernel *kernel);
@@ -59,3 +77,24 @@ uint64_t kernel_advance(struct kernel *kernel, uint64_t now);
  * gone stale. Cheap to repeat. Neighbours that tx has stamped are refreshed without this.
  */
 void kernel_neighbour_use(struct kernel *kernel, unsigned int port, const struct addr *addr);
+
+/* Lets the host's DNS queries go round a tunnel for everything, in IPv4 and in IPv6. */
+void kernel_bypass_dns(struct kernel *kernel, const bool wanted[2]);
+/* The mark that goes round this tunnel, or 0 if it has no /0. */
+uint32_t kernel_fwmark(const struct kernel *kernel, unsigned int id);
+/* Whether something that the files describe is missing, and cannot be restored. */
+bool kernel_is_damaged(const struct kernel *kernel);
+
+/* Names each prefix that is in no tunnel any more, and is held back by its guard. */
+void kernel_list_removed(const struct kernel *kernel,
+			 void (*visit)(void *context, const struct prefix *prefix), void *context);
+
+/* A route that takes part of a tunnel's prefix to a wan port. */
+struct kernel_rival {
+	const struct prefix *route, *claimed;
+	const char *tunnel, *port;
+};
+
+void kernel_list_rivals(struct kernel *kernel,
+			void (*visit)(void *context, const struct kernel_rival *rival),
+			void *context);

@@ -1,62 +1,58 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Makes and sets up a TAP or TUN interface. Control thread. */
 #include <fcntl.h>
-#include <linux/if_tun.h>
+#include <linux/if_ether.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "internal.h"
+#include "tuntap.h"
 
 #define QUEUE_LENGTH 4096 /* packets that wait while the host thread is off its CPU */
 
-static const char *create_remedy(int error)
+int link_create(struct kernel *kernel, struct link *link, const char *name)
 {
-	switch (error) {
-	case EBUSY:
-		return "an interface of that name exists: remove it, or choose another name";
-	case EPERM:
-	case EACCES:
-		return "run as root, or with CAP_NET_ADMIN and access to /dev/net/tun";
-	case ENOENT:
-	case ENODEV:
-		return "load the tun module, and see that /dev/net/tun exists";
-	default:
-		return "check its name";
+	bool adopted;
+	int fd = tuntap_open(&kernel->netlink, name, link->is_port, kernel->instance, &adopted);
+	struct ifreq request = { 0 };
+	int error = 0;
+
+	if (fd < 0)
+		return fd;
+	snprintf(link->name, sizeof(link->name), "%s", name);
+	link->fd = fd;
+	memcpy(request.ifr_name, link->name, sizeof(link->name));
+	if (ioctl(mnl_socket_get_fd(kernel->netlink.socket), SIOCGIFINDEX, &request) != 0) {
+		error = -errno;
+		log_error("%s: the interface was deleted as soon as it was made", name);
 	}
+	link->ifindex = (unsigned int)request.ifr_ifindex;
+	/* Our routes may be of other files, or out of order. Their guards hold meanwhile. */
+	if (!error && adopted)
+		error = fib_flush(&kernel->netlink, link->ifindex);
+	if (!error && adopted)
+		error = addresses_adopt(kernel, link);
+	/* Else a new address goes with the old one of its network, and all routes with both. */
+	if (!error)
+		link_sysctl(link, "ipv4/conf", "promote_secondaries", 1);
+	else
+		link_destroy(link);
+	return error;
 }
 
-int link_create(struct link *link, const char *name)
+void link_setup_clear(struct link_setup *setup)
 {
-	struct ifreq request = {
-		.ifr_flags =
-			(short)((link->is_port ? IFF_TAP : IFF_TUN) | IFF_NO_PI | IFF_TUN_EXCL),
-	};
-	int fd = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC), error;
-
-	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
-	if (fd >= 0 && ioctl(fd, TUNSETIFF, &request) == 0) {
-		link->ifindex = if_nametoindex(request.ifr_name);
-		if (link->ifindex) {
-			memcpy(link->name, request.ifr_name, sizeof(link->name));
-			link->fd = fd;
-			return 0;
-		}
-	}
-	error = errno;
-	log_error("cannot create the interface %s: %s; %s", name, strerror(error),
-		  create_remedy(error));
-	if (fd >= 0)
-		close(fd);
-	return -error;
+	prefix_set_clear(&setup->addresses);
+	prefix_set_clear(&setup->claims);
+	setup->mtu = 0;
 }
 
 void link_destroy(struct link *link)
 {
 	if (link->name[0])
 		close(link->fd);
-	prefix_set_clear(&link->addresses);
-	prefix_set_clear(&link->routed);
-	prefix_set_clear(&link->guards);
+	link_setup_clear(&link->setup);
+	link_setup_clear(&link->former);
 	for (size_t i = 0; i < ARRAY_SIZE(link->usable); i++)
 		prefix_set_clear(&link->usable[i]);
 	*link = (struct link){ .id = link->id, .is_port = link->is_port };
@@ -70,18 +66,22 @@ struct link *link_find(struct kernel *kernel, unsigned int ifindex)
 	return NULL;
 }
 
-void link_sysctl(const struct link *link, const char *group, const char *setting, int value)
+void link_sysctl(struct link *link, const char *group, const char *setting, int value)
 {
-	char path[128];
+	char path[128], text[16];
 	int fd;
 
+	snprintf(text, sizeof(text), "%d\n", value);
 	snprintf(path, sizeof(path), "/proc/sys/net/%s/%s/%s", group, link->name, setting);
 	fd = open(path, O_WRONLY | O_CLOEXEC);
 	if (fd < 0 && errno == ENOENT) /* a kernel without IPv6 */
 		return;
-	if (fd < 0 || dprintf(fd, "%d\n", value) < 0)
+	/* Not by dprintf, which allocates. */
+	if ((fd < 0 || write(fd, text, strlen(text)) < 0) && !link->sysctl_failed) {
 		log_warning("cannot set %s to %d: %s; let the daemon write below /proc/sys/net",
 			    path, value, strerror(errno));
+		link->sysctl_failed = true;
+	}
 	if (fd >= 0)
 		close(fd);
 }
@@ -103,7 +103,7 @@ void link_query(struct kernel *kernel, const struct link *link)
 	netlink_call(&kernel->netlink, &request, NULL, NULL);
 }
 
-int link_start(struct kernel *kernel, const struct link *link, const uint8_t *mac)
+int link_start(struct kernel *kernel, struct link *link, const uint8_t *mac)
 {
 	struct request request;
 	struct ifinfomsg *header = link_request(&request, link);
@@ -117,6 +117,7 @@ int link_start(struct kernel *kernel, const struct link *link, const uint8_t *ma
 	if (error)
 		log_error("%s: cannot bring the interface up: %s", link->name,
 			  kernel->netlink.reason);
+	link->up = !error;
 	return error;
 }
 
@@ -149,44 +150,4 @@ int link_set_mtu(struct kernel *kernel, const struct link *link, unsigned int mt
 		log_error("%s: cannot set the MTU to %u: %s", link->name, mtu,
 			  kernel->netlink.reason);
 	return error;
-}
-
-int link_address(struct kernel *kernel, const struct link *link, uint16_t type,
-		 const struct prefix *address)
-{
-	bool adding = type == RTM_NEWADDR;
-	struct request request;
-	struct ifaddrmsg *header = request_start(
-		&request, type, adding ? NLM_F_CREATE | NLM_F_EXCL : 0, sizeof(*header));
-	int error;
-
-	*header = (struct ifaddrmsg){
-		.ifa_family = (uint8_t)address->addr.family,
-		.ifa_prefixlen = (uint8_t)address->len,
-		.ifa_flags = address->addr.family == AF_INET6 ? IFA_F_NODAD : 0,
-		.ifa_index = link->ifindex,
-	};
-	request_put_addr(&request, IFA_LOCAL, &address->addr);
-	request_put_addr(&request, IFA_ADDRESS, &address->addr);
-	error = netlink_call(&kernel->netlink, &request, NULL, NULL);
-	return error == (adding ? -EEXIST : -EADDRNOTAVAIL) ? 0 : error;
-}
-
-int link_add_addresses(struct kernel *kernel, const struct link *link,
-		       const struct prefix_set *addresses)
-{
-	for (size_t i = 0; i < addresses->count; i++) {
-		const struct prefix *address = &addresses->items[i];
-		int error = link_address(kernel, link, RTM_NEWADDR, address);
-
-		if (!error)
-			continue;
-		log_error("%s: cannot add the address %s: %s%s", link->name,
-			  prefix_text(address).text, kernel->netlink.reason,
-			  address->addr.family == AF_INET6
-				  ? "; it needs IPv6 in the kernel, and an MTU of 1280 or more"
-				  : "");
-		return error;
-	}
-	return 0;
 }

@@ -2,13 +2,13 @@
 /* Follows the kernel's routes and addresses, and says when to build a table. Control thread. */
 #include <linux/nexthop.h>
 #include <poll.h>
+#include <stdlib.h>
 
 #include "internal.h"
 #include "moonlane/clock.h"
 
 #define REST_FACTOR 2 /* times as long as the work took, which leaves it a third of the thread */
 #define RETRY_AFTER (200 * MILLISECOND)
-#define DUMP_TRIES 8
 #define SYNC_DUMPS 3
 #define SETTLE_TIME SECOND /* for IPv6 addresses, which usually take under a millisecond */
 
@@ -32,47 +32,6 @@ static void race_note(struct dump_race *race, const struct nlmsghdr *message)
 	}
 }
 
-static void mirror_event(const struct nlmsghdr *message, void *context)
-{
-	struct mirror *mirror = context;
-	struct route_message route;
-	bool certain;
-
-	/* Links, addresses and nexthop objects take routes with them, and say nothing of those. */
-	if (message->nlmsg_type != RTM_NEWROUTE && message->nlmsg_type != RTM_DELROUTE) {
-		mirror->dump_due = true;
-		if (mirror->race)
-			mirror->race->anything = true;
-		return;
-	}
-	if (mirror->race)
-		race_note(mirror->race, message);
-	if (!route_parse(message, &mirror->nexthops, &route))
-		return;
-	certain = message->nlmsg_type == RTM_NEWROUTE
-			  ? rib_apply_new(&mirror->rib, &route, message->nlmsg_flags)
-			  : rib_apply_delete(&mirror->rib, &route);
-	mirror->dump_due |= !certain;
-	mirror->build_due = true;
-}
-
-/* Says whether it has now seen every event there was. */
-static bool mirror_read(struct mirror *mirror, unsigned int limit)
-{
-	bool drained = subscription_read(&mirror->events, limit, mirror_event, mirror);
-	bool overrun = mirror->events.overrun;
-
-	/* The kernel reports no further loss until the queue has been empty. */
-	mirror->dump_due |= overrun;
-	mirror->events.overrun = overrun && !drained;
-	return drained && !overrun;
-}
-
-static void mirror_ready(struct watch *watch, UNUSED uint32_t events)
-{
-	mirror_read(CONTAINER_OF(watch, struct mirror, events.watch), EVENTS_PER_TURN);
-}
-
 static void link_note(const struct nlmsghdr *message, void *context)
 {
 	const struct nlattr *table[IFLA_MTU + 1];
@@ -80,8 +39,77 @@ static void link_note(const struct nlmsghdr *message, void *context)
 		message_parse(message, sizeof(*header), table, ARRAY_SIZE(table));
 	struct link *link = header ? link_find(context, (unsigned int)header->ifi_index) : NULL;
 
-	if (link)
-		link->kernel_mtu = attribute_u32(table[IFLA_MTU], link->mtu);
+	if (!link || header->ifi_family != AF_UNSPEC)
+		return;
+	link->kernel_mtu = attribute_u32(table[IFLA_MTU], link->setup.mtu);
+	link->up = header->ifi_flags & IFF_UP;
+}
+
+static void route_event(struct kernel *kernel, const struct nlmsghdr *message,
+			const struct route_message *route)
+{
+	bool adds = message->nlmsg_type == RTM_NEWROUTE;
+	bool replaces = adds && message->nlmsg_flags & NLM_F_REPLACE;
+	bool guarded = guard_find(&kernel->guards, &route->key.prefix);
+	bool described = guarded || route->key.owner || route->path.protocol == RTPROT_KERNEL;
+	struct mirror *mirror = &kernel->mirror;
+
+	if (described && message->nlmsg_pid != kernel->netlink.port_id)
+		repair_schedule(kernel, !adds || replaces);
+	if (!route_mirrored(route))
+		return;
+	if (!route->key.owner && (!adds || replaces))
+		guards_note_deletion(kernel, route, replaces);
+	if (!(adds ? rib_apply_new(&mirror->rib, route, message->nlmsg_flags)
+		   : rib_apply_delete(&mirror->rib, route)))
+		mirror->dump_due = true;
+	/* What it has replaced may be ours, and no event says so. */
+	mirror->dump_due |= replaces && (guarded || route->key.metric >= METRIC_GATEWAY);
+	/* The table has a guarded prefix as it should be, whatever becomes of our routes for it. */
+	mirror->build_due |= !guarded || !route->key.owner || !route->key.prefix.len;
+}
+
+static void mirror_event(const struct nlmsghdr *message, void *context)
+{
+	struct kernel *kernel = context;
+	struct mirror *mirror = &kernel->mirror;
+	struct route_message route;
+
+	if (message->nlmsg_type == RTM_NEWROUTE || message->nlmsg_type == RTM_DELROUTE) {
+		if (mirror->race)
+			race_note(mirror->race, message);
+		if (route_parse(message, &mirror->nexthops, &route))
+			route_event(kernel, message, &route);
+		return;
+	}
+	/* Links, addresses, settings and nexthop objects take routes with them, and do not say so.
+	 */
+	mirror->dump_due = true;
+	if (mirror->race)
+		mirror->race->anything = true;
+	if (message->nlmsg_type == RTM_NEWLINK)
+		link_note(message, kernel);
+	repair_schedule(kernel, message->nlmsg_type == RTM_DELADDR);
+}
+
+/* Says whether it has now seen every event there was. */
+static bool mirror_read(struct kernel *kernel, unsigned int limit)
+{
+	struct mirror *mirror = &kernel->mirror;
+	bool drained = subscription_read(&mirror->events, limit, mirror_event, kernel);
+	bool overrun = mirror->events.overrun;
+
+	/* The kernel reports no further loss until the queue has been empty. */
+	mirror->dump_due |= overrun;
+	mirror->events.overrun = overrun && !drained;
+	if (overrun)
+		repair_schedule(kernel, true);
+	return drained && !overrun;
+}
+
+static void mirror_ready(struct watch *watch, UNUSED uint32_t events)
+{
+	mirror_read(CONTAINER_OF(watch, struct kernel, mirror.events.watch), EVENTS_PER_TURN);
 }
 
 static void address_note(const struct nlmsghdr *message, void *context)
@@ -112,18 +140,24 @@ static void route_note(const struct nlmsghdr *message, void *context)
 	struct mirror *mirror = context;
 	struct route_message route;
 
-	if (route_parse(message, &mirror->nexthops, &route) &&
+	if (route_parse(message, &mirror->nexthops, &route) && route_mirrored(&route) &&
 	    !rib_apply_dumped(&mirror->rib, &route))
 		mirror->dump_due = true;
 }
 
 static int addresses_dump(struct kernel *kernel)
 {
+	int error;
+
 	for (size_t i = 0; i < LINKS_MAX; i++)
 		for (size_t rank = 0; rank < ARRAY_SIZE(kernel->links[i].usable); rank++)
 			prefix_set_clear(&kernel->links[i].usable[rank]);
-	return netlink_dump(&kernel->netlink, RTM_GETADDR, sizeof(struct ifaddrmsg), AF_UNSPEC,
-			    address_note, kernel);
+	error = netlink_dump(&kernel->netlink, RTM_GETADDR, sizeof(struct ifaddrmsg), AF_UNSPEC,
+			     address_note, kernel);
+	for (size_t i = 0; i < LINKS_MAX; i++)
+		for (size_t rank = 0; rank < ARRAY_SIZE(kernel->links[i].usable); rank++)
+			kernel->mirror.rib.failed |= kernel->links[i].usable[rank].failed;
+	return error;
 }
 
 static int nexthops_dump(struct kernel *kernel)
@@ -134,7 +168,7 @@ static int nexthops_dump(struct kernel *kernel)
 	nexthops_clear(nexthops);
 	error = netlink_dump(&kernel->netlink, RTM_GETNEXTHOP, sizeof(struct nhmsg), AF_UNSPEC,
 			     nexthops_note, nexthops);
-	kernel->mirror.dump_due |= nexthops->failed;
+	kernel->mirror.rib.failed |= nexthops->failed;
 	return error == -EOPNOTSUPP ? 0 : error; /* they came with Linux 5.3 */
 }
 
@@ -159,13 +193,14 @@ static int surroundings_dump(struct kernel *kernel)
 }
 
 /* A route that the dump lacks is gone only if no change can have made the dump skip it. */
-static void mirror_sweep(struct mirror *mirror)
+static void mirror_sweep(struct kernel *kernel)
 {
+	struct mirror *mirror = &kernel->mirror;
 	const struct prefix_set none = { 0 };
 	struct dump_race race = { 0 };
 
 	mirror->race = &race;
-	if (!mirror_read(mirror, EVENTS_QUEUED) || race.ipv4_changed.failed)
+	if (!mirror_read(kernel, EVENTS_QUEUED) || race.ipv4_changed.failed)
 		race.anything = true;
 	mirror->race = NULL;
 	prefix_set_sort(&race.ipv4_changed);
@@ -184,6 +219,8 @@ static int mirror_dump(struct kernel *kernel)
 
 	/* Events from before an overrun that are still queued will spoil this dump. */
 	mirror->dump_due = mirror->events.overrun;
+	mirror->build_due = true;
+	mirror->rib.failed = false;
 	error = surroundings_dump(kernel);
 	if (!error) {
 		mirror->rib.dump++;
@@ -196,49 +233,29 @@ static int mirror_dump(struct kernel *kernel)
 		mirror->dump_due = true;
 		return error;
 	}
-	mirror_sweep(mirror);
+	mirror_sweep(kernel);
+	mirror->dump_due |= mirror->rib.failed;
 	return 0;
 }
 
-static int mirror_publish(struct kernel *kernel)
-{
-	struct routes *routes = table_build(kernel);
-
-	kernel->mirror.build_due = !routes;
-	if (!routes) {
-		log_limited(LOG_ERR,
-			    "out of memory for the routing table; the old one stays in use");
-		kernel->mirror.dump_due = true;
-		return -ENOMEM;
-	}
-	kernel->listener.routes_changed(kernel->listener.context, routes);
-	return 0;
-}
-
-static int mirror_update(struct kernel *kernel, unsigned int dumps_max)
+static int mirror_catch_up(struct kernel *kernel, unsigned int dumps_max)
 {
 	struct mirror *mirror = &kernel->mirror;
-	/* By the wall clock, any stall of the process would be followed by a longer one here. */
-	uint64_t start = clock_read(CLOCK_THREAD_CPUTIME_ID), work;
 	int error = 0;
 
-	mirror_read(mirror, EVENTS_QUEUED);
+	mirror_read(kernel, EVENTS_QUEUED);
 	for (unsigned int i = 0; !error && mirror->dump_due && i < dumps_max; i++)
 		error = mirror_dump(kernel);
-	if (!error)
-		error = mirror_publish(kernel);
-	work = clock_read(CLOCK_THREAD_CPUTIME_ID) - start;
-	mirror->rest_until = clock_boot() + (error ? RETRY_AFTER : work * REST_FACTOR);
-	return error;
+	return !error && mirror->rib.failed ? memory_short("the kernel's routes") : error;
 }
 
 /* The kernel lists a new IPv6 address at once, but gives it its route in the background. */
 static bool addresses_settled(const struct mirror *mirror, const struct prefix_set *addresses)
 {
 	for (size_t i = 0; i < addresses->count; i++) {
-		const struct route_key key = { { addresses->items[i].addr, 128 },
-					       RT_TABLE_LOCAL,
-					       0 };
+		const struct route_key key = {
+			{ addresses->items[i].addr, 128 }, RT_TABLE_LOCAL, 0, 0
+		};
 
 		if (key.prefix.addr.family == AF_INET6 && !rib_has(&mirror->rib, &key))
 			return false;
@@ -249,23 +266,53 @@ static bool addresses_settled(const struct mirror *mirror, const struct prefix_s
 static bool links_settled(const struct kernel *kernel)
 {
 	for (const struct link *link = kernel->links; link < kernel->links + LINKS_MAX; link++)
-		for (size_t rank = 0; !link->was_down && rank < ARRAY_SIZE(link->usable); rank++)
+		for (size_t rank = 0; link->up && rank < ARRAY_SIZE(link->usable); rank++)
 			if (!addresses_settled(&kernel->mirror, &link->usable[rank]))
 				return false;
 	return true;
 }
 
 /* New interfaces are still settling, which can disturb a dump or two. */
-int mirror_sync(struct kernel *kernel)
+int mirror_list(struct kernel *kernel, bool settled, struct rib_route ***routes)
 {
 	struct pollfd news = { .fd = kernel->mirror.events.watch.fd, .events = POLLIN };
-	int error = mirror_update(kernel, SYNC_DUMPS);
+	int error = mirror_catch_up(kernel, settled ? SYNC_DUMPS : 1);
 	uint64_t end = clock_boot() + SETTLE_TIME;
 
-	while (!error && !links_settled(kernel) && clock_boot() < end)
+	while (!error && settled && !links_settled(kernel) && clock_boot() < end)
 		if (poll(&news, 1, 10) > 0 || kernel->mirror.dump_due)
-			error = mirror_update(kernel, SYNC_DUMPS);
+			error = mirror_catch_up(kernel, SYNC_DUMPS);
+	*routes = error ? NULL : rib_list(&kernel->mirror.rib);
+	return error || *routes ? error : memory_short("the kernel's routes");
+}
+
+static int mirror_update(struct kernel *kernel, bool settled)
+{
+	struct mirror *mirror = &kernel->mirror;
+	/* By the wall clock, any stall of the process would be followed by a longer one here. */
+	uint64_t start = clock_read(CLOCK_THREAD_CPUTIME_ID), work;
+	struct routes *routes = NULL;
+	struct rib_route **listed;
+	int error = mirror_list(kernel, settled, &listed);
+
+	if (!error && kernel->configured)
+		error = guards_classify(kernel, listed, false);
+	if (!error && !(routes = table_build(kernel, listed)))
+		error = memory_short("the routing table; the old one stays in use");
+	free(listed);
+	if (!error && kernel->configured)
+		guards_settle(kernel, false);
+	if (!error)
+		kernel->listener.routes_changed(kernel->listener.context, routes);
+	mirror->build_due = error;
+	work = clock_read(CLOCK_THREAD_CPUTIME_ID) - start;
+	mirror->rest_until = clock_boot() + (error ? RETRY_AFTER : work * REST_FACTOR);
 	return error;
+}
+
+int mirror_sync(struct kernel *kernel)
+{
+	return mirror_update(kernel, true);
 }
 
 uint64_t mirror_advance(struct kernel *kernel, uint64_t now)
@@ -273,15 +320,16 @@ uint64_t mirror_advance(struct kernel *kernel, uint64_t now)
 	const struct mirror *mirror = &kernel->mirror;
 
 	if ((mirror->dump_due || mirror->build_due) && now >= mirror->rest_until)
-		mirror_update(kernel, 1);
+		mirror_update(kernel, false);
 	return mirror->dump_due || mirror->build_due ? mirror->rest_until : UINT64_MAX;
 }
 
 int mirror_open(struct kernel *kernel)
 {
 	static const unsigned int groups[] = {
-		RTNLGRP_LINK,	    RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE,
-		RTNLGRP_IPV6_ROUTE, RTNLGRP_NEXTHOP,	 RTNLGRP_NONE,
+		RTNLGRP_LINK,	      RTNLGRP_IPV4_IFADDR,  RTNLGRP_IPV6_IFADDR,
+		RTNLGRP_IPV4_ROUTE,   RTNLGRP_IPV6_ROUTE,   RTNLGRP_NEXTHOP,
+		RTNLGRP_IPV4_NETCONF, RTNLGRP_IPV6_NETCONF, RTNLGRP_NONE,
 	};
 
 	kernel->mirror.dump_due = true;

@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "moonlane/log.h"
+
 #define DATAGRAM_MAX 32768	      /* the most that the kernel puts in one */
 #define SUBSCRIPTION_BUFFER (4 << 20) /* the kernel doubles it: some 10,000 events */
 #define ERRNO_MAX 4095
@@ -14,11 +16,11 @@ union datagram {
 	char bytes[DATAGRAM_MAX];
 };
 
-static int socket_open(struct mnl_socket **out, int flags)
+static int socket_open(struct mnl_socket **out, int bus, int flags)
 {
 	int error;
 
-	*out = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | flags);
+	*out = mnl_socket_open2(bus, SOCK_CLOEXEC | flags);
 	if (!*out)
 		return -errno;
 	if (mnl_socket_bind(*out, 0, MNL_SOCKET_AUTOPID) == 0)
@@ -36,13 +38,16 @@ static int netlink_fail(struct netlink *netlink, int error)
 	return error;
 }
 
-int netlink_open(struct netlink *netlink)
+int netlink_open(struct netlink *netlink, int bus)
 {
-	int on = 1, error = socket_open(&netlink->socket, 0);
+	int on = 1, error = socket_open(&netlink->socket, bus, 0);
 
-	netlink->sequence = 0;
-	if (error)
-		return netlink_fail(netlink, error);
+	netlink->sequence = netlink->created = 0;
+	if (error) {
+		log_limited(LOG_ERR, "cannot open a netlink socket: %s", strerror(-error));
+		return error;
+	}
+	netlink->port_id = mnl_socket_get_portid(netlink->socket);
 	/* Errors come with a sentence, and without a copy of the request. */
 	mnl_socket_setsockopt(netlink->socket, NETLINK_EXT_ACK, &on, sizeof(on));
 	mnl_socket_setsockopt(netlink->socket, NETLINK_CAP_ACK, &on, sizeof(on));
@@ -108,6 +113,12 @@ static int datagram_receive(struct mnl_socket *socket, union datagram *datagram)
 	return length < 0 ? -errno : (int)length;
 }
 
+static int result_count(struct netlink *netlink, const struct request *request, int result)
+{
+	netlink->created += !result && request->header.nlmsg_flags & NLM_F_CREATE;
+	return result;
+}
+
 int netlink_call(struct netlink *netlink, struct request *request, netlink_reader *reader,
 		 void *context)
 {
@@ -131,7 +142,8 @@ int netlink_call(struct netlink *netlink, struct request *request, netlink_reade
 			interrupted |= message->nlmsg_flags & NLM_F_DUMP_INTR;
 			if (message->nlmsg_type == NLMSG_ERROR || message->nlmsg_type == NLMSG_DONE)
 				return interrupted ? netlink_fail(netlink, -EINTR)
-						   : result_read(netlink, message);
+						   : result_count(netlink, request,
+								  result_read(netlink, message));
 			if (reader)
 				reader(message, context);
 		}
@@ -175,14 +187,16 @@ int netlink_batch(struct netlink *netlink, struct request *requests, size_t coun
 		if (index < count)
 			results[index] = result_read(netlink, &datagram.first);
 	}
+	for (size_t i = 0; i < count; i++)
+		result_count(netlink, &requests[i], results[i]);
 	return 0;
 }
 
 int subscription_open(struct subscription *subscription, struct loop *loop,
 		      const unsigned int *groups)
 {
-	int size = SUBSCRIPTION_BUFFER, error = socket_open(&subscription->socket, SOCK_NONBLOCK);
-	int fd;
+	int error = socket_open(&subscription->socket, NETLINK_ROUTE, SOCK_NONBLOCK);
+	int size = SUBSCRIPTION_BUFFER, fd;
 
 	if (error)
 		return error;
@@ -252,11 +266,25 @@ const void *message_parse(const struct nlmsghdr *message, size_t size, const str
 	return mnl_nlmsg_get_payload(message);
 }
 
+uint8_t attribute_u8(const struct nlattr *attribute, uint8_t otherwise)
+{
+	if (!attribute || mnl_attr_get_payload_len(attribute) != sizeof(uint8_t))
+		return otherwise;
+	return mnl_attr_get_u8(attribute);
+}
+
 uint32_t attribute_u32(const struct nlattr *attribute, uint32_t otherwise)
 {
 	if (!attribute || mnl_attr_get_payload_len(attribute) != sizeof(uint32_t))
 		return otherwise;
 	return mnl_attr_get_u32(attribute);
+}
+
+const char *attribute_text(const struct nlattr *attribute)
+{
+	if (!attribute || mnl_attr_validate(attribute, MNL_TYPE_NUL_STRING) != 0)
+		return "";
+	return mnl_attr_get_str(attribute);
 }
 
 struct addr attribute_addr(const struct nlattr *attribute, unsigned int family)

@@ -19,11 +19,14 @@ typedef void netlink_reader(const struct nlmsghdr *message, void *context);
 /* The kernel has done a request by the time that it is sent, so no call waits for long. */
 struct netlink {
 	struct mnl_socket *socket;
+	uint32_t port_id; /* which the events that we cause carry */
 	uint32_t sequence;
-	char reason[200]; /* for the last failure, in the kernel's words if it gave any */
+	unsigned int created; /* counts the requests with NLM_F_CREATE that have succeeded */
+	char reason[200];     /* for the last failure, in the kernel's words if it gave any */
 };
 
-int netlink_open(struct netlink *netlink);
+/* `bus` is NETLINK_ROUTE or its like. Logs a failure. */
+int netlink_open(struct netlink *netlink, int bus);
 void netlink_close(struct netlink *netlink);
 
 /* Starts a request, and returns its family's header of `size` bytes, zeroed. */
@@ -39,6 +42,8 @@ int netlink_call(struct netlink *netlink, struct request *request, netlink_reade
 /* Dumps all objects of a type, whose family's header has `size` bytes. */
 int netlink_dump(struct netlink *netlink, uint16_t type, size_t size, uint8_t family,
 		 netlink_reader *reader, void *context);
+
+#define DUMP_TRIES 8 /* for one that is interrupted */
 
 #define NETLINK_BATCH 64
 /* Sends up to NETLINK_BATCH requests in one system call. `results` gets 0 or an error for each. */
@@ -67,6 +72,9 @@ void attributes_index(const void *start, size_t length, const struct nlattr **ta
 const void *message_parse(const struct nlmsghdr *message, size_t size, const struct nlattr **table,
 			  size_t count);
 
+uint8_t attribute_u8(const struct nlattr *attribute, uint8_t otherwise);
 uint32_t attribute_u32(const struct nlattr *attribute, uint32_t otherwise);
+/* Empty if the attribute is missing, or is no string. */
+const char *attribute_text(const struct nlattr *attribute);
 /* Family 0 if the attribute is missing, or is no address of that family. */
 struct addr attribute_addr(const struct nlattr *attribute, unsigned int family);

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <linux/fib_rules.h>
 
-#include "netlink.h"
+#include "fib.h"
 
 #define PRIORITY_MAIN 32766
 #define PRIORITY_DEFAULT 32767
@@ -29,7 +29,8 @@ static void rule_note(const struct nlmsghdr *message, void *context)
 	if (!header || (header->family != AF_INET && header->family != AF_INET6))
 		return;
 	priority = attribute_u32(table[FRA_PRIORITY], 0);
-	if (rule_is_initial(header, priority) || rules->count++)
+	if (rule_is_initial(header, priority) ||
+	    attribute_u8(table[FRA_PROTOCOL], 0) == FIB_PROTOCOL || rules->count++)
 		return;
 	rules->priority = priority;
 	rules->family = header->family;
@@ -38,7 +39,7 @@ static void rule_note(const struct nlmsghdr *message, void *context)
 int policy_rules_find(struct policy_rules *rules)
 {
 	struct netlink netlink = { 0 };
-	int error = netlink_open(&netlink);
+	int error = netlink_open(&netlink, NETLINK_ROUTE);
 
 	*rules = (struct policy_rules){ 0 };
 	if (!error)

@@ -3,17 +3,13 @@
 #include <linux/if_tun.h>
 #include <sys/ioctl.h>
 
+#include "ingress.h"
 #include "internal.h"
 
-int port_restore(struct kernel *kernel, const struct link *link)
+void port_yield(struct link *link, bool yields)
 {
-	const struct fib_target target = { link->name, link->ifindex, METRIC_GATEWAY + link->id };
-	int error = link_add_addresses(kernel, link, &link->addresses);
-
-	for (size_t i = 0; !error && i < ARRAY_SIZE(link->gateways); i++)
-		if (link->gateways[i].family)
-			error = fib_add_default(&kernel->netlink, &target, &link->gateways[i]);
-	return error;
+	link_sysctl(link, "ipv4/conf", "ignore_routes_with_linkdown", yields);
+	link_sysctl(link, "ipv6/conf", "ignore_routes_with_linkdown", yields);
 }
 
 void port_guard(struct kernel *kernel, struct link *link)
@@ -21,15 +17,31 @@ void port_guard(struct kernel *kernel, struct link *link)
 	unsigned int ifindex = link->interface[0] ? if_nametoindex(link->interface) : 0;
 
 	if (ifindex && ifindex != link->guarded)
-		guards_set_drop(&kernel->netlink, link->name, link->interface, ifindex);
-	link->guarded = ifindex; /* even after a failure, which is thus logged once */
+		ingress_drop_add(&kernel->netlink, link->interface, ifindex);
+	link->guarded = ifindex;
+}
+
+int port_restore(struct kernel *kernel, struct link *link)
+{
+	int error = addresses_write(kernel, link, NULL);
+
+	/* A dead uplink must not hold on to the default route, and a dead LAN must not take it. */
+	port_yield(link, link->role & ROLE_WAN);
+	for (size_t i = 0; !error && i < ARRAY_SIZE(link->gateways); i++)
+		if (link->gateways[i].family)
+			error = fib_add_default(&kernel->netlink, link->name, link->ifindex,
+						METRIC_GATEWAY + link->id, &link->gateways[i]);
+	link->guarded = link->interface[0] ? if_nametoindex(link->interface) : 0;
+	if (link->guarded && ingress_drop_add(&kernel->netlink, link->interface, link->guarded))
+		return -EIO;
+	return error;
 }
 
 /*
  * A neighbour whose MAC changes unannounced is lost until its entry has gone stale and the probes
  * have failed. That takes up to 54 s on the kernel's default timers, and up to 13 s on these.
  */
-static void neighbours_hasten(const struct link *link, const char *group)
+static void neighbours_hasten(struct link *link, const char *group)
 {
 	link_sysctl(link, group, "base_reachable_time_ms", 6000);
 	link_sysctl(link, group, "delay_first_probe_time", 1);
@@ -48,14 +60,18 @@ static int port_configure(struct kernel *kernel, struct link *link, const struct
 	bool ipv6 = port->gateways[1].family != 0;
 	int error;
 
-	link->mtu = link->kernel_mtu = port->mtu;
+	link->former = link->setup;
+	link->setup = (struct link_setup){ .mtu = port->mtu };
+	link->kernel_mtu = port->mtu;
+	link->role = port->role;
 	memcpy(link->gateways, port->gateways, sizeof(link->gateways));
 	for (size_t i = 0; i < port->addresses.count; i++) {
-		prefix_set_add(&link->addresses, &port->addresses.items[i]);
+		prefix_set_add(&link->setup.addresses, &port->addresses.items[i]);
 		ipv6 |= port->addresses.items[i].addr.family == AF_INET6;
 	}
-	if (link->addresses.failed)
+	if (link->setup.addresses.failed)
 		return memory_short("a port's addresses");
+	error = link_set_mtu(kernel, link, port->mtu);
 
 	/* The kernel solicits no neighbour while its link-local address is still being checked. */
 	link_sysctl(link, "ipv6/conf", "accept_dad", 0);
@@ -63,12 +79,13 @@ static int port_configure(struct kernel *kernel, struct link *link, const struct
 		link_sysctl(link, "ipv6/conf", "disable_ipv6", 0);
 	neighbours_hasten(link, "ipv4/neigh");
 	neighbours_hasten(link, "ipv6/neigh");
-	guards_interface(port, link->interface);
-	port_guard(kernel, link);
+	ingress_interface(port, link->interface);
 
-	error = link_set_mtu(kernel, link, port->mtu);
 	if (!error)
 		error = link_start(kernel, link, mac);
+	if (!error)
+		error = addresses_write(kernel, link, &link->former.addresses);
+	link_setup_clear(&link->former);
 	return error ? error : port_restore(kernel, link);
 }
 
@@ -76,7 +93,7 @@ int kernel_port_add(struct kernel *kernel, unsigned int id, const struct config_
 		    const uint8_t mac[6])
 {
 	struct link *link = &kernel->links[id];
-	int error = link_create(link, port->name);
+	int error = link_create(kernel, link, port->name);
 
 	if (error)
 		return error;

@@ -2,7 +2,7 @@
 /* Growing lists of prefixes, which serve as sets once sorted. Control thread. */
 #include "prefix_set.h"
 
-#include <stdlib.h>
+#include "moonlane/array.h"
 
 static int item_compare(const void *a, const void *b)
 {
@@ -11,18 +11,10 @@ static int item_compare(const void *a, const void *b)
 
 void prefix_set_add(struct prefix_set *set, const struct prefix *prefix)
 {
-	if (set->count == set->capacity) {
-		size_t capacity = set->capacity * 2 + 4;
-		struct prefix *items = reallocarray(set->items, capacity, sizeof(*items));
-
-		if (!items) {
-			set->failed = true;
-			return;
-		}
-		set->items = items;
-		set->capacity = capacity;
-	}
-	set->items[set->count++] = *prefix;
+	if (ARRAY_RESERVE(set->items, set->count, set->capacity))
+		set->items[set->count++] = *prefix;
+	else
+		set->failed = true;
 }
 
 void prefix_set_sort(struct prefix_set *set)
@@ -41,14 +33,6 @@ void prefix_set_sort(struct prefix_set *set)
 bool prefix_set_has(const struct prefix_set *set, const struct prefix *prefix)
 {
 	return set->count && bsearch(prefix, set->items, set->count, sizeof(*prefix), item_compare);
-}
-
-void prefix_set_subtract(const struct prefix_set *set, const struct prefix_set *except,
-			 struct prefix_set *out)
-{
-	for (size_t i = 0; i < set->count; i++)
-		if (!prefix_set_has(except, &set->items[i]))
-			prefix_set_add(out, &set->items[i]);
 }
 
 void prefix_set_clear(struct prefix_set *set)

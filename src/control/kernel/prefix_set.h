@@ -15,7 +15,4 @@ void prefix_set_add(struct prefix_set *set, const struct prefix *prefix);
 void prefix_set_sort(struct prefix_set *set);
 /* The set is sorted. */
 bool prefix_set_has(const struct prefix_set *set, const struct prefix *prefix);
-/* Adds to `out` what `set` has and the sorted `except` has not. */
-void prefix_set_subtract(const struct prefix_set *set, const struct prefix_set *except,
-			 struct prefix_set *out);
 void prefix_set_clear(struct prefix_set *set);

@@ -336,6 +336,7 @@ int resolver_open(struct kernel *kernel)
 	static const unsigned int groups[] = { RTNLGRP_NEIGH, RTNLGRP_NONE };
 
 	kernel->resolver.events.watch.ready = resolver_ready;
+	kernel->resolver.events.overrun = true; /* a TAP that is adopted has neighbours already */
 	return subscription_open(&kernel->resolver.events, kernel->loop, groups);
 }
 

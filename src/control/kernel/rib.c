@@ -15,7 +15,9 @@ static int key_compare(const void *a, const void *b)
 		return order;
 	if (left->table != right->table)
 		return left->table == RT_TABLE_LOCAL ? -1 : 1;
-	return (left->metric > right->metric) - (left->metric < right->metric);
+	if (left->metric != right->metric)
+		return left->metric < right->metric ? -1 : 1;
+	return (left->owner > right->owner) - (left->owner < right->owner);
 }
 
 static struct rib_route **rib_find(const struct rib *rib, const struct route_key *key)
@@ -54,13 +56,14 @@ static bool rib_store(struct rib *rib, struct rib_route **place, const struct ro
 	size_t hops_size = route->path.hop_count * sizeof(struct hop);
 	struct rib_route *stored = malloc(sizeof(*stored) + hops_size);
 
+	rib->failed |= !stored;
 	if (!stored)
 		return false;
 	*stored = (struct rib_route){
 		.key = route->key,
 		.seen = rib->dump,
 		.crowded = crowded,
-		.warned = place && (*place)->warned,
+		.outranked = place && (*place)->outranked && route_same(*place, route),
 		.path = route->path,
 	};
 	memcpy(stored->hops, route->hops, hops_size);
@@ -71,6 +74,7 @@ static bool rib_store(struct rib *rib, struct rib_route **place, const struct ro
 	}
 	if (!tsearch(stored, &rib->tree, key_compare)) {
 		free(stored);
+		rib->failed = true;
 		return false;
 	}
 	rib->count++;
@@ -89,7 +93,7 @@ bool rib_apply_new(struct rib *rib, const struct route_message *route, uint16_t 
 {
 	struct rib_route **place = rib_find(rib, &route->key);
 
-	if (!place || message_flags & NLM_F_EXCL ||
+	if (!place || message_flags & NLM_F_EXCL || route->key.owner ||
 	    (message_flags & NLM_F_REPLACE && !(*place)->crowded))
 		return rib_store(rib, place, route, false);
 	(*place)->crowded = true;
@@ -149,6 +153,7 @@ bool rib_sweep(struct rib *rib, unsigned int family, const struct prefix_set *sp
 	struct rib_route **routes = rib_list(rib);
 	bool complete = true;
 
+	rib->failed |= !routes;
 	if (!routes)
 		return false;
 	for (struct rib_route **route = routes; *route; route++) {

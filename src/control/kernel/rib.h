@@ -2,6 +2,7 @@
 /* Our copy of the kernel's main and local tables. Control thread. */
 #pragma once
 
+#include "prefix_set.h"
 #include "route_message.h"
 
 /*
@@ -10,10 +11,10 @@
  */
 struct rib_route {
 	struct route_key key;
-	uint32_t seen; /* the last dump that had it, or after which it came */
-	bool crowded;  /* others have its key */
-	bool warned;   /* that it is a tunnel's, and loses to another */
-	struct path path;
+	uint32_t seen;	/* the last dump that had it, or after which it came */
+	bool crowded;	/* others have its key */
+	bool outranked; /* our routes of its metric are known to stand in front of it */
+	struct route_path path;
 	struct hop hops[];
 };
 
@@ -21,6 +22,7 @@ struct rib {
 	void *tree;
 	size_t count;
 	uint32_t dump; /* counts them */
+	bool failed;   /* memory was short, and a route is missing; for the owner to clear */
 };
 
 /* These return false if the copy may now be wrong, and needs a dump. */

@@ -180,16 +180,16 @@ bool route_parse(const struct nlmsghdr *message, const struct nexthops *nexthops
 	};
 	route->key.prefix.addr.family = family; /* a default route has no RTA_DST */
 	prefix_mask(&route->key.prefix);
-	route->path = (struct path){
+	route->path = (struct route_path){
 		.source = attribute_addr(table[RTA_PREFSRC], family),
 		.mtu = mtu_parse(table[RTA_METRICS]),
 		.type = header->rtm_type,
 		.protocol = header->rtm_protocol,
 	};
-	/* In the local table, `throw` only passes the search on to the main one. */
-	if (route->key.table != RT_TABLE_MAIN &&
-	    (route->key.table != RT_TABLE_LOCAL || header->rtm_type == RTN_THROW))
-		return false;
+	if (header->rtm_protocol == FIB_PROTOCOL)
+		route->key.owner = header->rtm_type == RTN_BLACKHOLE
+					   ? OWNER_GUARD
+					   : attribute_u32(table[RTA_OIF], 0);
 	if (header->rtm_type != RTN_UNICAST)
 		return true;
 

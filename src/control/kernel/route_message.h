@@ -15,12 +15,15 @@ struct hop {
 
 struct route_key {
 	struct prefix prefix;
-	uint32_t table; /* RT_TABLE_LOCAL or RT_TABLE_MAIN */
-	uint32_t metric;
+	uint32_t table, metric;
+	/* Tells our routes apart from others with their metric: 0, an ifindex or OWNER_GUARD. */
+	uint32_t owner;
 };
 
+#define OWNER_GUARD UINT32_MAX
+
 /* Where a route leads. Its hops are kept beside it. */
-struct path {
+struct route_path {
 	struct addr source;
 	uint32_t mtu; /* 0 if it has none of its own */
 	uint8_t type; /* RTN_ */
@@ -30,7 +33,7 @@ struct path {
 
 struct route_message {
 	struct route_key key;
-	struct path path;
+	struct route_path path;
 	struct hop hops[HOPS_MAX];
 };
 
@@ -43,12 +46,22 @@ struct nexthops {
 void nexthops_note(const struct nlmsghdr *message, void *context);
 void nexthops_clear(struct nexthops *nexthops);
 
-/* False for a route that the fast path does not follow. `nexthops` may be NULL. */
+/* False for a route by TOS or source, or of another family. `nexthops` may be NULL. */
 bool route_parse(const struct nlmsghdr *message, const struct nexthops *nexthops,
 		 struct route_message *route);
 
-static inline bool path_is_guard(const struct route_key *key, const struct path *path)
+/* Whether the fast path follows it. In the local table, `throw` passes the search on to main. */
+static inline bool route_mirrored(const struct route_message *route)
 {
-	return path->type == RTN_BLACKHOLE && path->protocol == FIB_PROTOCOL &&
-	       key->metric == METRIC_GUARD && key->table == RT_TABLE_MAIN;
+	return route->key.table == RT_TABLE_MAIN ||
+	       (route->key.table == RT_TABLE_LOCAL && route->path.type != RTN_THROW);
+}
+
+/* For a route of ours: what deletes it. */
+static inline struct fib_route route_key_fib(const struct route_key *key)
+{
+	return (struct fib_route){ .prefix = key->prefix,
+				   .table = key->table,
+				   .metric = key->metric,
+				   .ifindex = key->owner == OWNER_GUARD ? 0 : key->owner };
 }

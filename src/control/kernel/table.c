@@ -2,7 +2,9 @@
 /* Builds the fast path's routing table from our copy of the kernel's. Control thread. */
 #include <stdlib.h>
 
+#include "moonlane/state.h"
 #include "translate.h"
+#include "walk.h"
 
 #define V4(length, ...)                                                 \
 	{                                                               \
@@ -43,6 +45,7 @@ struct entries {
 /* Prefixes pass through it in order, so only the last of a kind can hold the next. */
 struct builder {
 	struct kernel *kernel;
+	struct routes *routes;
 	struct route_list list;
 	struct entries forward, outer;
 	size_t from_kernel;
@@ -51,12 +54,6 @@ struct builder {
 	const struct prefix *local; /* the last outermost prefix of the local table */
 };
 
-static bool prefix_holds(const struct prefix *outer, const struct prefix *inner)
-{
-	return outer->addr.family == inner->addr.family && outer->len <= inner->len &&
-	       prefix_contains(outer, &inner->addr);
-}
-
 static void entry_add(struct builder *builder, struct entries *entries, const struct prefix *prefix,
 		      const struct route *route)
 {
@@ -64,26 +61,35 @@ static void entry_add(struct builder *builder, struct entries *entries, const st
 		(struct prefix_entry){ *prefix, route_list_add(&builder->list, route, 1) };
 }
 
-static const struct link *tunnel_routing(const struct kernel *kernel, const struct prefix *prefix)
+/* Where a prefix leads that we route or guard, whatever has become of our routes in the kernel. */
+static struct route guard_route(struct kernel *kernel, const struct guard *guard)
 {
-	for (size_t i = PORTS_MAX; i < LINKS_MAX; i++)
-		if (prefix_set_has(&kernel->links[i].routed, prefix))
-			return &kernel->links[i];
-	return NULL;
+	uint8_t flags = prefix_is_wide(&guard->prefix) ? ROUTE_DEFAULT | ROUTE_WIDE : ROUTE_SECRET;
+
+	if (!guard_link(kernel, guard))
+		return (struct route){ .kind = ROUTE_BLACKHOLE, .flags = flags };
+	return (struct route){ .kind = ROUTE_TUNNEL, .flags = flags, .link = guard->tunnel };
+}
+
+static const struct guard *half_guard(const struct kernel *kernel, const struct prefix *half)
+{
+	const struct prefix whole = { .addr.family = half->addr.family };
+	const struct guard *guard = guard_find(&kernel->guards, half);
+
+	if (!guard_is_wide(guard))
+		guard = guard_find(&kernel->guards, &whole);
+	return guard_is_wide(guard) ? guard : NULL;
 }
 
 /* As halves, tunnels beat the kernel's default route and lose to all its others. */
 static void half_add(struct builder *builder, const struct prefix *half)
 {
-	const struct prefix whole = { .addr.family = half->addr.family };
-	const struct link *link = tunnel_routing(builder->kernel, half);
-	struct route route = { .kind = ROUTE_TUNNEL, .flags = ROUTE_DEFAULT };
+	const struct guard *guard = half_guard(builder->kernel, half);
+	struct route route;
 
-	if (!link)
-		link = tunnel_routing(builder->kernel, &whole);
-	if (!link)
+	if (!guard)
 		return;
-	route.link = (uint16_t)link->id;
+	route = guard_route(builder->kernel, guard);
 	entry_add(builder, &builder->forward, half, &route);
 }
 
@@ -108,93 +114,100 @@ static void fixed_add(struct builder *builder, const struct prefix *until)
 	}
 }
 
-/* The tunnel whose route this is, or whose route may hide behind this one under the same key. */
-static const struct link *tunnel_of(const struct kernel *kernel, const struct rib_route *route)
-{
-	uint32_t id = route->key.metric - METRIC_TUNNEL;
-
-	if (id >= TUNNELS_MAX || !(route->crowded || route->path.protocol == FIB_PROTOCOL))
-		return NULL;
-	return &kernel->links[PORTS_MAX + id];
-}
-
-/* `routes` are all those for the winner's prefix. */
-static void losers_warn(const struct builder *builder, const struct route *winner,
-			struct rib_route **routes, struct rib_route **end)
-{
-	for (; routes < end && winner->kind != ROUTE_LOCAL; routes++) {
-		struct rib_route *route = *routes;
-		const struct link *link = route->warned ? NULL : tunnel_of(builder->kernel, route);
-
-		if (!link || (winner->kind == ROUTE_TUNNEL && winner->link == link->id) ||
-		    !prefix_set_has(&link->routed, &route->key.prefix))
-			continue;
-		route->warned = true;
-		log_limited(LOG_WARNING,
-			    "%s: %s does not enter this tunnel, as another route for it comes "
-			    "first; remove that route, or take the prefix out of AllowedIPs",
-			    link->name, prefix_text(&route->key.prefix).text);
-	}
-}
-
 /* Of the routes inside a closed prefix, only the host's IPv6 link-local addresses count. */
-static bool route_shut_out(const struct builder *builder, const struct rib_route *route)
+static bool prefix_shut_out(const struct builder *builder, const struct prefix *prefix, bool local)
 {
 	const struct fixed *closed = builder->closed;
 
-	if (!closed || !prefix_holds(&closed->prefix, &route->key.prefix))
+	if (!closed || !prefix_holds(&closed->prefix, prefix))
 		return false;
-	return route->path.type != RTN_LOCAL || closed->kind != ROUTE_LINK ||
-	       closed->prefix.addr.bytes[0] != 0xfe || closed->prefix.len == route->key.prefix.len;
+	return !local || closed->kind != ROUTE_LINK || closed->prefix.addr.bytes[0] != 0xfe ||
+	       closed->prefix.len == prefix->len;
 }
 
-static void forward_add(struct builder *builder, struct rib_route **best, struct rib_route **end)
+static bool address_is_ours(const struct routes *routes, const struct addr *address)
 {
-	const struct route_key *key = &(*best)->key;
-	bool under_local = builder->local && prefix_holds(builder->local, &key->prefix);
-	struct route route;
-
-	if (key->table != RT_TABLE_LOCAL && under_local)
-		return;
-	if (key->table == RT_TABLE_LOCAL && !under_local)
-		builder->local = &key->prefix;
-	route = route_translate(builder->kernel, &builder->list, *best, false);
-	entry_add(builder, &builder->forward, &key->prefix, &route);
-	builder->from_kernel++;
-	losers_warn(builder, &route, best, end);
+	for (size_t i = 0; i < LINKS_MAX; i++)
+		if (address_listed(i < PORTS_MAX ? &routes->port_addresses[i]
+						 : &routes->tunnel_addresses[i - PORTS_MAX],
+				   address))
+			return true;
+	return false;
 }
 
-static void outer_add(struct builder *builder, struct rib_route **routes, struct rib_route **end)
+/* Whether it is a LAN's, whose routes the kernel passes over for want of carrier, or has lost. */
+static bool lan_is_dead(struct kernel *kernel, const struct walk *walk)
 {
-	for (; routes < end; routes++) {
+	if (walk->best ? !route_is_exposed(kernel, walk->best) : walk->cover.reach != REACH_EXPOSED)
+		return false;
+	for (struct rib_route **route = walk->routes; route < walk->end && *route != walk->best;
+	     route++)
+		if (walk->prefix->len && route_port(kernel, *route, ROLE_LAN, ROLE_LAN))
+			return true;
+	return !walk->best && walk->guard && walk->guard->lan;
+}
+
+/* The kind is ROUTE_NONE if a shorter prefix decides. */
+static struct route forward_route(struct builder *builder, const struct walk *walk)
+{
+	const struct guard *guard = walk->guard;
+	struct kernel *kernel = builder->kernel;
+	const struct rib_route *best = walk->best;
+	struct route route = { .kind = ROUTE_NONE };
+
+	if (best && best->key.table == RT_TABLE_LOCAL) {
+		route = route_translate(kernel, &builder->list, best, false);
+		if (route.kind == ROUTE_LOCAL &&
+		    !address_is_ours(builder->routes, &best->key.prefix.addr))
+			route.flags |= ROUTE_FOREIGN;
+	} else if (walk->prefix->len == 1 && half_guard(kernel, walk->prefix) &&
+		   full_tunnel_has_halves(&kernel->guards, walk->prefix->addr.family)) {
+		return route;
+	} else if (guard && guard_has_blackhole(guard) && !guard_is_wide(guard) &&
+		   (!best || guard->kind == GUARD_TUNNEL || guard->kind == GUARD_REMOVED)) {
+		route = guard_route(kernel, guard);
+	} else if (lan_is_dead(kernel, walk)) {
+		route.kind = ROUTE_UNREACHABLE;
+	} else if (best) {
+		route = route_translate(kernel, &builder->list, best, false);
+	}
+	return route;
+}
+
+static void outer_add(struct builder *builder, const struct walk *walk)
+{
+	for (struct rib_route **routes = walk->routes; routes < walk->end; routes++) {
 		struct route route =
 			route_translate(builder->kernel, &builder->list, *routes, true);
 
 		if (route.kind != ROUTE_NONE) {
-			entry_add(builder, &builder->outer, &(*routes)->key.prefix, &route);
+			entry_add(builder, &builder->outer, walk->prefix, &route);
 			return;
 		}
 	}
 }
 
-static void routes_add(struct builder *builder, struct rib_route **routes)
+static void prefix_add(struct builder *builder, const struct walk *walk)
 {
-	while (*routes) {
-		struct rib_route **best = routes;
+	bool is_local = walk->best && walk->best->key.table == RT_TABLE_LOCAL;
+	bool under_local = builder->local && prefix_holds(builder->local, walk->prefix);
+	struct route route = forward_route(builder, walk);
 
-		while (*routes && prefix_compare(&(*routes)->key.prefix, &(*best)->key.prefix) == 0)
-			routes++;
-		while (best < routes && rib_route_dead(*best))
-			best++;
-		if (best == routes)
-			continue;
-		fixed_add(builder, &(*best)->key.prefix);
-		if (route_shut_out(builder, *best))
-			continue;
-		forward_add(builder, best, routes);
-		outer_add(builder, best, routes);
+	if (route.kind == ROUTE_NONE) {
+		outer_add(builder, walk);
+		return;
 	}
-	fixed_add(builder, NULL);
+	fixed_add(builder, walk->prefix);
+	if (prefix_shut_out(builder, walk->prefix,
+			    walk->best && walk->best->path.type == RTN_LOCAL))
+		return;
+	outer_add(builder, walk);
+	if (!is_local && under_local)
+		return;
+	if (is_local && !under_local)
+		builder->local = walk->prefix;
+	entry_add(builder, &builder->forward, walk->prefix, &route);
+	builder->from_kernel++;
 }
 
 static bool addresses_copy(const struct kernel *kernel, struct routes *routes)
@@ -209,7 +222,6 @@ static bool addresses_copy(const struct kernel *kernel, struct routes *routes)
 		for (size_t rank = 0; rank < ARRAY_SIZE(link->usable); rank++) {
 			for (size_t i = 0; i < link->usable[rank].count; i++)
 				prefix_set_add(&all, &link->usable[rank].items[i]);
-			failed |= link->usable[rank].failed;
 		}
 		failed |= all.failed;
 		lists[link->id] = (struct prefix_list){ all.items, all.count };
@@ -217,30 +229,31 @@ static bool addresses_copy(const struct kernel *kernel, struct routes *routes)
 	return !failed;
 }
 
-struct routes *table_build(struct kernel *kernel)
+struct routes *table_build(struct kernel *kernel, struct rib_route **listed)
 {
-	size_t capacity = kernel->mirror.rib.count + ARRAY_SIZE(fixed);
-	struct rib_route **listed = rib_list(&kernel->mirror.rib);
+	size_t capacity = kernel->mirror.rib.count + kernel->guards.count + ARRAY_SIZE(fixed);
 	struct routes *routes = calloc(1, sizeof(*routes));
 	struct builder builder = {
 		.kernel = kernel,
+		.routes = routes,
 		.forward.items = calloc(capacity, sizeof(struct prefix_entry)),
 		.outer.items = calloc(capacity, sizeof(struct prefix_entry)),
 	};
 
-	if (listed && routes && builder.forward.items && builder.outer.items) {
+	if (routes && builder.forward.items && builder.outer.items &&
+	    addresses_copy(kernel, routes)) {
 		route_list_add(&builder.list, &(struct route){ .kind = ROUTE_NONE }, 1);
-		routes_add(&builder, listed);
+		for (struct walk walk = walk_start(kernel, listed); walk_next(&walk);)
+			prefix_add(&builder, &walk);
+		fixed_add(&builder, NULL);
 		routes->list = route_list_finish(&builder.list);
 		routes->forward = prefix_table_build(builder.forward.items, builder.forward.count);
 		routes->outer = prefix_table_build(builder.outer.items, builder.outer.count);
 		routes->route_count = builder.from_kernel;
 	}
-	free(listed);
 	free(builder.forward.items);
 	free(builder.outer.items);
-	if (routes && routes->list && routes->forward && routes->outer &&
-	    addresses_copy(kernel, routes))
+	if (routes && routes->list && routes->forward && routes->outer)
 		return routes;
 	routes_free(routes);
 	return NULL;

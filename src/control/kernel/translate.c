@@ -41,11 +41,11 @@ static struct route hop_translate(struct kernel *kernel, const struct rib_route 
 	route.source = from->path.source;
 	if (!link->is_port) {
 		route.kind = ROUTE_TUNNEL;
-		route.flags |= fib_takes(&from->key.prefix) ? ROUTE_SECRET : 0;
+		route.flags |= prefix_is_wide(&from->key.prefix) ? 0 : ROUTE_SECRET;
 		return route;
 	}
 	/* The TAP's MTU can be raised by hand, but not the device's behind it. */
-	mtu = MIN(link->mtu, link->kernel_mtu);
+	mtu = MIN(link->setup.mtu, link->kernel_mtu);
 	route.kind = ROUTE_PORT;
 	route.mtu = (uint16_t)(from->path.mtu ? MIN(from->path.mtu, mtu) : mtu);
 	route.gateway = hop->gateway;
@@ -119,8 +119,10 @@ struct route route_translate(struct kernel *kernel, struct route_list *list,
 	if (from->path.type != RTN_UNICAST && !ports_only)
 		return (struct route){
 			.kind = kind_of_type(from->path.type),
-			.flags = path_is_guard(&from->key, &from->path) ? ROUTE_SECRET
-									: default_flag(from),
+			.flags =
+				from->key.owner == OWNER_GUARD && !prefix_is_wide(&from->key.prefix)
+					? ROUTE_SECRET
+					: default_flag(from),
 		};
 	count = hops_choose(kernel, from, ports_only, hops);
 	if (count > 1)

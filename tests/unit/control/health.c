@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The stall that no stopped thread explains, and the pauses that are none. */
+#include "control/kernel/internal.h"
 #include "control/plane.h"
 #include "unit.h"
 
 static struct state shared = { .stage_count = 3 };
-static struct control control = { .state = &shared };
+static struct kernel kernel;
+static struct control control = { .state = &shared, .kernel = &kernel };
 
 /* All threads turn, and tx finishes so many items a sample. */
 static void samples_take(unsigned int count, unsigned int finished)

@@ -131,15 +131,16 @@ static void tunnel_follows_its_values(UNUSED void **state)
 	assert_int_equal(tunnel_set(0, 1420, "10.9.0.1/24", "10.9.0.0/24 10.2.0.0/24 fd02::/64"),
 			 0);
 	assert_true(prints("ip link show wg0", "mtu 1420"));
-	assert_true(prints(GUARDS, "blackhole 10.9.0.0/24 proto 77 metric 4294967295"));
+	assert_true(prints(GUARDS, "blackhole 10.9.0.0/24 proto 77"));
 	assert_true(prints(GUARDS, "blackhole fd02::/64"));
 
 	assert_int_equal(tunnel_set(0, 1400, "10.9.0.2/24", "10.2.0.0/24 10.3.0.0/24"), 0);
 	assert_int_equal(kernel_sync(rig.kernel), 0);
-	assert_route("10.9.0.1", "tunnel 0 src 10.9.0.2 secret");
+	assert_route("10.9.0.1", "tunnel 0 secret");
+	assert_true(prints("ip route get 10.9.0.1", "dev wg0 src 10.9.0.2"));
 	assert_route("10.9.0.2", "local");
 	assert_route("10.3.0.1", "tunnel 0 secret");
-	assert_route("fd02::1", "port 1 via 2001:db8::fe default");
+	assert_route("fd02::1", "blackhole secret");
 	assert_true(prints(GUARDS, "10.9.0.0/24"));
 
 	/* The kernel takes all IPv4 routes away with an interface's last IPv4 address. */
@@ -147,8 +148,11 @@ static void tunnel_follows_its_values(UNUSED void **state)
 	assert_int_equal(kernel_sync(rig.kernel), 0);
 	assert_route("10.2.0.1", "tunnel 0 secret");
 
+	kernel_tunnel_retire(rig.kernel, 0);
+	assert_int_equal(rig_apply(0, false), 0);
 	kernel_tunnel_remove(rig.kernel, 0);
-	assert_int_equal(kernel_sync(rig.kernel), 0);
+	assert_route("10.2.0.1", "blackhole secret");
+	assert_int_equal(rig_apply(0, true), 0);
 	assert_route("10.2.0.1", "port 1 via 192.0.2.254 default");
 	assert_false(prints(GUARDS, "blackhole"));
 }
@@ -185,54 +189,54 @@ static void moved_prefix_keeps_its_guard(UNUSED void **state)
 	assert_route("10.2.0.1", "tunnel 1 secret");
 }
 
-static void other_routes_for_a_prefix_stay(UNUSED void **state)
+static void only_a_connected_network_beats_a_tunnel(UNUSED void **state)
 {
-	sh("ip route add 10.2.0.0/24 via 172.16.0.2; ip route add 10.3.0.0/24 dev eth0 metric 512");
-	assert_int_equal(
-		tunnel_set(
-			0, 1420, "",
-			"10.1.0.0/24 10.1.0.128/25 fd01::/64 10.2.0.0/24 10.3.0.0/24 10.4.0.0/24"),
-		0);
-	assert_int_equal(tunnel_set(1, 1420, "", "10.4.0.0/24"), 0);
-	assert_int_equal(kernel_sync(rig.kernel), 0);
+	sh("ip route add 10.2.0.0/24 via 172.16.0.2; ip route add fd02::/64 dev eth0 metric 1");
+	assert_int_equal(tunnel_set(0, 1420, "",
+				    "10.1.0.0/24 10.1.0.128/25 fd01::/64 10.2.0.0/24 fd02::/64"),
+			 0);
 	assert_route("10.1.0.5", "port 0 src 10.1.0.1");
 	assert_route("fd01::5", "port 0");
+	assert_true(prints("ip route get 10.1.0.5", "dev lan0"));
+	assert_true(prints("ip route get fd01::5", "dev lan0"));
 	assert_route("10.1.0.200", "tunnel 0 secret");
-	assert_route("10.2.0.1", "kernel");
-	assert_route("10.3.0.1", "kernel");
-	assert_route("10.4.0.1", "tunnel 0 secret");
+	assert_route("10.2.0.1", "tunnel 0 secret");
+	assert_route("fd02::1", "tunnel 0 secret");
+	assert_true(prints("ip route get 10.2.0.1", "dev wg0"));
+	assert_true(prints("ip route get fd02::1", "dev wg0"));
 
 	assert_int_equal(tunnel_set(0, 1420, "", ""), 0);
-	assert_int_equal(kernel_sync(rig.kernel), 0);
 	assert_route("10.2.0.1", "kernel");
-	assert_route("10.3.0.1", "kernel");
-	assert_route("10.4.0.1", "tunnel 1 secret");
-	assert_true(prints(GUARDS, "10.4.0.0/24"));
+	assert_route("fd02::1", "kernel");
+	assert_true(prints("ip route get 10.2.0.1", "dev eth0"));
+	assert_false(prints(GUARDS, "blackhole"));
 }
 
-static void guard_routes_outlive_the_daemon(UNUSED void **state)
+static void guards_are_set_without_a_daemon(UNUSED void **state)
 {
-	struct config_peer peer = { .allowed_ips =
-					    prefixes_of("10.2.0.0/24 fd02::/64 0.0.0.0/0 ::/1") };
+	struct config_peer peer = { .allowed_ips = prefixes_of(
+					    "10.2.0.0/24 fd02::/64 0.0.0.0/0 ::/1 172.16.0.0/24") };
 	struct config_tunnel tunnel = { .addresses = prefixes_of("10.9.0.1/24"),
 					.table = true,
 					.peers = &peer,
 					.peer_count = 1 };
-	const struct config config = { .tunnels = &tunnel, .tunnel_count = 1 }, empty = { 0 };
+	struct config config = rig_config;
 
-	sh("ip route add blackhole 10.2.0.0/24 metric 4294967295");
-	assert_int_equal(guards_set(&config), 0);
-	assert_int_equal(guards_set(&config), 0);
-	assert_int_equal(
-		kernel_tunnel_set(rig.kernel, 0, 1420, &tunnel.addresses, &peer.allowed_ips), 0);
+	config.tunnels = &tunnel;
+	config.tunnel_count = 1;
 	kernel_close(rig.kernel);
 	rig.kernel = NULL;
-	assert_false(prints("ip link", "wg0"));
-	assert_true(prints("(" GUARDS ") | grep -c 'proto 77'", "3\n"));
-	assert_true(prints(GUARDS, "10.9.0.0/24"));
+	sh("ip route add blackhole 10.2.0.0/24 metric 9; ip route add default via 172.16.0.2;"
+	   "ip route add default via fd16::2");
+	assert_int_equal(guards_set(&config, true), 0);
+	assert_int_equal(guards_set(&config, true), 0);
+	assert_true(prints("(" GUARDS ") | grep -c 'proto 77'", "4\n"));
+	sh("! ip route get 10.9.0.2 && ! ip route get 203.0.113.1 && ! ip route get 2001:db8::9");
+	assert_true(prints("ip route get 172.16.0.2", "dev eth0"));
+	assert_true(prints("ip route get fd77::1", "via fd16::2"));
 
-	assert_int_equal(guards_remove(&empty), 0);
-	assert_false(prints(GUARDS, "proto 77"));
+	assert_int_equal(guards_remove(&rig_config), 0);
+	assert_false(prints("ip route show table all; ip rule; ip -6 rule", "proto 77"));
 	assert_true(prints(GUARDS, "10.2.0.0/24"));
 	free(peer.allowed_ips.items);
 	free(tunnel.addresses.items);
@@ -251,15 +255,17 @@ static void ingress_drop_spares_other_filters(UNUSED void **state)
 	struct config_port port = { .name = "lan0",
 				    .kind = DEVICE_KERNEL,
 				    .device = (char[]){ "eth0" } };
-	const struct config config = { .ports = &port, .port_count = 1 };
+	struct config config = rig_config;
 
+	config.ports = &port;
+	config.port_count = 1;
 	sh("ip address add 172.16.0.2/24 dev eth1; cd /proc/sys/net/ipv4; echo 0 "
 	   ">conf/all/rp_filter;"
 	   "for i in eth0 eth1; do echo 0 >conf/$i/rp_filter; echo 1 >conf/$i/accept_local; done;"
 	   "echo 200 >neigh/eth1/retrans_time_ms");
 	assert_int_equal(guards_remove(&config), 0);
-	assert_int_equal(guards_set(&config), 0);
-	assert_int_equal(guards_set(&config), 0);
+	assert_int_equal(guards_set(&config, true), 0);
+	assert_int_equal(guards_set(&config, true), 0);
 	assert_true(prints(FILTERS " | grep -c direct-action", "1\n"));
 	assert_false(eth0_answers());
 	assert_int_equal(guards_remove(&config), 0);
@@ -268,14 +274,14 @@ static void ingress_drop_spares_other_filters(UNUSED void **state)
 
 	sh("tc qdisc add dev eth0 clsact && "
 	   "tc filter add dev eth0 ingress prio 1 protocol ip u32 match ip dst 10.0.0.1/32");
-	assert_int_equal(guards_set(&config), 0);
+	assert_int_equal(guards_set(&config, true), 0);
 	assert_int_equal(guards_remove(&config), 0);
 	assert_int_equal(guards_remove(&config), 0);
 	assert_true(prints(FILTERS, "u32"));
 	assert_false(prints(FILTERS, "bpf"));
 
 	port.device = (char[]){ "missing0" };
-	assert_int_equal(guards_set(&config), -ENODEV);
+	assert_int_equal(guards_set(&config, true), 0);
 	assert_int_equal(guards_remove(&config), 0);
 }
 
@@ -312,8 +318,8 @@ int main(void)
 		RIG_TEST(small_mtu_keeps_ipv6_guarded),
 		RIG_TEST(failed_change_is_undone),
 		RIG_TEST(moved_prefix_keeps_its_guard),
-		RIG_TEST(other_routes_for_a_prefix_stay),
-		RIG_TEST(guard_routes_outlive_the_daemon),
+		RIG_TEST(only_a_connected_network_beats_a_tunnel),
+		RIG_TEST(guards_are_set_without_a_daemon),
 		RIG_TEST(ingress_drop_spares_other_filters),
 	};
 

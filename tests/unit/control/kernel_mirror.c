@@ -88,7 +88,8 @@ static void addresses_take_their_routes_along(UNUSED void **state)
 	assert_string_equal(addr_text(&addresses->items[3].addr).text, "10.1.0.9");
 	sh("ip -4 address flush dev lan0");
 	await_route("10.5.0.1", DEFAULT_V4);
-	await_route("10.1.0.1", DEFAULT_V4);
+	await_route("10.7.0.1", DEFAULT_V4);
+	await_route("10.1.0.1", "local"); /* which is configured */
 }
 
 static void multipath_has_weights_and_live_hops(UNUSED void **state)
@@ -146,13 +147,17 @@ static void tunnels_stand_in_for_the_default(UNUSED void **state)
 	assert_route("10.1.0.5", "port 0 src 10.1.0.1");
 	assert_route("0.0.0.1", "martian");
 	assert_outer("8.0.0.1", DEFAULT_V4);
-	assert_false(prints("ip route; ip -6 route", "metric 51"));
-	assert_false(prints("ip route; ip -6 route", "blackhole"));
+	assert_true(prints("ip route get 8.0.0.1", "dev wg0 table 51820"));
+	assert_true(prints("ip route get fd77::1", "dev wg1 table 51820"));
 
-	sh("ip route add 0.0.0.0/1 via 10.1.0.2");
-	await_route("8.0.0.1", "port 0 via 10.1.0.2");
+	sh("ip route add 128.0.0.0/1 via 10.1.0.2");
+	assert_int_equal(kernel_sync(rig.kernel), 0);
+	assert_route("203.0.113.1", "tunnel 1 default");
+	assert_true(prints("ip route get 203.0.113.1", "dev wg1"));
 	assert_int_equal(tunnel_set(1, 1420, "", ""), 0);
-	await_route("203.0.113.1", "tunnel 0 default");
+	assert_route("203.0.113.1", "port 0 via 10.1.0.2");
+	assert_true(prints("ip route get 203.0.113.1", "dev lan0"));
+	assert_route("fd77::1", "tunnel 0 default");
 }
 
 int main(void)

@@ -8,6 +8,8 @@
 #define EXIT_SKIPPED 77 /* as meson has it */
 
 struct rig rig;
+const struct config rig_config = { .runtime_dir = (char[]){ "/nonexistent/run" },
+				   .state_dir = (char[]){ "/nonexistent/state" } };
 const uint8_t rig_mac[6] = { 2, 0, 0, 0, 0, 1 };
 
 static void routes_changed(UNUSED void *context, struct routes *routes)
@@ -71,6 +73,17 @@ struct prefix_list prefixes_of(const char *text)
 	return list;
 }
 
+int rig_apply(int staged, bool release)
+{
+	int error = staged ? staged : kernel_prepare(rig.kernel, release);
+
+	if (error)
+		kernel_abort(rig.kernel);
+	else
+		kernel_commit(rig.kernel);
+	return error;
+}
+
 int tunnel_set(unsigned int id, unsigned int mtu, const char *addresses, const char *routed)
 {
 	struct prefix_list address_list = prefixes_of(addresses), routed_list = prefixes_of(routed);
@@ -78,7 +91,7 @@ int tunnel_set(unsigned int id, unsigned int mtu, const char *addresses, const c
 
 	free(address_list.items);
 	free(routed_list.items);
-	return result;
+	return rig_apply(result, false);
 }
 
 static void port_add(unsigned int id, struct config_port port, const char *addresses)
@@ -103,6 +116,7 @@ int rig_setup(UNUSED void **state)
 {
 	const struct kernel_listener listener = {
 		.neighbours = &rig.neighbours,
+		.bypass = &rig.bypass,
 		.routes_changed = routes_changed,
 		.neighbours_changed = neighbours_changed,
 		.retire = retire,
@@ -117,17 +131,20 @@ int rig_setup(UNUSED void **state)
 	   "address add 172.16.0.1/24 dev eth0\naddress add fd16::1/64 dev eth0 nodad\nEND\n"
 	   "echo 1 >/proc/sys/net/ipv6/conf/default/dad_transmits");
 	rig.loop = loop_new();
-	assert_int_equal(kernel_open(rig.loop, &listener, &rig.kernel), 0);
-	port_add(0, (struct config_port){ .name = "lan0" }, "10.1.0.1/24 fd01::1/64");
+	assert_int_equal(kernel_open(rig.loop, &listener, &rig_config, &rig.kernel), 0);
+	port_add(0, (struct config_port){ .name = "lan0", .role = ROLE_LAN },
+		 "10.1.0.1/24 fd01::1/64");
 	port_add(1,
 		 (struct config_port){
 			 .name = "wan0",
+			 .role = ROLE_WAN,
 			 .gateways = { addr_of("192.0.2.254"), addr_of("2001:db8::fe") },
 		 },
 		 "192.0.2.1/24 2001:db8::1/64");
 	assert_true(kernel_tunnel_add(rig.kernel, 0, "wg0") >= 0);
 	assert_true(kernel_tunnel_add(rig.kernel, 1, "wg1") >= 0);
-	return kernel_sync(rig.kernel);
+	assert_int_equal(tunnel_set(0, 1420, "", ""), 0);
+	return tunnel_set(1, 1420, "", "");
 }
 
 int rig_teardown(UNUSED void **state)

@@ -17,6 +17,7 @@ extern struct rig {
 	struct loop *loop;
 	struct kernel *kernel;
 	struct neighbours neighbours;
+	struct bypass bypass;
 	struct routes *routes;
 	int taps[2];
 	unsigned int tables, neighbour_changes, retired;
@@ -24,6 +25,7 @@ extern struct rig {
 	void (*check_table)(void); /* called for each table that is published */
 } rig;
 
+extern const struct config rig_config;
 extern const uint8_t rig_mac[6];
 
 int rig_setup(void **state);
@@ -49,6 +51,9 @@ bool prints(const char *command, const char *text);
 struct addr addr_of(const char *text);
 /* Prefixes are separated by spaces. Free the items. */
 struct prefix_list prefixes_of(const char *text);
+/* Ends a transaction, whose steps so far gave `staged`. */
+int rig_apply(int staged, bool release);
+/* A whole transaction. */
 int tunnel_set(unsigned int id, unsigned int mtu, const char *addresses, const char *routed);
 
 /* The mirrored route to an address in words, such as "port 1 via 192.0.2.254 default". */

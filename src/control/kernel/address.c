@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The configured addresses of our interfaces. Control thread. */
+#include "internal.h"
+
+/* Linux 5.18 and later keep it with the address, so that the next run knows which are ours. */
+#define ADDRESS_PROTOCOL 11 /* IFA_PROTO, which older headers lack */
+
+int address_change(struct kernel *kernel, const struct link *link, uint16_t type,
+		   const struct prefix *address)
+{
+	bool adding = type == RTM_NEWADDR;
+	struct request request;
+	struct ifaddrmsg *header = request_start(
+		&request, type, adding ? NLM_F_CREATE | NLM_F_EXCL : 0, sizeof(*header));
+	int error;
+
+	*header = (struct ifaddrmsg){
+		.ifa_family = (uint8_t)address->addr.family,
+		.ifa_prefixlen = (uint8_t)address->len,
+		.ifa_flags = address->addr.family == AF_INET6 ? IFA_F_NODAD : 0,
+		.ifa_index = link->ifindex,
+	};
+	request_put_addr(&request, IFA_LOCAL, &address->addr);
+	request_put_addr(&request, IFA_ADDRESS, &address->addr);
+	mnl_attr_put_u8(&request.header, ADDRESS_PROTOCOL, FIB_PROTOCOL);
+	error = netlink_call(&kernel->netlink, &request, NULL, NULL);
+	return error == (adding ? -EEXIST : -EADDRNOTAVAIL) ? 0 : error;
+}
+
+static void adopted_note(const struct nlmsghdr *message, void *context)
+{
+	const struct nlattr *table[ADDRESS_PROTOCOL + 1];
+	const struct ifaddrmsg *header =
+		message_parse(message, sizeof(*header), table, ARRAY_SIZE(table));
+	struct link *link = context;
+	struct prefix address;
+
+	if (!header || header->ifa_index != link->ifindex)
+		return;
+	address = (struct prefix){ attribute_addr(table[IFA_ADDRESS], header->ifa_family),
+				   header->ifa_prefixlen };
+	if (!link->is_port && address.addr.family == AF_INET6 &&
+	    header->ifa_scope == RT_SCOPE_LINK && !link->link_local.len)
+		link->link_local = address;
+	else if (attribute_u8(table[ADDRESS_PROTOCOL], 0) == FIB_PROTOCOL)
+		prefix_set_add(&link->setup.addresses, &address);
+}
+
+int addresses_adopt(struct kernel *kernel, struct link *link)
+{
+	int error = -EINTR;
+
+	for (int try = 0; error == -EINTR && try < DUMP_TRIES; try++) {
+		link->setup.addresses.count = link->link_local.len = 0;
+		error = netlink_dump(&kernel->netlink, RTM_GETADDR, sizeof(struct ifaddrmsg),
+				     AF_UNSPEC, adopted_note, link);
+	}
+	if (error)
+		log_error("%s: cannot list its addresses: %s", link->name, kernel->netlink.reason);
+	return !error && link->setup.addresses.failed ? memory_short("addresses") : error;
+}
+
+struct addr address_on(const struct link *link, const struct prefix *network)
+{
+	for (size_t i = 0; i < link->setup.addresses.count; i++) {
+		const struct prefix *own = &link->setup.addresses.items[i];
+
+		if (own->len == network->len && prefix_contains(own, &network->addr))
+			return own->addr;
+	}
+	return (struct addr){ 0 };
+}
+
+static int addresses_add(struct kernel *kernel, const struct link *link)
+{
+	for (size_t i = 0; i < link->setup.addresses.count; i++) {
+		const struct prefix *address = &link->setup.addresses.items[i];
+		int error = address_change(kernel, link, RTM_NEWADDR, address);
+
+		if (!error)
+			continue;
+		log_limited(LOG_ERR, "%s: cannot add the address %s: %s%s", link->name,
+			    prefix_text(address).text, kernel->netlink.reason,
+			    address->addr.family == AF_INET6
+				    ? "; it needs IPv6 in the kernel, and an MTU of 1280 or more"
+				    : "");
+		return error;
+	}
+	return 0;
+}
+
+static bool address_configured(const struct link *link, const struct prefix *address)
+{
+	for (size_t i = 0; i < link->setup.addresses.count; i++)
+		if (prefix_compare(&link->setup.addresses.items[i], address) == 0)
+			return true;
+	return false;
+}
+
+/* The new come first, since the last IPv4 address takes all routes along. */
+int addresses_write(struct kernel *kernel, const struct link *link, const struct prefix_set *former)
+{
+	int error = addresses_add(kernel, link);
+
+	for (size_t i = 0; former && i < former->count; i++)
+		if (!address_configured(link, &former->items[i]))
+			address_change(kernel, link, RTM_DELADDR, &former->items[i]);
+	/* IPv6 has taken an address with a new length for the old one. */
+	if (former && !error)
+		error = addresses_add(kernel, link);
+	for (size_t i = 0; i < link->setup.addresses.count && !error; i++) {
+		const struct prefix *address = &link->setup.addresses.items[i];
+		struct addr first = address_on(link, address);
+
+		if (address->len && address->len < family_bits(address->addr.family) &&
+		    addr_equal(&first, &address->addr))
+			fib_add_connected(&kernel->netlink, link->ifindex, address);
+	}
+	return error;
+}

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Keeps a tunnel for everything, and its two exceptions, in step with the host. Control thread. */
+#include <stdlib.h>
+
+#include "moonlane/clock.h"
+#include "walk.h"
+
+#define LOOK_INTERVAL SECOND /* no event tells of a new listener */
+#define RP_FILTER_LOOSE 2
+#define EPHEMERAL_PORTS 32768
+
+static bool full_tunnel_exists(const struct kernel *kernel)
+{
+	return full_tunnel_wanted(&kernel->guards, AF_INET) ||
+	       full_tunnel_wanted(&kernel->guards, AF_INET6);
+}
+
+static void addresses_collect(const struct link *links, size_t count, struct prefix_set *addresses)
+{
+	for (const struct link *link = links; link < links + count; link++)
+		for (size_t rank = 0; rank < RANK_LINK_LOCAL && !link->retired; rank++)
+			for (size_t i = 0; i < link->usable[rank].count; i++)
+				prefix_set_add(addresses,
+					       &(struct prefix){
+						       .addr = link->usable[rank].items[i].addr });
+	prefix_set_sort(addresses);
+}
+
+/* Returns whether they have changed. */
+static bool services_follow(struct kernel *kernel)
+{
+	struct services *services = &kernel->exceptions.services, found = *services;
+	struct port_set *stored = &kernel->store.listeners;
+	struct prefix_set own = { 0 };
+	bool changed;
+
+	addresses_collect(kernel->links, LINKS_MAX, &own);
+	services_find_listeners(&found, &own);
+	prefix_set_clear(&own);
+	if (kernel->exceptions.dns[0] || kernel->exceptions.dns[1])
+		services_find_name_servers(&found);
+	for (size_t i = 0; i < EPHEMERAL_PORTS / 64; i++) {
+		kernel->store.stale |= (found.listeners.words[i] & ~stored->words[i]) != 0;
+		stored->words[i] |= found.listeners.words[i];
+	}
+	changed = memcmp(services, &found, sizeof(found)) != 0;
+	*services = found;
+	return changed;
+}
+
+static void bypass_publish(struct kernel *kernel, bool only_adds)
+{
+	const struct exceptions *exceptions = &kernel->exceptions;
+	struct bypass *bypass = kernel->listener.bypass;
+
+	for (size_t i = 0; i < ARRAY_SIZE(bypass->dns); i++)
+		STAMP(bypass->dns[i], exceptions->dns[i] || (only_adds && bypass->dns[i]));
+	for (size_t i = 0; i < ARRAY_SIZE(bypass->listeners.words); i++)
+		STAMP(bypass->listeners.words[i],
+		      exceptions->services.listeners.words[i] |
+			      (only_adds ? bypass->listeners.words[i] : 0));
+}
+
+static int rp_filter_default(void)
+{
+	FILE *file = fopen("/proc/sys/net/ipv4/conf/default/rp_filter", "re");
+	int digit = file ? getc(file) : '1';
+
+	if (file)
+		fclose(file);
+	return digit - '0';
+}
+
+/* The way back to anyone on the WAN is the tunnel, which a strict filter holds against them. */
+static void rp_filters_set(struct kernel *kernel)
+{
+	bool loose = full_tunnel_wanted(&kernel->guards, AF_INET);
+
+	for (struct link *link = kernel->links; link < kernel->links + PORTS_MAX; link++)
+		if (link->role & ROLE_WAN && (loose || kernel->exceptions.loose))
+			link_sysctl(link, "ipv4/conf", "rp_filter",
+				    loose ? RP_FILTER_LOOSE : rp_filter_default());
+	kernel->exceptions.loose = loose;
+}
+
+int exceptions_write(struct kernel *kernel, bool only_adds)
+{
+	struct full_tunnel_plan plan = { .guards = &kernel->guards,
+					 .services = &kernel->exceptions.services,
+					 .only_adds = only_adds };
+	bool tracked = kernel->full_tunnel.table;
+	int error;
+
+	for (size_t i = 0; i < WIDE_PREFIXES; i++) {
+		const struct guard *guard = guard_find(&kernel->guards, &wide_prefixes[i]);
+		const struct link *link = guard ? guard_link(kernel, guard) : NULL;
+
+		tracked |= guard != NULL;
+		plan.ifindexes[i] = link ? link->ifindex : 0;
+	}
+	if (!tracked)
+		return 0;
+	if (only_adds && full_tunnel_exists(kernel))
+		services_follow(kernel);
+	memcpy(plan.dns, kernel->exceptions.dns, sizeof(plan.dns));
+	addresses_collect(kernel->links, PORTS_MAX, &plan.port_addresses);
+	addresses_collect(kernel->links + PORTS_MAX, TUNNELS_MAX, &plan.tunnel_addresses);
+	rp_filters_set(kernel);
+	bypass_publish(kernel, true);
+	error = full_tunnel_write(&kernel->netlink, &kernel->full_tunnel, &plan);
+	if (!error && !only_adds)
+		bypass_publish(kernel, false);
+	prefix_set_clear(&plan.port_addresses);
+	prefix_set_clear(&plan.tunnel_addresses);
+	return error;
+}
+
+static void exceptions_renew(struct kernel *kernel)
+{
+	if (exceptions_write(kernel, false))
+		repair_schedule(kernel, false);
+}
+
+void exceptions_advance(struct kernel *kernel, uint64_t now)
+{
+	if (now < kernel->exceptions.next_look)
+		return;
+	kernel->exceptions.next_look = now + LOOK_INTERVAL;
+	if (full_tunnel_exists(kernel) && services_follow(kernel))
+		exceptions_renew(kernel);
+}
+
+void kernel_bypass_dns(struct kernel *kernel, const bool wanted[2])
+{
+	if (memcmp(kernel->exceptions.dns, wanted, sizeof(kernel->exceptions.dns)) == 0)
+		return;
+	memcpy(kernel->exceptions.dns, wanted, sizeof(kernel->exceptions.dns));
+	services_follow(kernel);
+	exceptions_renew(kernel);
+}
+
+uint32_t kernel_fwmark(const struct kernel *kernel, unsigned int id)
+{
+	for (size_t i = 0; i < WIDE_PREFIXES; i++) {
+		const struct guard *guard = guard_find(&kernel->guards, &wide_prefixes[i]);
+
+		if (guard && !guard->prefix.len && guard->claimed && guard->tunnel == id)
+			return kernel->full_tunnel.table;
+	}
+	return 0;
+}

@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Decides which prefixes are guarded, and how. Control thread. It writes nothing to the kernel. */
+#include "walk.h"
+
+/* Between the operator's route and its guard: near enough to stop DHCP, but out of their way. */
+#define ROUTE_GUARD_GAP 7
+
+static void link_claim(struct kernel *kernel, const struct link *link)
+{
+	for (size_t i = 0; i < link->setup.claims.count && !link->retired; i++) {
+		struct guard *guard = guard_find(&kernel->guards, &link->setup.claims.items[i]);
+
+		/* One tunnel's AllowedIPs are told that they lose to another's own network. */
+		if (!guard->claimed || !address_on(link, &guard->prefix).family)
+			guard->tunnel = (uint16_t)link->id;
+		guard->claimed = true;
+	}
+}
+
+void guards_reclaim(struct kernel *kernel)
+{
+	for (size_t i = 0; i < kernel->guards.count; i++)
+		kernel->guards.items[i].claimed = false;
+	for (unsigned int id = 0; id < TUNNELS_MAX; id++)
+		link_claim(kernel, tunnel_link(kernel, id));
+}
+
+int guards_claim(struct kernel *kernel)
+{
+	struct prefix_set lans = { 0 };
+	bool included;
+
+	for (const struct link *link = kernel->links; link < kernel->links + PORTS_MAX; link++)
+		if (link->role & ROLE_LAN)
+			networks_collect(link->setup.addresses.items, link->setup.addresses.count,
+					 &lans);
+	prefix_set_sort(&lans);
+	included = guard_set_include(&kernel->guards, &lans);
+	for (size_t i = 0; i < lans.count && included; i++)
+		guard_find(&kernel->guards, &lans.items[i])->lan = true;
+	prefix_set_clear(&lans);
+	for (unsigned int id = 0; id < TUNNELS_MAX && included; id++)
+		included =
+			guard_set_include(&kernel->guards, &tunnel_link(kernel, id)->setup.claims);
+	if (!included)
+		return memory_short("the guards");
+	guards_reclaim(kernel);
+	return 0;
+}
+
+/* What a routing daemon has learned, it also withdraws and replaces when the tunnel is down. */
+static bool route_is_operators(struct kernel *kernel, const struct rib_route *route)
+{
+	const struct prefix *prefix = &route->key.prefix;
+	bool on_link = prefix->addr.family == AF_INET6 && route->path.protocol == RTPROT_KERNEL &&
+		       (prefix->addr.bytes[0] == 0xfe || prefix->len == 128);
+
+	return route->key.table == RT_TABLE_MAIN && route->path.protocol <= RTPROT_STATIC &&
+	       !on_link && route_enters_tunnel(kernel, route) && route_is_others(kernel, route);
+}
+
+static bool network_is_connected(struct kernel *kernel, const struct walk *walk)
+{
+	for (struct rib_route **route = walk->routes; route < walk->end; route++)
+		if ((*route)->path.protocol == RTPROT_KERNEL && (*route)->path.hop_count == 1 &&
+		    (*route)->key.table == RT_TABLE_MAIN && !(*route)->hops[0].gateway.family &&
+		    (*route)->hops[0].ifindex !=
+			    tunnel_link(kernel, walk->guard->tunnel)->ifindex &&
+		    route_is_others(kernel, *route))
+			return true;
+	return false;
+}
+
+static enum guard_kind kind_choose(struct kernel *kernel, const struct walk *walk, bool release)
+{
+	const struct guard *guard = walk->guard;
+	enum reach reach = walk->cover.reach;
+
+	if (guard->claimed)
+		return !prefix_is_wide(&guard->prefix) && network_is_connected(kernel, walk)
+			       ? GUARD_CONNECTED
+			       : GUARD_TUNNEL;
+	if (walk->best && route_is_operators(kernel, walk->best))
+		return GUARD_ROUTE;
+	/* The operator's route has lost to one of a better metric, as it would in Linux. */
+	for (struct rib_route **route = walk->routes; route < walk->end; route++)
+		if (guard->settled == GUARD_ROUTE && route_is_operators(kernel, *route))
+			return GUARD_NONE;
+	if (!guard->settled || release)
+		return GUARD_NONE;
+	if (walk->best)
+		reach = route_is_exposed(kernel, walk->best) ? REACH_EXPOSED : REACH_SAFE;
+	/* The tunnel's own guard will be kept in its turn. */
+	if (reach == REACH_TUNNEL)
+		return GUARD_NONE;
+	return reach == REACH_SAFE ? GUARD_DORMANT : GUARD_REMOVED;
+}
+
+/* A guard comes before the routes that would expose its prefix, and after the safe ones. */
+static uint32_t metric_choose(struct kernel *kernel, const struct walk *walk)
+{
+	unsigned int family = walk->prefix->addr.family;
+	enum guard_kind kind = walk->guard->kind;
+	uint64_t least = metric_best(family), metric = guard_metric(kind, family);
+
+	if (kind != GUARD_ROUTE && kind != GUARD_REMOVED)
+		return (uint32_t)metric;
+	for (struct rib_route **route = walk->routes; route < walk->end; route++) {
+		uint64_t its = (*route)->key.metric;
+
+		if (!route_is_others(kernel, *route))
+			continue;
+		if (route_is_exposed(kernel, *route))
+			return (uint32_t)MIN(metric, MAX(its, least + 1) - 1);
+		if (kind == GUARD_ROUTE) {
+			least = its;
+			metric = MIN(its + ROUTE_GUARD_GAP, METRIC_WORST);
+		}
+	}
+	return (uint32_t)metric;
+}
+
+int guards_classify(struct kernel *kernel, struct rib_route **routes, bool release)
+{
+	struct prefix_set operators = { 0 };
+	bool included;
+
+	for (struct rib_route **route = routes; *route; route++)
+		if (route_is_operators(kernel, *route))
+			prefix_set_add(&operators, &(*route)->key.prefix);
+	prefix_set_sort(&operators);
+	included = guard_set_include(&kernel->guards, &operators);
+	prefix_set_clear(&operators);
+	if (!included)
+		return memory_short("the guards");
+	for (struct walk walk = walk_start(kernel, routes); walk_next(&walk);) {
+		if (!walk.guard)
+			continue;
+		walk.guard->kind = (uint8_t)kind_choose(kernel, &walk, release);
+		walk.guard->metric = metric_choose(kernel, &walk);
+	}
+	return 0;
+}
+
+void guards_settle(struct kernel *kernel, bool written)
+{
+	struct guard_set *set = &kernel->guards;
+	size_t kept = 0, removed = 0;
+	struct prefix first;
+
+	for (size_t i = 0; i < set->count; i++) {
+		struct guard guard = set->items[i];
+
+		if (guard.kind != guard.settled) {
+			kernel->store.stale = true;
+			if (!written)
+				repair_schedule(kernel, false);
+			if (guard.kind == GUARD_REMOVED && !removed++)
+				first = guard.prefix;
+			if (guard.kind == GUARD_CONNECTED &&
+			    !address_on(tunnel_link(kernel, guard.tunnel), &guard.prefix).family)
+				log_limited(
+					LOG_WARNING,
+					"%s: %s does not enter this tunnel, as it is a connected "
+					"network; take it out of AllowedIPs",
+					tunnel_link(kernel, guard.tunnel)->name,
+					prefix_text(&guard.prefix).text);
+		}
+		guard.settled = guard.kind;
+		if (guard.kind || guard.lan || !written)
+			set->items[kept++] = guard;
+	}
+	set->count = kept;
+	if (removed)
+		log_limited(LOG_INFO,
+			    "%s%s in no tunnel any more; the traffic is dropped until `moonlane "
+			    "reload --release`",
+			    prefix_text(&first).text, removed > 1 ? " and others are" : " is");
+}
+
+/* An interface that goes down deletes its IPv6 routes too, and that is nobody's decision. */
+void guards_note_deletion(struct kernel *kernel, const struct route_message *route, bool replaced)
+{
+	struct guard *guard = guard_find(&kernel->guards, &route->key.prefix);
+	const struct link *link =
+		route->path.hop_count ? link_find(kernel, route->hops[0].ifindex) : NULL;
+
+	if (!guard || guard->settled != GUARD_ROUTE ||
+	    !(replaced || (link && !link->is_port && link->up)))
+		return;
+	guard->settled = GUARD_NONE;
+	kernel->store.stale = true;
+}
+
+void kernel_list_removed(const struct kernel *kernel,
+			 void (*visit)(void *context, const struct prefix *prefix), void *context)
+{
+	for (size_t i = 0; i < kernel->guards.count; i++)
+		if (kernel->guards.items[i].settled == GUARD_REMOVED)
+			visit(context, &kernel->guards.items[i].prefix);
+}

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Brings our routes and blackholes in the main table to what the guards need. Control thread. */
+#include "walk.h"
+
+/* One of a prefix's two, and what the kernel has in its place. */
+struct slot {
+	struct fib_route route;
+	bool wanted;
+	const struct rib_route *present;
+};
+
+static bool slot_take(struct slot *slot, const struct rib_route *route)
+{
+	struct fib_route found = route_key_fib(&route->key);
+
+	if (!slot->wanted || found.ifindex != slot->route.ifindex ||
+	    found.metric != slot->route.metric)
+		return false;
+	slot->present = route;
+	return true;
+}
+
+/* An IPv4 route that is added anew comes first among those of its metric. */
+static void slot_renew(struct fib_batch *batch, const struct slot *slot)
+{
+	if (slot->present)
+		fib_delete(batch, &slot->route);
+	fib_add(batch, &slot->route);
+}
+
+static struct slot route_slot(struct kernel *kernel, const struct guard *guard)
+{
+	const struct link *link = guard_link(kernel, guard);
+	unsigned int family = guard->prefix.addr.family;
+	struct slot slot = { .route = { .prefix = guard->prefix, .table = RT_TABLE_MAIN } };
+
+	if (!link || guard_is_wide(guard))
+		return slot;
+	slot.wanted = true;
+	slot.route.ifindex = link->ifindex;
+	slot.route.metric = guard->kind == GUARD_CONNECTED ? METRIC_WORST - 1 : metric_best(family);
+	if (family == AF_INET)
+		slot.route.source = address_on(link, &guard->prefix);
+	return slot;
+}
+
+/* Whether another instance routes the prefix into a tunnel of its own, and so guards it too. */
+static bool prefix_is_taken(struct kernel *kernel, const struct walk *walk)
+{
+	for (struct rib_route **route = walk->routes; route < walk->end; route++)
+		if ((*route)->key.owner && (*route)->key.owner != OWNER_GUARD &&
+		    !link_find(kernel, (*route)->key.owner) && walk->prefix->len)
+			return !walk->guard->claimed;
+	return false;
+}
+
+/* What is new comes before what is old goes, so the prefix is never without a route. */
+static void prefix_write(struct kernel *kernel, const struct walk *walk, struct fib_batch *batch)
+{
+	const struct guard *guard = walk->guard;
+	struct slot route = route_slot(kernel, guard);
+	struct slot blackhole = { .route = { .prefix = guard->prefix,
+					     .table = RT_TABLE_MAIN,
+					     .metric = guard->metric,
+					     .behind = guard->kind == GUARD_ROUTE },
+				  .wanted = guard_has_blackhole(guard) && !guard_is_wide(guard) };
+	bool ordered = guard->prefix.addr.family == AF_INET && guard->kind != GUARD_ROUTE;
+	bool renew = false;
+
+	for (struct rib_route **each = walk->routes; each < walk->end; each++) {
+		if (route_is_own(kernel, *each)) {
+			if (!slot_take(&route, *each))
+				slot_take(&blackhole, *each);
+		} else if (ordered && blackhole.wanted && (*each)->key.table == RT_TABLE_MAIN &&
+			   (*each)->key.metric == guard->metric && !(*each)->outranked) {
+			renew = (*each)->outranked = true;
+		}
+	}
+	renew = blackhole.wanted && (renew || !blackhole.present);
+	if (renew)
+		slot_renew(batch, &blackhole);
+	if (route.wanted && (!route.present || (renew && ordered) ||
+			     !addr_equal(&route.present->path.source, &route.route.source)))
+		slot_renew(batch, &route);
+	for (struct rib_route **each = walk->routes; each < walk->end; each++) {
+		struct fib_route old = route_key_fib(&(*each)->key);
+
+		if (route_is_own(kernel, *each) && *each != route.present &&
+		    *each != blackhole.present)
+			fib_delete(batch, &old);
+	}
+}
+
+/* A prefix that passes to a tunnel for everything, or away from it, is covered throughout. */
+int guards_write(struct kernel *kernel, struct rib_route **routes)
+{
+	struct fib_batch batch = { .netlink = &kernel->netlink };
+
+	batch.error = exceptions_write(kernel, true);
+	for (struct walk walk = walk_start(kernel, routes); walk_next(&walk);)
+		if (walk.guard && !prefix_is_taken(kernel, &walk))
+			prefix_write(kernel, &walk, &batch);
+	return fib_finish(&batch) ? batch.error : exceptions_write(kernel, false);
+}

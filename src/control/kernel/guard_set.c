@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The prefixes that belong to a tunnel or once did, and how each is guarded. One thread. */
+#include "guard_set.h"
+
+#include <stdlib.h>
+
+/* A guard begins with its prefix. */
+static int guard_compare(const void *a, const void *b)
+{
+	return prefix_compare(a, b);
+}
+
+struct guard *guard_find(const struct guard_set *set, const struct prefix *prefix)
+{
+	if (!set->count)
+		return NULL;
+	return bsearch(prefix, set->items, set->count, sizeof(*set->items), guard_compare);
+}
+
+bool guard_set_include(struct guard_set *set, const struct prefix_set *prefixes)
+{
+	size_t old = set->count, total = set->count;
+	struct guard *items;
+
+	for (size_t i = 0; i < prefixes->count; i++)
+		total += !guard_find(set, &prefixes->items[i]);
+	if (total == set->count || prefixes->failed)
+		return !prefixes->failed;
+	items = reallocarray(set->items, total, sizeof(*items));
+	if (!items)
+		return false;
+	*set = (struct guard_set){ items, total };
+	/* Merges from the end, until no gap is left. */
+	for (size_t left = prefixes->count; total > old;) {
+		const struct prefix *prefix = &prefixes->items[left - 1];
+		int order = old ? prefix_compare(&items[old - 1].prefix, prefix) : -1;
+
+		items[--total] = order < 0 ? (struct guard){ .prefix = *prefix } : items[--old];
+		left -= order <= 0;
+	}
+	return true;
+}
+
+void guard_set_clear(struct guard_set *set)
+{
+	free(set->items);
+	*set = (struct guard_set){ 0 };
+}
+
+void networks_collect(const struct prefix *addresses, size_t count, struct prefix_set *networks)
+{
+	for (size_t i = 0; i < count; i++) {
+		struct prefix network = addresses[i];
+
+		prefix_mask(&network);
+		if (!prefix_is_wide(&network) && network.len < family_bits(network.addr.family))
+			prefix_set_add(networks, &network);
+	}
+}
+
+/*
+ * IPv4 lets us order the routes of one metric, so a tunnel's guard shares the best with its route.
+ * That of a removed prefix leaves the best free, or a plain `ip route add` for it would fail.
+ */
+uint32_t guard_metric(enum guard_kind kind, unsigned int family)
+{
+	if (kind == GUARD_CONNECTED)
+		return METRIC_WORST;
+	return kind == GUARD_TUNNEL && family == AF_INET ? 0 : metric_best(family) + 1;
+}

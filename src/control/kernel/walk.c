@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Goes through the kernel's routes and our guards together, prefix by prefix. Control thread. */
+#include "walk.h"
+
+#include <stdlib.h>
+
+bool route_is_own(struct kernel *kernel, const struct rib_route *route)
+{
+	const struct link *link = link_find(kernel, route->key.owner);
+
+	return route->key.table == RT_TABLE_MAIN &&
+	       (route->key.owner == OWNER_GUARD || (link && !link->is_port));
+}
+
+bool route_is_others(struct kernel *kernel, const struct rib_route *route)
+{
+	const struct link *link =
+		route->path.hop_count == 1 ? link_find(kernel, route->hops[0].ifindex) : NULL;
+
+	return !(link && link->retired) && !route_is_own(kernel, route);
+}
+
+const struct link *route_port(struct kernel *kernel, const struct rib_route *route, enum role mask,
+			      enum role role)
+{
+	for (size_t i = 0; i < route->path.hop_count; i++) {
+		const struct link *link = link_find(kernel, route->hops[i].ifindex);
+
+		if (link && link->is_port && (link->role & mask) == role)
+			return link;
+	}
+	return NULL;
+}
+
+bool route_enters_tunnel(struct kernel *kernel, const struct rib_route *route)
+{
+	for (size_t i = 0; i < route->path.hop_count; i++) {
+		const struct link *link = link_find(kernel, route->hops[i].ifindex);
+
+		if (!link || link->is_port)
+			return false;
+	}
+	return route->path.hop_count > 0;
+}
+
+bool route_is_exposed(struct kernel *kernel, const struct rib_route *route)
+{
+	if (route->path.type != RTN_UNICAST)
+		return route->path.type == RTN_THROW;
+	return route->key.prefix.len ? route_port(kernel, route, ROLE_BOTH, ROLE_WAN) != NULL
+				     : !route_enters_tunnel(kernel, route);
+}
+
+const struct link *guard_link(struct kernel *kernel, const struct guard *guard)
+{
+	const struct link *link = tunnel_link(kernel, guard->tunnel);
+
+	return guard->claimed && link->up &&
+			       (link->has_ipv6 || guard->prefix.addr.family == AF_INET)
+		       ? link
+		       : NULL;
+}
+
+/* The prefix at hand becomes the cover of those inside it. */
+static void walk_leave(struct walk *walk)
+{
+	enum guard_kind kind = walk->guard ? walk->guard->kind : GUARD_NONE;
+	struct cover cover = { walk->prefix, walk->guard, REACH_EXPOSED };
+
+	if (kind == GUARD_TUNNEL)
+		cover.reach = REACH_TUNNEL;
+	else if (kind != GUARD_REMOVED && !walk->best)
+		return;
+	else if (kind != GUARD_REMOVED && !route_is_exposed(walk->kernel, walk->best))
+		cover.reach = REACH_SAFE;
+	walk->outer[walk->depth++] = cover;
+}
+
+bool walk_next(struct walk *walk)
+{
+	const struct guard_set *guards = &walk->kernel->guards;
+	struct guard *guard =
+		walk->next_guard < guards->count ? &guards->items[walk->next_guard] : NULL;
+	const struct prefix *routed = *walk->end ? &(*walk->end)->key.prefix : NULL;
+
+	if (walk->prefix)
+		walk_leave(walk);
+	if (guard && routed && prefix_compare(routed, &guard->prefix) < 0)
+		guard = NULL;
+	walk->guard = guard;
+	walk->next_guard += guard != NULL;
+	walk->prefix = guard ? &guard->prefix : routed;
+	if (!walk->prefix)
+		return false;
+
+	walk->best = NULL;
+	for (walk->routes = walk->end;
+	     *walk->end && prefix_compare(&(*walk->end)->key.prefix, walk->prefix) == 0;
+	     walk->end++)
+		if (!walk->best && !rib_route_dead(*walk->end) &&
+		    (!guard || route_is_others(walk->kernel, *walk->end)))
+			walk->best = *walk->end;
+	while (walk->depth && !prefix_holds(walk->outer[walk->depth - 1].prefix, walk->prefix))
+		walk->depth--;
+	walk->cover = walk->depth ? walk->outer[walk->depth - 1] : (struct cover){ 0 };
+	return true;
+}
+
+void kernel_list_rivals(struct kernel *kernel,
+			void (*visit)(void *context, const struct kernel_rival *rival),
+			void *context)
+{
+	struct rib_route **listed = rib_list(&kernel->mirror.rib);
+
+	for (struct walk walk = walk_start(kernel, listed); listed && walk_next(&walk);) {
+		const struct guard *own = walk.guard, *guard = walk.cover.guard;
+		const struct link *port =
+			walk.best ? route_port(kernel, walk.best, ROLE_BOTH, ROLE_WAN) : NULL;
+
+		if (own && own->kind == GUARD_CONNECTED)
+			guard = own;
+		else if (walk.cover.reach != REACH_TUNNEL || (own && guard_has_blackhole(own)))
+			continue;
+		/* A tunnel for everything is meant to leave the uplink's own network out. */
+		if (port && !(guard_is_wide(guard) && walk.best->path.protocol == RTPROT_KERNEL))
+			visit(context,
+			      &(struct kernel_rival){ walk.prefix, &guard->prefix,
+						      tunnel_link(kernel, guard->tunnel)->name,
+						      port->name });
+	}
+	free(listed);
+}
