@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "moonlane/config.h"
+#include "moonlane/machine.h"
 
 /*
  * Sets the guards that StateDir holds and, if the configuration is `valid`, those that it needs:
@@ -15,5 +15,8 @@
 int guards_set(const struct config *config, bool valid);
 /* Returns -EBUSY, unlogged, if this instance holds an interface; or any in this namespace does. */
 int guards_find_daemon(const struct config *config, bool any_instance);
+/* Reports each name that an interface has which a start could not adopt. Returns how many. */
+unsigned int guards_check_names(const struct config *config, machine_reporter *reporter,
+				void *context);
 /* Removes all our interfaces, routes, rules and drops in this namespace, and the stored guards. */
 int guards_remove(const struct config *config);

@@ -5,8 +5,8 @@
 #include "moonlane/config.h"
 
 enum machine_view {
-	MACHINE_TO_START, /* a daemon that is running already is itself a fault */
-	MACHINE_RUNNING,  /* what the running daemon holds does not count as taken */
+	MACHINE_TO_START,
+	MACHINE_RUNNING, /* what the running daemon holds does not count as taken */
 };
 
 /* `message` is one line, with the cause and the remedy. */

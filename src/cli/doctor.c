@@ -10,7 +10,7 @@
 #include "moonlane/clock.h"
 #include "moonlane/control.h"
 #include "moonlane/datapath.h"
-#include "moonlane/machine.h"
+#include "moonlane/guards.h"
 #include "moonlane/policy.h"
 #include "moonlane/unix_socket.h"
 
@@ -179,6 +179,8 @@ static void gateway_check(const struct config *config, const char *peer, struct 
 	tally->faults +=
 		machine_check(config, datapath_memory(config),
 			      stopped ? MACHINE_TO_START : MACHINE_RUNNING, machine_tell, NULL);
+	if (stopped)
+		tally->faults += guards_check_names(config, machine_tell, NULL);
 	policy_check(tally);
 	if (!error) {
 		daemon_check(config->path, peer, tally);

@@ -85,7 +85,8 @@ int gateway_start(struct gateway *gateway, struct config *config)
 	error = host_claim(gateway, config);
 	if (error)
 		return error;
-	if (machine_check(config, datapath_memory(config), MACHINE_TO_START, fault_log, NULL))
+	if (machine_check(config, datapath_memory(config), MACHINE_TO_START, fault_log, NULL) +
+	    guards_check_names(config, fault_log, NULL))
 		return -ENOTSUP;
 	process_prepare(config);
 	error = state_make(gateway);

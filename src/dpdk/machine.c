@@ -9,7 +9,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -46,22 +45,6 @@ static __attribute__((format(printf, 2, 3))) void fault(struct survey *survey, c
 	survey->faults++;
 }
 
-static void instance_check(struct survey *survey)
-{
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/lock", survey->config->runtime_dir);
-	int lock = open(path, O_RDONLY | O_CLOEXEC);
-	if (lock < 0)
-		return;
-	if (flock(lock, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-		fault(survey,
-		      "moonlane is already running on %s: stop it, or give this instance another "
-		      "RuntimeDir",
-		      survey->config->runtime_dir);
-	close(lock);
-}
-
 /* Isolated CPUs are outside our own affinity, yet allowed. Only trying tells. */
 static bool cpu_allowed(int cpu)
 {
@@ -86,23 +69,6 @@ static void cpus_check(struct survey *survey)
 			return;
 		}
 	}
-}
-
-static void name_check(struct survey *survey, const char *name)
-{
-	if (if_nametoindex(name))
-		fault(survey,
-		      "there is an interface %s already; stop what made it, such as wg-quick or "
-		      "another moonlane, or choose another name",
-		      name);
-}
-
-static void names_check(struct survey *survey)
-{
-	for (size_t i = 0; i < survey->config->port_count; i++)
-		name_check(survey, survey->config->ports[i].name);
-	for (size_t i = 0; i < survey->config->tunnel_count; i++)
-		name_check(survey, survey->config->tunnels[i].name);
 }
 
 /* vfio takes a group only if no other member has a driver that could do DMA. */
@@ -272,15 +238,10 @@ unsigned int machine_check(const struct config *config, size_t bytes, enum machi
 {
 	struct survey survey = { config, view == MACHINE_RUNNING, reporter, context, .node = -1 };
 
-	if (!survey.running)
-		instance_check(&survey);
-	if (survey.faults)
-		return survey.faults; /* all else would only follow from it */
 	devices_check(&survey);
 	if (survey.running)
 		return survey.faults;
 	cpus_check(&survey);
-	names_check(&survey);
 	if (survey.pci) {
 		hugepages_check(&survey, bytes + EAL_DRIVER_BYTES);
 		memlock_check(&survey, bytes + EAL_DRIVER_BYTES);

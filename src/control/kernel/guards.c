@@ -178,6 +178,33 @@ int guards_find_daemon(const struct config *config, bool any_instance)
 	return census.own_running || (any_instance && census.others_running) ? -EBUSY : error;
 }
 
+unsigned int guards_check_names(const struct config *config, machine_reporter *reporter,
+				void *context)
+{
+	struct netlink netlink;
+	unsigned int faults = 0;
+	char message[160];
+
+	if (netlink_open(&netlink, NETLINK_ROUTE))
+		return 1;
+	for (size_t i = 0; i < config->port_count + config->tunnel_count; i++) {
+		const char *name = i < config->port_count
+					   ? config->ports[i].name
+					   : config->tunnels[i - config->port_count].name;
+
+		if (!tuntap_name_is_taken(&netlink, name))
+			continue;
+		snprintf(message, sizeof(message),
+			 "there is an interface %s already; stop what made it, such as wg-quick or "
+			 "another moonlane, or choose another name",
+			 name);
+		reporter(context, message);
+		faults++;
+	}
+	netlink_close(&netlink);
+	return faults;
+}
+
 /* The files may have named other interfaces before. */
 static int drops_remove(struct netlink *netlink)
 {

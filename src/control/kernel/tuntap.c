@@ -170,6 +170,16 @@ static bool tuntap_attached(const struct tuntap *tuntap)
 	return fd == -EBUSY;
 }
 
+bool tuntap_name_is_taken(struct netlink *netlink, const char *name)
+{
+	struct tuntaps list;
+	bool taken = tuntaps_list(netlink, name, &list) == 0 &&
+		     (!list.count || tuntap_attached(&list.items[0]));
+
+	free(list.items);
+	return taken;
+}
+
 int tuntap_survey(struct netlink *netlink, const char *instance, struct tuntap_census *census)
 {
 	struct tuntaps list;

@@ -11,6 +11,8 @@
 /* Makes the interface, or attaches to the one that an earlier run left. Returns the descriptor. */
 int tuntap_open(struct netlink *netlink, const char *name, bool tap, const char *instance,
 		bool *adopted);
+/* Whether an interface has the name that tuntap_open could not adopt. Attaches for a moment. */
+bool tuntap_name_is_taken(struct netlink *netlink, const char *name);
 /* Whether the interface stays when the descriptor is closed. */
 int tuntap_persist(int fd, bool persistent);
 
