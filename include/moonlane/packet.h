@@ -28,6 +28,8 @@
 #define TCP_MIN_LEN 20
 #define TCP_FLAGS_OFFSET 13
 #define TCP_FLAG_SYN 0x02
+#define PORT_DHCP_SERVER 67
+#define PORT_DHCP_CLIENT 68
 
 enum ecn {
 	ECN_NONE,
@@ -241,6 +243,15 @@ INLINE bool ip_may_be_syn(unsigned int family, const uint8_t *ip, unsigned int l
 	if (next == IPPROTO_TCP)
 		return flags < len && ip[flags] & TCP_FLAG_SYN;
 	return family == AF_INET6 && next != IPPROTO_UDP;
+}
+
+/* False only if the packet is surely no DHCP reply. Safe on any whole first header. */
+INLINE bool ip_may_be_dhcp_reply(unsigned int family, const uint8_t *ip, unsigned int len)
+{
+	unsigned int at = ip_header_len(family, ip);
+
+	return family == AF_INET && at + sizeof(struct udp) <= len &&
+	       load32(ip + at) == htonl(PORT_DHCP_SERVER << 16 | PORT_DHCP_CLIENT);
 }
 
 /* What an IP packet carries, behind any options and extension headers. */

@@ -45,16 +45,6 @@ INLINE unsigned int plain_length(unsigned int family, struct entry entry,
 	return LIKELY(load16(ip - 2) == htons(TYPE_IPV6)) ? ip_length(family, ip, room) : 0;
 }
 
-/* Until a port has an address, its DHCP server seems to lie behind a tunnel's /0. */
-INLINE bool port_may_await_lease(const struct rx *rx, unsigned int family, const struct port *port,
-				 uint32_t from)
-{
-	return family == AF_INET && UNLIKELY(rx->routes->list[from].kind == ROUTE_TUNNEL) &&
-	       !address_choose(&rx->routes->port_addresses[port->id],
-			       &(struct addr){ .family = AF_INET })
-			.family;
-}
-
 /* First pass of sealing: finds the peer of each packet, up to the first in doubt. */
 INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct port *port,
 			       struct rte_mbuf **frames, unsigned int count, struct found *found)
@@ -70,7 +60,8 @@ INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct 
 		unsigned int len = plain_length(family, entry, frames[i], ip);
 		uint32_t to, from, slot;
 
-		if (UNLIKELY(!len || ip_ttl(family, ip) <= 1))
+		if (UNLIKELY(!len || ip_ttl(family, ip) <= 1 ||
+			     ip_may_be_dhcp_reply(family, ip, len)))
 			break;
 		to = prefix_find(entry.routes, family, ip_destination(family, ip));
 		if (UNLIKELY(to != to_known)) {
@@ -87,8 +78,7 @@ INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct 
 		}
 		from = prefix_find(entry.routes, family, ip_source(family, ip));
 		if (UNLIKELY(from != from_known)) {
-			if (!rx_source_plausible(rx, port, &rx->routes->list[from]) ||
-			    port_may_await_lease(rx, family, port, from))
+			if (!rx_source_plausible(rx, port, &rx->routes->list[from]))
 				break;
 			from_known = from;
 		}

@@ -3,8 +3,6 @@
 #include "rx.h"
 #include "urgent.h"
 
-#define PORT_DHCP_SERVER 67
-#define PORT_DHCP_CLIENT 68
 #define DHCP_CLIENT_MAC_OFFSET 28
 
 static struct ether *buffer_ether(const struct rte_mbuf *buffer)
@@ -34,13 +32,11 @@ static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *b
 static const struct udp *dhcp_reply_find(const uint8_t *ip, unsigned int len, size_t least)
 {
 	struct transport transport = ip_transport(ip, len);
-	const struct udp *udp = (const void *)transport.header;
 
-	if (ip_family(ip) != AF_INET || transport.protocol != IPPROTO_UDP ||
-	    transport.len < sizeof(*udp) + least || udp->source != htons(PORT_DHCP_SERVER) ||
-	    udp->destination != htons(PORT_DHCP_CLIENT))
+	if (!ip_may_be_dhcp_reply(ip_family(ip), ip, len) || transport.protocol != IPPROTO_UDP ||
+	    transport.len < sizeof(struct udp) + least)
 		return NULL;
-	return udp;
+	return (const struct udp *)transport.header;
 }
 
 /* As opposed to one for a client beyond a tunnel. */

@@ -44,7 +44,7 @@ INLINE unsigned int data_run(struct rx *rx, unsigned int family, const struct po
 			break;
 		kind = routes[prefix_find(slots, family, ip_destination(family, ip))].kind;
 		if (kind == ROUTE_TUNNEL
-			    ? !lan
+			    ? !lan || ip_may_be_dhcp_reply(family, ip, room)
 			    : kind != ROUTE_LOCAL || !ip_is_message(state, family, ip, room))
 			break;
 		bytes += ETHER_LEN + room;
@@ -62,7 +62,7 @@ static unsigned int run_judge(struct rx *rx, const struct span *frames, unsigned
 
 	if (frames[0].length < ETHER_LEN + VLAN_LEN)
 		return 0;
-	if (load16(frame + ETHER_LEN - 2) == htons(TYPE_VLAN)) {
+	if (rx->door->tagged && load16(frame + ETHER_LEN - 2) == htons(TYPE_VLAN)) {
 		port = rx_vlan_port(rx, ntohs(load16(frame + ETHER_LEN)) & 0xfff);
 		ether_len += VLAN_LEN;
 	}

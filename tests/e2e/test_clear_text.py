@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """What clear text may do, by the role of its port and the route to its source."""
 
+import pytest
 from scapy.layers.inet import UDP
 from scapy.layers.l2 import ARP, Ether
 
@@ -96,6 +97,17 @@ def test_from_the_lan(net, mode):
         assert lan.fate(datagram(source, b.host_ip[6 if ":" in source else 4])) == "dropped"
     assert lan.fate(b"not IP", type=0x88b5) == "kernel"
     gateway.expect_drops(forged_source=8, martian=5)
+
+
+@pytest.mark.parametrize("role", ["lan", "both"])
+def test_a_dhcp_offer_for_the_ports_own_client_enters_no_tunnel(net, mode, role):
+    gateway = start(net, mode, role)
+    net.b.host.udp(net.b.host_ip[4], 68)
+    port = Watch(net, "lan0")
+    for client, fate in (port.mac, "kernel"), (port.wire.mac, "tunnel"):
+        offer = bytes(28) + bytes.fromhex(client.replace(":", "")) + bytes(10)
+        assert port.fate(datagram(net.a.host_ip[4], net.b.host_ip[4], offer, 67, 68)) == fate
+    gateway.expect_drops()
 
 
 def test_from_a_port_with_both_roles(net, mode):

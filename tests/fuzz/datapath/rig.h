@@ -31,7 +31,7 @@ struct rig {
 	uint64_t now;
 	unsigned int faults;
 	bool no_buffers;
-	bool general; /* the fast runs are left out */
+	bool general; /* the fast runs and rx_shed are left out */
 	uint8_t fill; /* for bytes that nothing may depend on */
 };
 

@@ -175,6 +175,21 @@ def family_seeds(v):
         ])
 
 
+def dhcp_seeds():
+    """Offers for the port's own client and for another, from the link and from behind a /0."""
+    def offers(port):
+        return b"".join(
+            frame(port, ip(host(4, server), host(4, net, 9), offer, options=options), times=2)
+            for offer in (udp(bytes(28) + mac + bytes(2), 67, 68) for mac in (OWN_MAC, BROADCAST))
+            for server in (port + 1, 25, 17) for net in (16, 25) for options in (b"", b"\1" * 4))
+
+    for port in range(5):
+        yield f"dhcp-{port}", offers(port)
+    for port in LAN, BOTH, LAN_VLAN:
+        flood = frame(port, ip(host(4, port + 1), host(4, 16)), times=1120)
+        yield f"dhcp-overload-{port}", faults(STALL) + flood * 2 + offers(port)
+
+
 def seeds():
     for version in (4, 6):
         for name, data in family_seeds(version):
@@ -184,8 +199,10 @@ def seeds():
     yield "arp", step(0, WAN, arp) + step(3, LAN_VLAN, arp) + step(0, LAN, arp[:9])
     yield "tags", b"".join(step(0, p, ether(b"\0\0\x08\0" + out, 0x8100)) for p in range(5))
     yield "dhcp", frame(WAN, ip(host(4, 2), host(4, 2, 9), udp(source=67, destination=68)))
-    offer = udp(bytes(28) + OWN_MAC + bytes(2), 67, 68)
-    yield "dhcp-own", frame(LAN_VLAN, ip(host(4, 25), host(4, 25, 9), offer))
+    yield from dhcp_seeds()
+    full = faults(STALL) + frame(LAN, out, times=1120) * 2
+    yield "overload-priority-tag", full + step(0, LAN, ether(b"\0\0\x08\0" + out, 0x8100))
+    yield "overload-forged", full + frame(LAN, ip(host(4, 17), host(4, 16)))
     yield "overload", b"".join([
         faults(STALL), frame(LAN, out, times=1120), sealed(0, back, times=280),
     ])

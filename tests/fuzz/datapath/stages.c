@@ -179,7 +179,8 @@ void stages_set_faults(unsigned int faults)
 	/* Waiting for a device goes by the real clock, so it is all or nothing here. */
 	tx.retry_cycles = faults & FAULT_LINK_DOWN ? 0 : UINT64_MAX;
 	tx.patience_cycles = 0;
-	rig.state->stages[STAGE_RX].tap = faults & FAULT_CAPTURE ? &tap : NULL;
+	/* During a capture, rx_shed leaves each frame to the general code. */
+	rig.state->stages[STAGE_RX].tap = faults & FAULT_CAPTURE || rig.general ? &tap : NULL;
 	rig.state->stages[STAGE_TX].tap = faults & FAULT_CAPTURE ? &tap : NULL;
 }
 

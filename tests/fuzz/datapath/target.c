@@ -220,6 +220,20 @@ static void outcomes_compare(const char *what, const uint64_t *fast, const uint6
 	}
 }
 
+/* rx_shed must drop what the general code drops, but need not find out what was wrong with it. */
+static void shed_reasons_merge(struct outcome *outcome)
+{
+	static const enum drop unseen[] = {
+		DROP_MALFORMED,	  DROP_BAD_CHECKSUM,  DROP_FRAME_TOO_LONG,
+		DROP_BAD_MESSAGE, DROP_FORGED_SOURCE, DROP_MARTIAN,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(unseen); i++) {
+		outcome->drops[DROP_OVERLOAD] += outcome->drops[unseen[i]];
+		outcome->drops[unseen[i]] = 0;
+	}
+}
+
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
 {
 	stages_open();
@@ -231,6 +245,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct outcome fast = input_run((struct input){ data, size }, false);
 	struct outcome general = input_run((struct input){ data, size }, true);
 
+	if (fast.drops[DROP_OVERLOAD]) {
+		shed_reasons_merge(&fast);
+		shed_reasons_merge(&general);
+	}
 #define COMPARE(part) outcomes_compare(#part, fast.part, general.part, ARRAY_SIZE(fast.part))
 	COMPARE(drops);
 	COMPARE(ports);
