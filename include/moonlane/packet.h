@@ -269,7 +269,10 @@ uint32_t ip_flow_hash(const uint8_t *ip, unsigned int len);
 void ip_ttl_increment(uint8_t *ip);
 /* Marks congestion on a packet that is ECN-capable. */
 void ip_ecn_mark(uint8_t *ip);
-/* Lowers the MSS option of a SYN or SYN-ACK so that its segments fit `mtu`. Never raises it. */
+/*
+ * Lowers the MSS option of a SYN or SYN-ACK so that its segments fit `mtu`. Never raises it, and
+ * leaves it alone under IPsec's AH or TCP-AO.
+ */
 void ip_mss_clamp(uint8_t *ip, unsigned int len, unsigned int mtu);
 
 /* Writes a header without options, DF clear, for `payload_len` bytes. Returns its length. */

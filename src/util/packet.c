@@ -6,6 +6,7 @@
 #define TCP_OPTION_END 0
 #define TCP_OPTION_NOP 1
 #define TCP_OPTION_MSS 2
+#define TCP_OPTION_AO 29
 
 /* Each 32-bit lane sums 16-bit words, so it holds far more than any packet brings. */
 typedef uint32_t lanes __attribute__((vector_size(32)));
@@ -170,6 +171,23 @@ static void tcp_word_set(uint8_t *tcp, unsigned int offset, uint16_t value)
 		checksum_patch(load16(tcp + TCP_CHECKSUM_OFFSET), before, after));
 }
 
+/* The offset of the next option of that kind from `at` on, with four bytes before `end`; or 0. */
+static unsigned int tcp_option_find(const uint8_t *tcp, unsigned int at, unsigned int end,
+				    uint8_t kind)
+{
+	while (at + 4 <= end && tcp[at] != TCP_OPTION_END) {
+		if (tcp[at] == TCP_OPTION_NOP)
+			at++;
+		else if (tcp[at + 1] < 2)
+			break;
+		else if (tcp[at] == kind)
+			return at;
+		else
+			at += tcp[at + 1];
+	}
+	return 0;
+}
+
 void ip_mss_clamp(uint8_t *ip, unsigned int len, unsigned int mtu)
 {
 	unsigned int limit = mtu - family_header_len(ip_family(ip)) - TCP_MIN_LEN, end;
@@ -179,19 +197,17 @@ void ip_mss_clamp(uint8_t *ip, unsigned int len, unsigned int mtu)
 	if (transport.protocol != IPPROTO_TCP || transport.len < TCP_MIN_LEN ||
 	    transport.authenticated || !(tcp[TCP_FLAGS_OFFSET] & TCP_FLAG_SYN))
 		return;
-	end = MIN(transport.len, (tcp[12] >> 4) * 4U);
-	for (unsigned int at = TCP_MIN_LEN; at + 4 <= end && tcp[at] != TCP_OPTION_END;) {
-		if (tcp[at] == TCP_OPTION_NOP) {
-			at++;
-			continue;
-		}
-		if (tcp[at + 1] < 2)
-			return;
-		if (tcp[at] == TCP_OPTION_MSS && tcp[at + 1] == 4 &&
-		    ntohs(load16(tcp + at + 2)) > limit)
+	end = (tcp[12] >> 4) * 4U;
+	/*
+	 * TCP-AO's MAC covers the options (RFC 5925), and the next fragment may hold that option.
+	 * TCP-MD5's digest leaves them out (RFC 2385), so it survives.
+	 */
+	if (end > transport.len || tcp_option_find(tcp, TCP_MIN_LEN, end, TCP_OPTION_AO))
+		return;
+	for (unsigned int at = TCP_MIN_LEN; (at = tcp_option_find(tcp, at, end, TCP_OPTION_MSS));
+	     at += tcp[at + 1])
+		if (tcp[at + 1] == 4 && ntohs(load16(tcp + at + 2)) > limit)
 			tcp_word_set(tcp, at + 2, htons((uint16_t)limit));
-		at += tcp[at + 1];
-	}
 }
 
 void ipv4_checksum_set(void *ip)

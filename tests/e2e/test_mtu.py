@@ -1,19 +1,22 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Packet sizes: the tunnel's MTU, the MSS, narrow paths and jumbo frames."""
 
+import socket
 import struct
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP
 from scapy.layers.inet6 import ICMPv6PacketTooBig
+from scapy.layers.ipsec import AH
 
 from harness.frames import Wire, datagram, ip
-from harness.networks import (HEADERS, LAYER, TOO_BIG, carries, internet, nft, provoke, sender,
-                              slow, wire_frames)
+from harness.networks import (HEADERS, LAYER, TOO_BIG, carries, internet, is_icmp, nft, provoke,
+                              sender, slow, wire_frames)
 from harness.topology import LISTEN_PORT
 from harness.traffic import tcp_pair, transfer
 from harness.wait import wait_for
 
+TCP_MD5SIG = 14
 NO_ICMP_ERRORS = """table inet deaf { chain in { type filter hook input priority 0
     icmp type destination-unreachable drop; icmpv6 type packet-too-big drop; }; }"""
 
@@ -72,6 +75,37 @@ def test_the_mss_is_clamped_and_never_raised(net, mode):
         for address in site.other.host_ip.values():
             transfer(site.host, site.other.host, address, 100_000)
     gateway.expect_drops()
+
+
+def test_a_syn_whose_options_are_signed_stays_as_it_is(net, mode):
+    net.with_wireguard_go(mode)
+    mss, tcp_ao = ("MSS", 1460), (29, b"\1\1" + b"twelve bytes")
+    syns = [TCP(flags="S", options=[mss, tcp_ao]), TCP(flags="SA", options=[tcp_ao, mss]),
+            AH(nh=socket.IPPROTO_TCP, payloadlen=4, icv=bytes(12)) / TCP(flags="S", options=[mss])]
+    for site in net.a, net.b:
+        here, there = Wire(site.host, "eth0"), Wire(site.other.host, "eth0")
+        for version, header in (4, 20), (6, 40):
+            for syn in syns:
+                packet = ip(site.host_ip[version], site.other.host_ip[version]) / syn / b"signed"
+                here.send_ip(site.router.mac("eth0"), packet)
+                arrived = there.expect(
+                    lambda frame: frame.original.endswith(b"signed") and not is_icmp(frame))
+                assert arrived.original[14 + header:] == bytes(packet)[header:]
+
+
+def test_tcp_md5_survives_the_clamp(net, mode):
+    def signing(host, other):
+        sock = host.socket(socket.AF_INET, socket.SOCK_STREAM)
+        address = struct.pack("H2x4s", socket.AF_INET, socket.inet_aton(other))
+        sock.setsockopt(socket.SOL_TCP, TCP_MD5SIG, struct.pack("128s2xH4x80s", address, 3, b"key"))
+        return sock
+
+    net.with_wireguard_go(mode)
+    server, client = signing(net.b.host, net.a.host_ip[4]), signing(net.a.host, net.b.host_ip[4])
+    server.bind((net.b.host_ip[4], 179))
+    server.listen()
+    client.connect(server.getsockname())
+    assert client.getsockopt(socket.SOL_TCP, socket.TCP_MAXSEG) <= 1380
 
 
 def test_without_df_it_is_fragmented_and_then_sealed(net, mode):

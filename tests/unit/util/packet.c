@@ -164,10 +164,34 @@ static void the_mss_is_lowered_behind_options_but_not_behind_authentication(UNUS
 	}
 }
 
+static void the_mss_stays_if_tcp_ao_is_there_or_may_follow(UNUSED void **state)
+{
+	const struct {
+		uint8_t options[12];
+		unsigned int len, mss_at, mss;
+	} cases[] = {
+		{ { 2, 4, 0xff, 0xff, 1, 1, 1, 1, 29, 4 }, 12, 2, 0xffff },
+		{ { 1, 29, 7, [8] = 2, 4, 0xff, 0xff }, 12, 10, 0xffff },
+		{ { 2, 4, 0xff, 0xff, 1, 1, 1, 1 }, 8, 2, 0xffff },  /* a first fragment */
+		{ { 2, 4, 0xff, 0xff, 30, 8, 29, 4 }, 12, 2, 1380 }, /* another option's data */
+		{ { 2, 4, 0xff, 0xff, 0, 29, 4 }, 12, 2, 1380 },     /* behind the list's end */
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct sample packet = sample_new(AF_INET, IPPROTO_TCP, 20 + cases[i].len);
+
+		put16(packet.ip + 32, 0x8002);
+		memcpy(packet.ip + 40, cases[i].options, cases[i].len);
+		ip_mss_clamp(packet.ip, packet.len, 1420);
+		assert_int_equal(get16(packet.ip + 40 + cases[i].mss_at), cases[i].mss);
+		free(packet.ip);
+	}
+}
+
 /* Small values make chains of headers and options. ASan sees any step outside. */
 static void noise_is_walked_within_its_bounds(UNUSED void **state)
 {
-	const uint8_t likely[] = { 0, 0, 1, 2, 4, 6, 6, 17, 43, 44, 51, 60, 0xf2 };
+	const uint8_t likely[] = { 0, 0, 1, 2, 4, 6, 6, 17, 29, 43, 44, 51, 60, 0xf2 };
 
 	for (unsigned int round = 0; round < 100000; round++) {
 		struct sample packet =
@@ -251,6 +275,7 @@ int main(void)
 		cmocka_unit_test(extension_headers_are_walked),
 		cmocka_unit_test(the_mss_is_lowered_wherever_it_stands),
 		cmocka_unit_test(the_mss_is_lowered_behind_options_but_not_behind_authentication),
+		cmocka_unit_test(the_mss_stays_if_tcp_ao_is_there_or_may_follow),
 		cmocka_unit_test(noise_is_walked_within_its_bounds),
 		cmocka_unit_test(flows_spread_and_fragments_stay_together),
 		cmocka_unit_test(built_datagrams_hold),
