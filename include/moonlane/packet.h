@@ -223,6 +223,14 @@ INLINE enum ecn ip_ecn(unsigned int family, const uint8_t *ip)
 	return (family == AF_INET ? ip[1] : ip[1] >> 4) & 3;
 }
 
+/* 169.254.0.0/16 or fe80::/10. */
+INLINE bool ip_address_link_local(unsigned int family, const uint8_t *address)
+{
+	uint16_t start = ntohs(load16(address));
+
+	return family == AF_INET ? start == 0xa9fe : (start & 0xffc0) == 0xfe80;
+}
+
 /* Whether an address is one that a single host beyond the link can have. */
 INLINE bool ip_address_routable(unsigned int family, const uint8_t *address)
 {
@@ -231,7 +239,7 @@ INLINE bool ip_address_routable(unsigned int family, const uint8_t *address)
 		       load32(address) != UINT32_MAX;
 	if (UNLIKELY(!load64(address)))
 		return false;
-	return address[0] != 0xff && (ntohs(load16(address)) & 0xffc0) != 0xfe80;
+	return address[0] != 0xff && !ip_address_link_local(family, address);
 }
 
 /* False only if the packet is surely no TCP SYN. */

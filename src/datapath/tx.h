@@ -134,6 +134,12 @@ INLINE bool route_leads_to_lan(const struct tx *tx, const struct route *route)
 	return role == ROLE_LAN || (role == ROLE_BOTH && !(route->flags & ROUTE_DEFAULT));
 }
 
+/* False only if a peer may surely send from an address with this route. */
+INLINE bool route_may_bar_source(const struct route *back)
+{
+	return back->kind == ROUTE_LOCAL || back->kind == ROUTE_LINK || back->kind == ROUTE_MARTIAN;
+}
+
 /* For authentic, fresh packets only. */
 INLINE void peer_received(struct peer *peer, uint64_t now, unsigned int packets,
 			  unsigned int text_bytes)

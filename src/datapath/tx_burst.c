@@ -84,7 +84,7 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 	struct outbox *outbox = tx_outbox(tx, port.id, item->count - i);
 	unsigned int count = item->count, at = outbox->count, bytes = 0, mtu = 0;
 	struct sender sender = { .clone = UNKNOWN };
-	uint32_t to_known = UNKNOWN;
+	uint32_t to_known = UNKNOWN, from_known = UNKNOWN;
 	uint64_t gateway_mac = 0;
 
 	for (; i < count; i++) {
@@ -93,7 +93,7 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 		const uint8_t *destination = source + family_bits(family) / 8;
 		unsigned int len = result->len;
 		uint64_t mac;
-		uint32_t to;
+		uint32_t to, from;
 
 		if (i + PACKETS_AHEAD < count)
 			packet_prefetch(item, i + PACKETS_AHEAD);
@@ -107,6 +107,12 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 		if (UNLIKELY(result->source_tag != sender.source_tag ||
 			     prefix_find(sender.allowed, family, source) != sender.slot))
 			break;
+		from = prefix_find(routes, family, source);
+		if (UNLIKELY(from != from_known)) {
+			if (route_may_bar_source(&tx->routes->list[from]))
+				break;
+			from_known = from;
+		}
 		to = prefix_find(routes, family, destination);
 		if (UNLIKELY(to != to_known)) {
 			const struct route *route = &tx->routes->list[to];

@@ -138,6 +138,24 @@ static struct rte_mbuf *opened_restore(struct tx *tx, const struct peer *peer,
 	return copy;
 }
 
+/* Whether the source is the host's own, a group's, or one that no packet on a wire may have. */
+static bool source_barred(const struct tx *tx, const struct peer *peer, const uint8_t *ip)
+{
+	unsigned int family = ip_family(ip);
+	struct addr source = addr_from(family, ip_source(family, ip));
+	const struct route *back = routes_lookup(tx->routes, family, source.bytes);
+
+	if (!route_may_bar_source(back))
+		return false;
+	/* A port's fe80::1 is another address than the peer's fe80::1. */
+	if (family == AF_INET6 && ip_address_link_local(family, source.bytes))
+		return address_listed(&tx->routes->tunnel_addresses[peer->tunnel], &source);
+	if (back->kind == ROUTE_LINK)
+		return !ip_address_link_local(family, source.bytes);
+	/* Whoever has no address yet may still speak to the host. */
+	return !addr_equal(&source, &(struct addr){ .family = family });
+}
+
 static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer,
 			 const struct item_result *result)
 {
@@ -152,7 +170,7 @@ static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf
 		route = routes_hop(tx->routes, route,
 				   ip_flow_hash(buffer_data(buffer), result->len));
 
-	if (route->kind == ROUTE_MARTIAN ||
+	if (route->kind == ROUTE_MARTIAN || source_barred(tx, peer, buffer_data(buffer)) ||
 	    (result->flags & RESULT_ON_LINK && route->kind != ROUTE_LOCAL &&
 	     route->kind != ROUTE_LINK)) {
 		tx_drop(tx, buffer, DROP_MARTIAN);

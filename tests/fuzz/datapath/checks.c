@@ -99,13 +99,14 @@ static bool route_uses(const struct route *route, enum route_kind kind, unsigned
 	return false;
 }
 
-/* A peer's packet has that peer's source, and takes effect once. */
+/* A peer's packet has that peer's source, which is not the host's, and takes effect once. */
 static void opened_check(const struct past *past, const uint8_t *ip)
 {
 	unsigned int family = ip_family(ip);
 
 	REQUIRE(model_peer(site_peers[past->peer].tunnel, family, ip_source(family, ip)) ==
 		past->peer);
+	REQUIRE(source_route(ip)->kind != ROUTE_LOCAL);
 	rules_check_passed(past->peer, ip);
 	for (unsigned int i = 0; i < seen.opened_count; i++) {
 		if (opened[i].peer == past->peer && opened[i].counter == past->counter) {
@@ -345,7 +346,8 @@ void check_message(enum queue_id queue, const struct message *message)
 			icmp_error_check(data, message->len);
 		else
 			REQUIRE(model_peer(message->id, ip_family(data),
-					   ip_source(ip_family(data), data)) != NO_PEER);
+					   ip_source(ip_family(data), data)) != NO_PEER &&
+				source_route(data)->kind != ROUTE_LOCAL);
 	}
 }
 

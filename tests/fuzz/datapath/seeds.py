@@ -2,6 +2,7 @@
 """First inputs for the data path's target. target.c has their format, and site.c the networks."""
 
 import struct
+from ipaddress import ip_address
 
 LAN, WAN, BOTH, LAN_VLAN, WAN_VLAN = range(5)
 LENGTHS, IP_CHECKSUM, CHECKSUM, SEAL, INNER, FORGE, VOUCH, VARY = (1 << i for i in range(8))
@@ -122,6 +123,11 @@ def family_seeds(v):
             step(2, int(peer >= 6), out(16 + peer), stretch=3000), hint("keepalive", peer),
             sealed(peer, back(8, peer), over=v, stretch=900),
         ])
+    odd = ("10.2.255.255", "127.0.0.1", "0.0.0.0") if v == 4 else ("ff02::1", "fe80::1", "::1")
+    sources = [host(v, 22), host(v, 1, 1), host(v, 16, 1), *(ip_address(a).packed for a in odd)]
+    for name, target in ("lan", host(v, 1)), ("host", host(v, 1, 1)), ("tunnel", host(v, 17)):
+        yield f"sources-to-{name}", b"".join(
+            sealed(6, ip(source, target), 2 * i, times=2) for i, source in enumerate(sources))
     yield "syn", frame(LAN, out(18, transport=SYN)) + sealed(0, back(1, transport=SYN))
     options = b"\x07\x03\x04\x83\x03\x04\x01\x00"
     yield "options", b"".join([
