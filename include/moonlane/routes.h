@@ -14,8 +14,9 @@ enum route_kind {
 	ROUTE_LOCAL,   /* an address of the host */
 	ROUTE_LINK,    /* broadcast, multicast or link-local: never forwarded */
 	ROUTE_MARTIAN, /* 0/8, 127/8, ::, ::1, and IPv4-mapped addresses */
-	ROUTE_BLACKHOLE,   /* our guards too */
-	ROUTE_UNREACHABLE, /* `unreachable` and `prohibit` */
+	ROUTE_BLACKHOLE, /* our guards too */
+	ROUTE_UNREACHABLE,
+	ROUTE_PROHIBIT,
 };
 
 enum route_flag {

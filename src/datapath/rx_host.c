@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Decides which of the frames that are not for a tunnel the kernel gets. rx stage. */
+#include "answer.h"
 #include "rx.h"
 #include "urgent.h"
 
@@ -112,9 +113,9 @@ static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *bu
 		rx_drop(rx, buffer, DROP_FORGED_SOURCE);
 	} else if (route->kind == ROUTE_BLACKHOLE && !frame_is_multicast(buffer)) {
 		rx_drop(rx, buffer, DROP_BLACKHOLE);
-	} else if (route->kind == ROUTE_UNREACHABLE && !frame_is_multicast(buffer)) {
+	} else if (route_refuses(route) && !frame_is_multicast(buffer)) {
 		*buffer_note(buffer) = (struct note){ .from = port->id, .origin = ORIGIN_PORT };
-		rx_refuse(rx, buffer, DROP_UNREACHABLE, ICMP_ERROR_NO_HOST, 0);
+		rx_refuse(rx, buffer, DROP_UNREACHABLE, route_error(route, family), 0);
 	} else {
 		host_send(rx, port, buffer, urgency_granted(rx, buffer));
 	}

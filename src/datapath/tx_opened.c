@@ -181,9 +181,8 @@ static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf
 		hairpin_send(tx, buffer);
 	} else if (route->kind == ROUTE_BLACKHOLE) {
 		tx_drop(tx, buffer, DROP_BLACKHOLE);
-	} else if (route->kind == ROUTE_NONE || route->kind == ROUTE_UNREACHABLE) {
-		tx_refuse(tx, peer, buffer, DROP_UNREACHABLE,
-			  route->kind == ROUTE_NONE ? ICMP_ERROR_NO_ROUTE : ICMP_ERROR_NO_HOST, 0);
+	} else if (route->kind == ROUTE_NONE || route_refuses(route)) {
+		tx_refuse(tx, peer, buffer, DROP_UNREACHABLE, route_error(route, family), 0);
 	} else {
 		opened_to_host(tx, peer, buffer);
 	}

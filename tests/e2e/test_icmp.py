@@ -16,6 +16,7 @@ from harness.networks import (LAYER, NO_HOST, NO_ROUTE, TTL_EXPIRED, is_icmp, pr
 from harness.topology import LISTEN_PORT
 
 NOT_ECT, ECT1, ECT0, CE = range(4)
+PROHIBITED = {4: (3, 13), 6: (1, 1)}
 
 
 def test_traceroute_shows_each_hop_from_either_side(net, mode):
@@ -54,6 +55,26 @@ def test_what_cannot_be_delivered_draws_its_error(net, mode):
             assert provoke(b.host, b.host_ip[version], address, ttl=ttl)[:2] == (
                 error[version], a.tunnel_ip[version])
     gateway.expect_drops(no_peer=6, no_endpoint=4, unreachable=2, ttl_expired=2)
+
+
+@pytest.mark.parametrize("router", ["linux", "single", "pipeline"])
+def test_a_route_that_refuses_answers_as_in_linux(net, router):
+    a, b = net.a, net.b
+    cases = [("unreachable", 4, "10.71.0.1", NO_HOST), ("unreachable", 6, "fd71::1", NO_ROUTE),
+             ("prohibit", 4, "10.72.0.1", PROHIBITED), ("prohibit", 6, "fd72::1", PROHIBITED)]
+    a.router.ip(*(f"route add {kind} {target}" for kind, _, target, _ in cases))
+    far = b.tunnel(calls=False)
+    far.peers[0]["AllowedIPs"] += [target for _, _, target, _ in cases]
+    b.wireguard_go(far)
+    gateway = None if router == "linux" else a.gateway(router).start()
+    if not gateway:
+        a.wireguard_go()
+    assert a.host.ping(b.host_ip[4])
+    for _, version, target, error in cases:
+        for site in a, b:
+            assert provoke(site.host, site.host_ip[version], target)[0] == error[version]
+    if gateway:
+        gateway.expect_drops(unreachable=8)
 
 
 def test_an_error_goes_to_the_peer_wherever_its_source_is_routed(net, mode):

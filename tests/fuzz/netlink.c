@@ -94,7 +94,7 @@ static bool family_known(unsigned int family)
 /* The data path indexes and copies by all of these, unchecked. */
 static void hop_check(const struct route *route)
 {
-	REQUIRE(route->kind <= ROUTE_UNREACHABLE && route->kind != ROUTE_MULTIPATH);
+	REQUIRE(route->kind <= ROUTE_PROHIBIT && route->kind != ROUTE_MULTIPATH);
 	REQUIRE(route->kind != ROUTE_PORT || (route->link < PORT_COUNT && route->mtu <= PORT_MTU));
 	REQUIRE(route->kind != ROUTE_TUNNEL || route->link == 0);
 	REQUIRE(family_known(route->gateway.family) && family_known(route->source.family));

@@ -16,8 +16,9 @@ static enum route_kind kind_of_type(uint8_t type)
 	case RTN_BLACKHOLE:
 		return ROUTE_BLACKHOLE;
 	case RTN_UNREACHABLE:
-	case RTN_PROHIBIT:
 		return ROUTE_UNREACHABLE;
+	case RTN_PROHIBIT:
+		return ROUTE_PROHIBIT;
 	default:
 		return ROUTE_KERNEL;
 	}

@@ -196,6 +196,7 @@ static void routes_build(void)
 	net_route(24, ROUTE_TUNNEL, 0, ROUTE_SECRET); /* no peer's */
 	net_route(25, ROUTE_TUNNEL, 0, ROUTE_DEFAULT);
 	net_route(26, ROUTE_TUNNEL, 2, ROUTE_SECRET); /* a tunnel that is gone */
+	net_route(28, ROUTE_PROHIBIT, 0, 0);
 	net_multipath(9, 0, (uint32_t[]){ 6, 3, 10, 16 }, 4);
 	net_multipath(27, ROUTE_SECRET, (uint32_t[]){ 16, 22 }, 2);
 	for (size_t i = 0; i < ARRAY_SIZE(links); i++)

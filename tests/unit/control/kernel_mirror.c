@@ -45,7 +45,7 @@ static void kinds_and_attributes(UNUSED void **state)
 	await_route("10.18.0.1", "tunnel 1 secret");
 	assert_route("10.10.0.1", "blackhole");
 	assert_route("fd10::1", "unreachable");
-	assert_route("10.11.0.1", "unreachable");
+	assert_route("10.11.0.1", "prohibit");
 	assert_route("10.12.0.1", "kernel");
 	assert_route("10.13.0.1", "port 0 via 10.1.0.2 src 10.1.0.1 mtu 1300");
 	assert_route("10.14.0.1", "port 0 via fe80::2");

@@ -175,6 +175,7 @@ static void route_print(FILE *out, const struct route *route)
 		[ROUTE_KERNEL] = "kernel",	 [ROUTE_LOCAL] = "local",
 		[ROUTE_LINK] = "link",		 [ROUTE_MARTIAN] = "martian",
 		[ROUTE_BLACKHOLE] = "blackhole", [ROUTE_UNREACHABLE] = "unreachable",
+		[ROUTE_PROHIBIT] = "prohibit",
 	};
 
 	fputs(kinds[route->kind], out);

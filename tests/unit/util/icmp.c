@@ -24,6 +24,7 @@ static void errors_quote_as_much_as_they_may(UNUSED void **state)
 {
 	const unsigned int kinds[][2] = { [ICMP_ERROR_NO_ROUTE] = { 0x0300, 0x0100 },
 					  [ICMP_ERROR_NO_HOST] = { 0x0301, 0x0103 },
+					  [ICMP_ERROR_PROHIBITED] = { 0x030d, 0x0101 },
 					  [ICMP_ERROR_TTL] = { 0x0b00, 0x0300 },
 					  [ICMP_ERROR_TOO_BIG] = { 0x0304, 0x0200 } };
 
