@@ -223,6 +223,14 @@ INLINE enum ecn ip_ecn(unsigned int family, const uint8_t *ip)
 	return (family == AF_INET ? ip[1] : ip[1] >> 4) & 3;
 }
 
+/* The stronger of two marks, unless the first is not ECN-capable: RFC 6040, 4.2. */
+INLINE enum ecn ecn_merge(enum ecn ecn, enum ecn other)
+{
+	if (ecn == ECN_NONE || ecn == ECN_CE)
+		return ecn;
+	return other == ECN_CE || other == ECN_ECT1 ? other : ecn;
+}
+
 /* 169.254.0.0/16 or fe80::/10. */
 INLINE bool ip_address_link_local(unsigned int family, const uint8_t *address)
 {
@@ -275,8 +283,8 @@ struct transport ip_transport(const uint8_t *ip, unsigned int len);
 /* The same for all packets of a flow. */
 uint32_t ip_flow_hash(const uint8_t *ip, unsigned int len);
 void ip_ttl_increment(uint8_t *ip);
-/* Marks congestion on a packet that is ECN-capable. */
-void ip_ecn_mark(uint8_t *ip);
+/* Merges the outer header's ECN field into that of an opened packet. */
+void ip_ecn_mark(uint8_t *ip, enum ecn outer);
 /*
  * Lowers the MSS option of a SYN or SYN-ACK so that its segments fit `mtu`. Never raises it, and
  * leaves it alone under IPsec's AH or TCP-AO.

@@ -49,6 +49,19 @@ static unsigned int piece_end(const struct piece *piece)
 	return (unsigned int)piece->offset + piece->len;
 }
 
+static enum ecn piece_ecn(const struct piece *piece)
+{
+	const uint8_t *ip = buffer_data(piece->buffer);
+
+	return ip_ecn(ip_family(ip), ip);
+}
+
+/* As in Linux, either all pieces are ECN-capable or none is: RFC 3168, 5.3. */
+static bool datagram_ecn_agrees(const struct datagram *datagram, enum ecn ecn)
+{
+	return !datagram->count || (piece_ecn(datagram->pieces) == ECN_NONE) == (ecn == ECN_NONE);
+}
+
 /* Whether the fragment can stand at index `at`, with no overlap: RFC 5722. */
 static bool datagram_takes(const struct datagram *datagram, const struct fragment *fragment,
 			   unsigned int at)
@@ -88,7 +101,8 @@ struct datagram *reassembly_add(struct reassembly *reassembly, unsigned int port
 	while (at < datagram->count && datagram->pieces[at].offset < fragment->offset)
 		at++;
 	piece = &datagram->pieces[at];
-	if (!datagram_takes(datagram, fragment, at)) {
+	if (!datagram_takes(datagram, fragment, at) ||
+	    !datagram_ecn_agrees(datagram, ip_ecn(family, ip))) {
 		/* The network may duplicate a piece; any other conflict spoils the whole. */
 		if (at == datagram->count || piece->offset != fragment->offset ||
 		    piece->len != fragment->len)
@@ -117,7 +131,7 @@ void reassembly_expire(struct reassembly *reassembly, uint64_t now)
 void datagram_join(const struct datagram *datagram, uint8_t *out)
 {
 	unsigned int family = datagram->key.source.family;
-	enum ecn ecn = ECN_NONE;
+	enum ecn ecn = piece_ecn(datagram->pieces);
 
 	for (unsigned int i = 0; i < datagram->count; i++) {
 		const struct piece *piece = &datagram->pieces[i];
@@ -125,7 +139,7 @@ void datagram_join(const struct datagram *datagram, uint8_t *out)
 
 		memcpy(out + family_header_len(family) + piece->offset, ip + piece->header_len,
 		       piece->len);
-		ecn = MAX(ecn, ip_ecn(family, ip)); /* congestion on any piece marks the whole */
+		ecn = ecn_merge(ecn, piece_ecn(piece)); /* a mark on any piece marks the whole */
 	}
 	ip_build(out, &datagram->key.source, &datagram->key.destination, IPPROTO_UDP, (uint8_t)ecn,
 		 datagram->len);

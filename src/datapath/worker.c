@@ -163,8 +163,8 @@ INLINE void opened_inspect(struct item *item, unsigned int i)
 		inner_inspect(AF_INET, packet.data, result, result->addresses);
 	else
 		inner_inspect(AF_INET6, packet.data, result, item->open.addresses[i]);
-	if (UNLIKELY(ecn == ECN_CE) && result->len)
-		ip_ecn_mark(packet.data);
+	if (UNLIKELY(ecn == ECN_CE || ecn == ECN_ECT1) && result->len)
+		ip_ecn_mark(packet.data, ecn);
 }
 
 static void item_open(const struct aead_engine *engine, struct item *item, unsigned int count)

@@ -147,14 +147,17 @@ void ip_ttl_increment(uint8_t *ip)
 		((struct ipv6 *)ip)->hop_limit++;
 }
 
-void ip_ecn_mark(uint8_t *ip)
+void ip_ecn_mark(uint8_t *ip, enum ecn outer)
 {
-	if (ip_ecn(ip_family(ip), ip) == ECN_NONE)
+	enum ecn inner = ip_ecn(ip_family(ip), ip);
+	uint8_t change = (uint8_t)(inner ^ ecn_merge(inner, outer));
+
+	if (!change)
 		return;
 	if (ip_family(ip) == AF_INET)
-		ipv4_byte_set(ip, offsetof(struct ipv4, tos), ip[1] | ECN_CE);
+		ipv4_byte_set(ip, offsetof(struct ipv4, tos), ip[1] ^ change);
 	else
-		ip[1] |= ECN_CE << 4;
+		ip[1] ^= change << 4;
 }
 
 static void tcp_word_set(uint8_t *tcp, unsigned int offset, uint16_t value)

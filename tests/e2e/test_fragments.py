@@ -17,6 +17,7 @@ from harness.traffic import transfer
 from harness.wait import wait_for
 
 IDS = itertools.count(1)
+NOT_ECT, ECT1, ECT0, CE = range(4)
 
 
 def pieces(net, outer, message, port=LISTEN_PORT):
@@ -82,6 +83,31 @@ def test_fragments_come_in_any_order(net, mode, outer):
         wan.send(frame)
     assert own.recv(4000) == payload
     gateway.expect_drops()
+
+
+@pytest.mark.parametrize("outer", [4, 6])
+def test_a_mark_on_any_fragment_reaches_the_inner_packet(net, mode, outer):
+    gateway, peer = net.with_scripted_peer(mode, outer)
+    wan, lan = Wire(net.b.router, "eth1"), Wire(net.a.host, "eth0")
+    net.a.host.udp(net.a.host_ip[4], 40000)
+
+    def send(*marks):
+        inner = datagram(net.b.host_ip[4], net.a.host_ip[4], bytes(1000), tos=ECT0)
+        for raw, mark in zip(pieces(net, outer, peer.session.seal(inner)), marks, strict=True):
+            frame = Ether(raw)
+            setattr(frame.payload, "tos" if outer == 4 else "tc", mark)
+            if outer == 4:
+                del frame[IP].chksum
+            wan.send(frame)
+
+    for marks, expected in [((ECT1, ECT1, ECT1), ECT1), ((ECT1, ECT0, ECT0), ECT1),
+                            ((ECT0, ECT0, ECT1), ECT1), ((ECT0, CE, ECT1), CE),
+                            ((ECT0, ECT0, ECT0), ECT0), ((NOT_ECT, NOT_ECT, NOT_ECT), ECT0)]:
+        send(*marks)
+        assert lan.expect(lambda frame: UDP in frame)[IP].tos == expected
+    send(NOT_ECT, NOT_ECT, CE)
+    send(ECT0, ECT0, NOT_ECT)
+    gateway.expect_drops(reassembly=6)
 
 
 @slow

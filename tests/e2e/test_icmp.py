@@ -16,6 +16,8 @@ from harness.networks import (LAYER, NO_HOST, NO_ROUTE, TTL_EXPIRED, is_icmp, pr
 from harness.topology import LISTEN_PORT
 
 NOT_ECT, ECT1, ECT0, CE = range(4)
+# The inner and outer fields that change the inner one: RFC 6040, figure 4.
+MARKED = {(ECT0, ECT1): ECT1, (ECT0, CE): CE, (ECT1, CE): CE}
 PROHIBITED = {4: (3, 13), 6: (1, 1)}
 
 
@@ -137,13 +139,13 @@ def test_ecn_is_copied_outward_and_congestion_inward(net, mode, outer):
             sealed = wan.expect(lambda frame: UDP in frame and len(payload_of(frame)) > 32)
             assert class_of(sealed[LAYER[outer]]) == (ECT0 if ecn == CE else ecn)
 
-            for outer_ecn in NOT_ECT, ECT1, CE:
+            for outer_ecn in NOT_ECT, ECT1, ECT0, CE:
                 wan.send_ip(net.a.router.mac("wan0"), datagram(
                     net.b.wan_ip[outer], net.a.wan_ip[outer],
                     peer.session.seal(datagram(far, near, b"in", **marked)), LISTEN_PORT,
                     LISTEN_PORT, **ecn_field(outer, outer_ecn)))
                 expected = datagram(far, near, b"in", **ecn_field(
-                    inner, 0xb8 | (CE if outer_ecn == CE and ecn else ecn)))
+                    inner, 0xb8 | MARKED.get((ecn, outer_ecn), ecn)))
                 setattr(expected, "ttl" if inner == 4 else "hlim", 63)
                 assert bytes(lan.expect(lambda frame: UDP in frame).payload) == bytes(expected)
     gateway.expect_drops()

@@ -139,6 +139,7 @@ def family_seeds(v):
         sealed(0, back(16, number=1, ttl=1), 3),
     ])
     yield "ecn", frame(LAN, out(17, tos=3)) + sealed(0, back(1, tos=1), over=v, header={"tos": 3})
+    yield "ect1", sealed(0, back(1, tos=2), over=v, header={"tos": 1}, cut=3)
     yield "refused", faults(CAPTURE) + b"".join([
         sealed(0, back(1), over=v, flags=FORGE), sealed(0, back(1), over=v, flags=VOUCH),
         sealed(0, back(1), over=v), sealed(0, back(1, 1), 2), sealed(0, b"", 3),

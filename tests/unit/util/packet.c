@@ -62,7 +62,10 @@ static void edits_keep_the_header_checksum(UNUSED void **state)
 		assert_true(ip[8] == ttl - 1 && naive_header_sum(ip) == 0xffff);
 		ip_ttl_increment(ip);
 		assert_true(ip[8] == ttl && naive_header_sum(ip) == 0xffff);
-		ip_ecn_mark(ip);
+		ip_ecn_mark(ip, ECN_ECT1);
+		assert_true(ip[1] == (tos % 4 == 2 ? tos - 1 : tos) &&
+			    naive_header_sum(ip) == 0xffff);
+		ip_ecn_mark(ip, ECN_CE);
 		assert_true(ip[1] == (tos & 3 ? tos | 3 : tos) && ip_checksum_holds(AF_INET, ip));
 		ip[1 + below((ip[0] & 15U) * 4 - 1)] ^= 0x10;
 		assert_false(ip_checksum_holds(AF_INET, ip));
