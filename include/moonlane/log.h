@@ -7,7 +7,10 @@
 
 #include "moonlane/base.h"
 
-/* Writes one line. Control characters become '?', so a name from a file cannot forge a line. */
+/*
+ * Writes one line. Control characters become '?', so a name from a file cannot forge a line.
+ * A line about a lack of file descriptors gets the limit and its remedy.
+ */
 void log_line(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
@@ -19,6 +22,14 @@ void log_quieten(void);
 
 /* Until it is called with NULL, this thread's lines also go to `copy`. */
 void log_copy_to(FILE *copy);
+
+/* Whether the limit on open files leaves room for that many more. Opens none. */
+bool descriptors_left(unsigned int count);
+/*
+ * If the message quotes strerror(EMFILE) or strerror(ENFILE), puts the limit and its remedy in
+ * the place of any advice behind that, which starts at a semicolon. Returns whether it has.
+ */
+bool descriptors_explain(char *message, size_t room);
 
 struct log_limit {
 	uint64_t window_end;

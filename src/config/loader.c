@@ -8,6 +8,8 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "moonlane/log.h"
+
 /* Control characters become '?', so that a file's name cannot forge a line. */
 static void report_line(struct loader *loader, struct config_place at, const char *level,
 			const char *message)
@@ -37,6 +39,7 @@ void report_error(struct loader *loader, struct config_place at, const char *for
 	va_start(arguments, format);
 	vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
+	descriptors_explain(message, sizeof(message));
 	report_line(loader, at, "", message);
 }
 

@@ -2,6 +2,7 @@
 /* Looks up names, each on a thread of its own, so that one that hangs delays no other. */
 #include "dns.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -10,6 +11,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "moonlane/log.h"
+
 #define LOOKUPS_MAX 256
 #define LOOKUP_STACK ((size_t)512 << 10)
 
@@ -17,7 +20,8 @@
 struct job {
 	int fd;
 	uint32_t id;
-	int error; /* from getaddrinfo */
+	int error;	  /* from getaddrinfo */
+	int system_error; /* errno, after a failure */
 	unsigned int count;
 	struct addr addresses[16];
 	char name[256];
@@ -30,6 +34,7 @@ struct dns {
 	unsigned int running;
 	dns_answer *answer;
 	void *context;
+	char shortage[200]; /* the askers keep pointing at a failure's words */
 };
 
 static void job_add(struct job *job, const struct addrinfo *found)
@@ -51,7 +56,9 @@ static void *job_run(void *argument)
 	struct job *job = argument;
 	struct addrinfo *list;
 
+	errno = 0;
 	job->error = getaddrinfo(job->name, NULL, &hints, &list);
+	job->system_error = job->error ? errno : 0;
 	if (!job->error) {
 		for (const struct addrinfo *found = list; found; found = found->ai_next)
 			job_add(job, found);
@@ -63,6 +70,16 @@ static void *job_run(void *argument)
 	return NULL;
 }
 
+static const char *job_failure(struct dns *dns, const struct job *job)
+{
+	/* Without descriptors, the resolver may claim that there is no such name. */
+	if (job->system_error != EMFILE && job->system_error != ENFILE)
+		return gai_strerror(job->error ? job->error : EAI_NODATA);
+	snprintf(dns->shortage, sizeof(dns->shortage), "%s", strerror(job->system_error));
+	descriptors_explain(dns->shortage, sizeof(dns->shortage));
+	return dns->shortage;
+}
+
 static void answers_ready(struct watch *watch, uint32_t events UNUSED)
 {
 	struct dns *dns = CONTAINER_OF(watch, struct dns, watch);
@@ -71,7 +88,7 @@ static void answers_ready(struct watch *watch, uint32_t events UNUSED)
 	while (recv(watch->fd, &job, sizeof(job), MSG_DONTWAIT) == sizeof(job)) {
 		dns->running--;
 		dns->answer(dns->context, job.id, job.name, job.addresses, job.count,
-			    gai_strerror(job.error ? job.error : EAI_NODATA));
+			    job_failure(dns, &job));
 	}
 }
 
@@ -89,9 +106,18 @@ static bool job_start(struct job *job)
 	return !error;
 }
 
+/* Answers at once, but by the usual way, that the look-up has failed for errno's reason. */
+static bool job_fail(struct dns *dns, struct job *job)
+{
+	job->error = EAI_SYSTEM;
+	job->system_error = errno;
+	return send(dns->sending_end, job, sizeof(*job), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
 bool dns_ask(struct dns *dns, uint32_t id, const char *name)
 {
 	struct job *job = dns->running < LOOKUPS_MAX ? calloc(1, sizeof(*job)) : NULL;
+	bool answered;
 
 	if (!job)
 		return false;
@@ -103,10 +129,12 @@ bool dns_ask(struct dns *dns, uint32_t id, const char *name)
 		dns->running++;
 		return true;
 	}
+	answered = job->fd < 0 && job_fail(dns, job);
 	if (job->fd >= 0)
 		close(job->fd);
 	free(job);
-	return false;
+	dns->running += answered;
+	return answered;
 }
 
 struct dns *dns_open(struct loop *loop, dns_answer *answer, void *context)
@@ -118,7 +146,7 @@ struct dns *dns_open(struct loop *loop, dns_answer *answer, void *context)
 		free(dns);
 		return NULL;
 	}
-	*dns = (struct dns){ { ends[0], answers_ready }, loop, ends[1], 0, answer, context };
+	*dns = (struct dns){ { ends[0], answers_ready }, loop, ends[1], 0, answer, context, "" };
 	if (loop_watch(loop, &dns->watch, EPOLLIN) == 0)
 		return dns;
 	dns_close(dns);

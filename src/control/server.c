@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -34,8 +35,29 @@ struct server {
 	char *path;
 	TAILQ_HEAD(, client) clients; /* the one that has been idle longest comes first */
 	unsigned int client_count;
-	struct log_limit crowding;
+	int spare;    /* a descriptor to give up for a client when there is no other; or -1 */
+	bool stalled; /* a caller waits that cannot be accepted */
+	struct log_limit crowding, shortage;
 };
+
+static const char *server_name(const struct server *server)
+{
+	return server->path ? server->path : "Metrics";
+}
+
+/* While it is stalled, only a new caller wakes the server: one that waits would make it spin. */
+static void server_stall(struct server *server, bool stalled)
+{
+	if (stalled != server->stalled)
+		loop_watch(server->loop, &server->watch, stalled ? EPOLLIN | EPOLLET : EPOLLIN);
+	server->stalled = stalled;
+}
+
+static void spare_take(struct server *server)
+{
+	if (server->spare < 0)
+		server->spare = eventfd(0, EFD_CLOEXEC);
+}
 
 static void text_replace(struct client *client, char *text, size_t room)
 {
@@ -53,6 +75,8 @@ static void client_close(struct client *client)
 {
 	loop_forget(client->server->loop, &client->watch);
 	close(client->watch.fd);
+	spare_take(client->server);
+	server_stall(client->server, false);
 	TAILQ_REMOVE(&client->server->clients, client, link);
 	client->server->client_count--;
 	text_replace(client, NULL, 0);
@@ -168,19 +192,41 @@ static void room_make(struct server *server)
 {
 	if (log_admit_up_to(&server->crowding, 1))
 		log_warning("%s: more than %d clients, which is the limit; the idlest was cut off",
-			    server->path ? server->path : "Metrics", SERVER_CLIENTS_MAX);
+			    server_name(server), SERVER_CLIENTS_MAX);
 	client_close(victim_choose(server));
+}
+
+static int caller_accept(const struct server *server, struct sockaddr_storage *address)
+{
+	socklen_t len = sizeof(*address);
+
+	return accept4(server->watch.fd, (struct sockaddr *)address, &len,
+		       SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+/* So `show` still answers, and `reload` can say what is wrong. */
+static int caller_accept_on_spare(struct server *server, struct sockaddr_storage *address)
+{
+	const char *reason = strerror(errno);
+
+	if (log_admit_up_to(&server->shortage, 1))
+		log_warning("%s: clients may have to wait: %s", server_name(server), reason);
+	if (server->spare >= 0)
+		close(server->spare);
+	server->spare = -1;
+	return caller_accept(server, address);
 }
 
 static void server_ready(struct watch *watch, uint32_t events UNUSED)
 {
 	struct server *server = CONTAINER_OF(watch, struct server, watch);
 	struct sockaddr_storage address = { 0 };
-	socklen_t len = sizeof(address);
-	int fd =
-		accept4(watch->fd, (struct sockaddr *)&address, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	int fd = caller_accept(server, &address);
 	struct client *client;
 
+	if (fd < 0 && (errno == EMFILE || errno == ENFILE))
+		fd = caller_accept_on_spare(server, &address);
+	server_stall(server, fd < 0);
 	if (fd < 0)
 		return;
 	if (server->client_count == SERVER_CLIENTS_MAX)
@@ -212,8 +258,10 @@ int server_open(struct loop *loop, int fd, const struct server_protocol *protoco
 	*server = (struct server){ .watch = { fd, server_ready },
 				   .loop = loop,
 				   .protocol = protocol,
-				   .context = context };
+				   .context = context,
+				   .spare = -1 };
 	TAILQ_INIT(&server->clients);
+	spare_take(server);
 	error = loop_watch(loop, &server->watch, EPOLLIN);
 	if (error)
 		server_close(server);
@@ -251,6 +299,8 @@ void server_close(struct server *server)
 	}
 	loop_forget(server->loop, &server->watch);
 	close(server->watch.fd);
+	if (server->spare >= 0)
+		close(server->spare);
 	if (server->path)
 		unlink(server->path);
 	free(server->path);

@@ -15,6 +15,8 @@
 #include "moonlane/log.h"
 
 #define MEGABYTE ((size_t)1 << 20)
+#define EAL_DESCRIPTORS 8    /* its interrupt thread aborts the process if it gets none */
+#define MEMIF_DESCRIPTORS 66 /* what its thread polls: poll() refuses more than the limit */
 
 struct arguments {
 	char *words[128];
@@ -124,10 +126,22 @@ static int eal_init(struct arguments *arguments, bool hugepages)
 	return -EIO;
 }
 
+static bool descriptors_suffice(const struct device_spec *devices, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (strncmp(devices[i].name, "net_memif", strlen("net_memif")) == 0)
+			return descriptors_left(MEMIF_DESCRIPTORS);
+	return descriptors_left(EAL_DESCRIPTORS);
+}
+
 int eal_start(const struct device_spec *devices, size_t count, size_t bytes)
 {
 	static struct arguments arguments; /* the EAL may keep pointers to them */
 
+	if (!descriptors_suffice(devices, count)) {
+		log_error("DPDK cannot start: %s", strerror(EMFILE));
+		return -EMFILE;
+	}
 	memset(&arguments, 0, sizeof(arguments));
 	argument_add(&arguments, "moonlane");
 	argument_add(&arguments, "--no-telemetry");

@@ -2,9 +2,13 @@
 /* Log lines on stderr. Any thread, but never the packet path. */
 #include "moonlane/log.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,6 +16,7 @@
 
 #define LIMIT_LINES 20
 #define LIMIT_WINDOW (10 * SECOND)
+#define FEW_DESCRIPTORS 8 /* more than a step that has failed gives back before it says so */
 
 static int least_priority = LOG_INFO;
 
@@ -42,6 +47,48 @@ static void line_print(FILE *out, int priority, const char *text)
 		fprintf(out, "%s\n", text);
 }
 
+static int descriptors_limit(void)
+{
+	struct rlimit limit = { .rlim_cur = INT32_MAX };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return (int)MIN(limit.rlim_cur, INT32_MAX);
+}
+
+bool descriptors_left(unsigned int count)
+{
+	int error = errno;
+
+	/* The highest numbers are the last to be taken. */
+	for (int fd = descriptors_limit() - 1; fd >= 0 && count; fd--)
+		count -= fcntl(fd, F_GETFD) < 0;
+	errno = error;
+	return !count;
+}
+
+static void remedy_write(char *at, const char *end, const char *lead)
+{
+	snprintf(at, (size_t)(end - at),
+		 "; %sthe limit on open files is %d: raise it with LimitNOFILE= in the unit, or "
+		 "with `ulimit -n`",
+		 lead, descriptors_limit());
+}
+
+bool descriptors_explain(char *message, size_t room)
+{
+	char *host_wide = strstr(message, strerror(ENFILE));
+	char *at = host_wide ? host_wide : strstr(message, strerror(EMFILE));
+
+	if (!at)
+		return false;
+	at += strcspn(at, ";");
+	if (host_wide)
+		snprintf(at, (size_t)(message + room - at), "; raise the sysctl fs.file-max");
+	else
+		remedy_write(at, message + room, "");
+	return true;
+}
+
 void log_line(int priority, const char *format, ...)
 {
 	char text[1024];
@@ -52,6 +99,11 @@ void log_line(int priority, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
+	/* Some calls hide EMFILE: if_nametoindex(), for one, says that there is no such name. */
+	if (!descriptors_explain(text, sizeof(text)) && priority <= LOG_ERR &&
+	    !descriptors_left(FEW_DESCRIPTORS))
+		remedy_write(text + strlen(text), text + sizeof(text),
+			     "few file descriptors are left, and ");
 	for (char *c = text; *c; c++)
 		if ((unsigned char)*c < ' ' || *c == 0x7f)
 			*c = '?';

@@ -2,10 +2,12 @@
 /* Log lines, and their rate limit. */
 #include "moonlane/log.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -83,6 +85,31 @@ static void a_flood_is_cut_short_until_its_window_ends(UNUSED void **state)
 	assert_true(log_admit(&limit));
 }
 
+#define REMEDY ": raise it with LimitNOFILE= in the unit, or with `ulimit -n`\n"
+
+static void a_lack_of_descriptors_gets_its_limit_and_remedy(UNUSED void **state)
+{
+	struct rlimit usual;
+
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
+	capture_begin();
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 100, usual.rlim_max });
+	log_warning("a; b (%s); run as root", strerror(EMFILE));
+	log_error("c: %s; run as root", strerror(ENFILE));
+	log_error("d; run as root");
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 5, usual.rlim_max });
+	log_error("e; run as root");
+	log_info("f");
+	setrlimit(RLIMIT_NOFILE, &usual);
+	assert_string_equal(
+		capture_end(),
+		"warning: a; b (Too many open files); the limit on open files is 100" REMEDY
+		"error: c: Too many open files in system; raise the sysctl fs.file-max\n"
+		"error: d; run as root\n"
+		"error: e; run as root; few file descriptors are left, and "
+		"the limit on open files is 5" REMEDY "f\n");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -90,6 +117,7 @@ int main(void)
 		cmocka_unit_test(long_lines_are_cut),
 		cmocka_unit_test(only_the_journal_gets_priorities),
 		cmocka_unit_test(a_flood_is_cut_short_until_its_window_ends),
+		cmocka_unit_test(a_lack_of_descriptors_gets_its_limit_and_remedy),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
