@@ -27,6 +27,7 @@
 	X(REPLAY, "replay", "A data message's counter was seen before, or is too old.") \
 	X(BAD_INNER, "bad_inner", "An authentic message holds no valid IP packet.") \
 	X(SOURCE_NOT_ALLOWED, "source_not_allowed", "An inner source is outside its peer's AllowedIPs.") \
+	X(ANSWER_IN_CLEAR, "answer_in_clear", "The host would answer a peer's packet outside the tunnel.") \
 	X(FILTERED, "filtered", "A Filter rule denies the packet.") \
 	X(UNFILTERABLE, "unfilterable", "A packet hides its ports or its destination from the Filter rules.") \
 	X(REASSEMBLY, "reassembly", "An outer fragment overlaps another, or its datagram was never whole.") \

@@ -37,6 +37,7 @@ struct viewer {
 struct capture {
 	struct control *control;
 	struct watch listener;
+	bool stalled;	       /* a caller waits that cannot be accepted */
 	struct viewer *viewer; /* or NULL */
 	char path[PATH_MAX];
 };
@@ -248,6 +249,12 @@ static void listener_ready(struct watch *watch, uint32_t events UNUSED)
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	const struct tap_record busy = { .kind = TAP_BUSY };
 
+	if (fd < 0)
+		log_limited(LOG_WARNING, "a capture has to wait: %s", strerror(errno));
+	/* While it is stalled, only a new caller wakes us: one that waits would make us spin. */
+	if (capture->stalled != (fd < 0))
+		loop_watch(capture->control->loop, watch, fd < 0 ? EPOLLIN | EPOLLET : EPOLLIN);
+	capture->stalled = fd < 0;
 	if (fd < 0)
 		return;
 	if (capture->viewer && capture->viewer->phase == PHASE_RUNNING) {

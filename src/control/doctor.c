@@ -8,6 +8,7 @@
 #include "moonlane/clock.h"
 #include "moonlane/key.h"
 #include "moonlane/word.h"
+#include "report.h"
 
 #define FINDINGS_MAX 200	     /* of each gravity; the rest are only counted */
 #define REFUSAL_LIFE (30 * SECOND)   /* long enough to send one ping, and then ask */
@@ -293,7 +294,6 @@ char *doctor_text(struct control *control, const char *name)
 	struct visit visit = { .now = clock_boot(), .findings = json_array(), .detailed = name };
 	struct census census = { 0 };
 	json_t *answer;
-	char *text;
 
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
 		if (control->tunnels[id])
@@ -307,7 +307,5 @@ char *doctor_text(struct control *control, const char *name)
 			   census.found - census.up - census.idle);
 	if (name && !census.found)
 		json_object_set_new(answer, "error", name_refuse(control, name));
-	text = json_dumps(answer, JSON_COMPACT);
-	json_decref(answer);
-	return text;
+	return report_finish(answer);
 }

@@ -9,6 +9,7 @@
 
 #include "host.h"
 #include "moonlane/aead.h"
+#include "moonlane/array.h"
 #include "moonlane/clock.h"
 #include "moonlane/filter.h"
 #include "moonlane/key.h"
@@ -52,12 +53,37 @@ json_t *report_string(const char *text)
 	return string;
 }
 
+struct text {
+	char *bytes;
+	size_t len, capacity;
+	bool failed; /* jansson goes on after failing to write a key */
+};
+
+static int text_append(const char *bytes, size_t len, void *context)
+{
+	struct text *text = context;
+
+	while (!text->failed && text->len + len >= text->capacity)
+		text->failed = !array_grow((void **)&text->bytes, &text->capacity, 1);
+	if (text->failed)
+		return -1;
+	memcpy(text->bytes + text->len, bytes, len);
+	text->len += len;
+	text->bytes[text->len] = '\0';
+	return 0;
+}
+
 char *report_finish(json_t *object)
 {
-	char *text = json_dumps(object, JSON_COMPACT | JSON_REAL_PRECISION(3));
+	struct text text = { 0 };
+	int error = json_dump_callback(object, text_append, &text,
+				       JSON_COMPACT | JSON_REAL_PRECISION(3));
 
 	json_decref(object);
-	return text;
+	if (!error && !text.failed)
+		return text.bytes;
+	free(text.bytes);
+	return NULL;
 }
 
 static json_t *port_report(const struct control *control, unsigned int id)

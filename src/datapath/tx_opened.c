@@ -3,6 +3,7 @@
 #include "answer.h"
 #include "screen.h"
 #include "tx.h"
+#include "tx_bypass.h"
 #include "urgent.h"
 
 /* A peer that alternates between sources must not keep the control thread busy. */
@@ -183,6 +184,10 @@ static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf
 		tx_drop(tx, buffer, DROP_BLACKHOLE);
 	} else if (route->kind == ROUTE_NONE || route_refuses(route)) {
 		tx_refuse(tx, peer, buffer, DROP_UNREACHABLE, route_error(route, family), 0);
+	} else if (route->kind == ROUTE_LOCAL &&
+		   answer_would_bypass(&tx->state->bypass, tx->routes, route, buffer_data(buffer),
+				       result->len)) {
+		tx_drop(tx, buffer, DROP_ANSWER_IN_CLEAR);
 	} else {
 		opened_to_host(tx, peer, buffer);
 	}

@@ -88,7 +88,8 @@ def test_a_client_that_cannot_be_accepted_waits_and_nothing_spins(net):
 
     set_limit(gateway, LEAST)  # so low that closing a descriptor frees none
     waiting = [call(*talk) for talk in talks]
-    wait_for(lambda: gateway.log().count(remedy(LEAST)) >= len(talks), "a warning for each")
+    call(socket.AF_UNIX, str(gateway.runtime_dir / "capture.sock"), b"")
+    wait_for(lambda: gateway.log().count(remedy(LEAST)) > len(talks), "a warning for each")
     # A loop that finds a descriptor ready in each turn never sleeps in epoll_wait().
     wait_for(lambda: "poll" in status.with_name("wchan").read_text(), "the daemon to sleep")
     set_limit(gateway, 1000)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.networks import NO_HOST, NextHops, lossless_flow, provoke, slow
+from harness.networks import NO_HOST, NO_ROUTE, NextHops, lossless_flow, provoke, slow
 from harness.wait import wait_for
 
 BEYOND = {4: "172.16.0.0/12", 6: "fd70::/16"}  # behind routers on a's LAN
@@ -54,8 +54,8 @@ def test_next_hops_metrics_and_refusals(net, scene):
         hops.expect([outside], ["12"])
         gateway.forget_drops()
         for site, answerer in (net.a, net.a.lan_ip), (net.b, net.a.tunnel_ip):
-            assert provoke(site.host, site.host_ip[version], inside)[:2] == (NO_HOST[version],
-                                                                             answerer[version])
+            assert provoke(site.host, site.host_ip[version], inside)[:2] == (
+                (NO_HOST if version == 4 else NO_ROUTE)[version], answerer[version])
         gateway.expect_drops(unreachable=2)
 
     ip("route add 172.17.0.0/16 via inet6 fd01::13")

@@ -37,8 +37,8 @@ static struct rtmsg *route_request(struct request *request, uint16_t type,
 		mnl_attr_put_u32(&request->header, RTA_OIF, MAX(from->ifindex, LOOPBACK_INDEX));
 	if (from->source.family)
 		request_put_addr(request, RTA_PREFSRC, &from->source);
-	/* IPv6 always appends, and then goes by preference. */
-	if (ipv6 && adding && !from->behind)
+	/* IPv6 always appends, and then goes by preference, which a blackhole cannot have. */
+	if (ipv6 && adding && from->ifindex && !from->behind)
 		mnl_attr_put_u8(&request->header, RTA_PREF, ICMPV6_ROUTER_PREF_HIGH);
 	return route;
 }

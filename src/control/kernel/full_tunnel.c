@@ -22,6 +22,7 @@ enum step {
 	STEP_TUNNEL_SOURCE, /* from a tunnel's address: goto the last */
 	STEP_DNS,	    /* to a name server: lookup main */
 	STEP_PORT_SOURCE,   /* from a port's address: goto the last */
+	STEP_DISSECT,	    /* ipproto tcp: goto the next */
 	STEP_LISTENER,	    /* from a TCP port that is listened on: lookup main */
 	STEP_TUNNEL,	    /* not fwmark TABLE lookup TABLE */
 	STEP_COUNT,
@@ -116,6 +117,13 @@ static void family_plan(struct rule_set *set, const struct full_tunnel *full,
 	rule = skip;
 	rule.priority = full->priority + STEP_PORT_SOURCE;
 	sources_add(set, rule, &plan->port_addresses);
+	/* rp_filter sees a packet's ports only if some rule without `iif lo` selects by protocol.
+	 */
+	if (family == AF_INET)
+		rule_set_add(set, &(struct policy_rule){ .family = family,
+							 .priority = full->priority + STEP_DISSECT,
+							 .target = full->priority + STEP_LISTENER,
+							 .protocol = IPPROTO_TCP });
 	rule = to_main;
 	rule.priority = full->priority + STEP_LISTENER;
 	rule.protocol = IPPROTO_TCP;

@@ -133,8 +133,7 @@ static int drops_add(struct netlink *netlink, const struct guard_file *file)
 	int first = 0;
 
 	for (size_t i = 0; i < PORTS_MAX; i++) {
-		unsigned int ifindex =
-			file->interfaces[i][0] ? if_nametoindex(file->interfaces[i]) : 0;
+		unsigned int ifindex = netlink_ifindex(netlink, file->interfaces[i]);
 		int error = ifindex ? ingress_drop_add(netlink, file->interfaces[i], ifindex) : 0;
 
 		first = first ? first : error;

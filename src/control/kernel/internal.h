@@ -156,6 +156,8 @@ void link_setup_clear(struct link_setup *setup);
 struct link *link_find(struct kernel *kernel, unsigned int ifindex);
 /* Writes /proc/sys/net/GROUP/NAME/SETTING. A failure is only a warning. */
 void link_sysctl(struct link *link, const char *group, const char *setting, int value);
+/* Whether its routes give way while it has no carrier. In IPv4, `all` can force them to. */
+void link_yield(struct link *link, bool yields);
 /* Gives a port's TAP its device's MAC back, if someone has changed it. */
 void link_keep_mac(const struct link *link);
 /* `mac` is NULL for a TUN. */
@@ -182,8 +184,6 @@ int tunnel_restore(struct kernel *kernel, struct link *link);
 int tunnel_write(struct kernel *kernel, struct link *link);
 /* Sets the ingress drop if the port's kernel interface has been made anew. */
 void port_guard(struct kernel *kernel, struct link *link);
-/* Whether routes through a port's TAP give way to others while it has no carrier. */
-void port_yield(struct link *link, bool yields);
 
 /* guard_plan.c. These mark what the links claim; the second if all of it has its entries. */
 int guards_claim(struct kernel *kernel);

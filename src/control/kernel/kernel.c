@@ -160,7 +160,7 @@ static void ports_leave(struct kernel *kernel)
 			return;
 	for (struct link *link = kernel->links; link < kernel->links + PORTS_MAX; link++)
 		if (link->ifindex)
-			port_yield(link, true);
+			link_yield(link, true);
 }
 
 void kernel_close(struct kernel *kernel)

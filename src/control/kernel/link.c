@@ -14,19 +14,17 @@ int link_create(struct kernel *kernel, struct link *link, const char *name)
 {
 	bool adopted;
 	int fd = tuntap_open(&kernel->netlink, name, link->is_port, kernel->instance, &adopted);
-	struct ifreq request = { 0 };
 	int error = 0;
 
 	if (fd < 0)
 		return fd;
 	snprintf(link->name, sizeof(link->name), "%s", name);
 	link->fd = fd;
-	memcpy(request.ifr_name, link->name, sizeof(link->name));
-	if (ioctl(mnl_socket_get_fd(kernel->netlink.socket), SIOCGIFINDEX, &request) != 0) {
-		error = -errno;
+	link->ifindex = netlink_ifindex(&kernel->netlink, name);
+	if (!link->ifindex) {
+		error = -ENODEV;
 		log_error("%s: the interface was deleted as soon as it was made", name);
 	}
-	link->ifindex = (unsigned int)request.ifr_ifindex;
 	/* Our routes may be of other files, or out of order. Their guards hold meanwhile. */
 	if (!error && adopted)
 		error = fib_flush(&kernel->netlink, link->ifindex);
@@ -84,6 +82,12 @@ void link_sysctl(struct link *link, const char *group, const char *setting, int 
 	}
 	if (fd >= 0)
 		close(fd);
+}
+
+void link_yield(struct link *link, bool yields)
+{
+	link_sysctl(link, "ipv4/conf", "ignore_routes_with_linkdown", yields);
+	link_sysctl(link, "ipv6/conf", "ignore_routes_with_linkdown", yields);
 }
 
 static struct ifinfomsg *link_request(struct request *request, const struct link *link)

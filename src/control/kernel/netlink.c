@@ -3,7 +3,9 @@
 #include "netlink.h"
 
 #include <errno.h>
+#include <net/if.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 
 #include "moonlane/log.h"
 
@@ -61,6 +63,16 @@ void netlink_close(struct netlink *netlink)
 	if (netlink->socket)
 		mnl_socket_close(netlink->socket);
 	netlink->socket = NULL;
+}
+
+unsigned int netlink_ifindex(const struct netlink *netlink, const char *name)
+{
+	struct ifreq request = { 0 };
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+	if (!*name || ioctl(mnl_socket_get_fd(netlink->socket), SIOCGIFINDEX, &request) != 0)
+		return 0;
+	return (unsigned int)request.ifr_ifindex;
 }
 
 void *request_start(struct request *request, uint16_t type, uint16_t flags, size_t size)

@@ -29,6 +29,9 @@ struct netlink {
 int netlink_open(struct netlink *netlink, int bus);
 void netlink_close(struct netlink *netlink);
 
+/* As if_nametoindex, but needs no further descriptor. */
+unsigned int netlink_ifindex(const struct netlink *netlink, const char *name);
+
 /* Starts a request, and returns its family's header of `size` bytes, zeroed. */
 void *request_start(struct request *request, uint16_t type, uint16_t flags, size_t size);
 void request_put_addr(struct request *request, uint16_t type, const struct addr *addr);

@@ -6,15 +6,9 @@
 #include "ingress.h"
 #include "internal.h"
 
-void port_yield(struct link *link, bool yields)
-{
-	link_sysctl(link, "ipv4/conf", "ignore_routes_with_linkdown", yields);
-	link_sysctl(link, "ipv6/conf", "ignore_routes_with_linkdown", yields);
-}
-
 void port_guard(struct kernel *kernel, struct link *link)
 {
-	unsigned int ifindex = link->interface[0] ? if_nametoindex(link->interface) : 0;
+	unsigned int ifindex = netlink_ifindex(&kernel->netlink, link->interface);
 
 	if (ifindex && ifindex != link->guarded)
 		ingress_drop_add(&kernel->netlink, link->interface, ifindex);
@@ -26,12 +20,12 @@ int port_restore(struct kernel *kernel, struct link *link)
 	int error = addresses_write(kernel, link, NULL);
 
 	/* A dead uplink must not hold on to the default route, and a dead LAN must not take it. */
-	port_yield(link, link->role & ROLE_WAN);
+	link_yield(link, link->role & ROLE_WAN);
 	for (size_t i = 0; !error && i < ARRAY_SIZE(link->gateways); i++)
 		if (link->gateways[i].family)
 			error = fib_add_default(&kernel->netlink, link->name, link->ifindex,
 						METRIC_GATEWAY + link->id, &link->gateways[i]);
-	link->guarded = link->interface[0] ? if_nametoindex(link->interface) : 0;
+	link->guarded = netlink_ifindex(&kernel->netlink, link->interface);
 	if (link->guarded && ingress_drop_add(&kernel->netlink, link->interface, link->guarded))
 		return -EIO;
 	return error;

@@ -54,11 +54,12 @@ void services_find_listeners(struct services *services, const struct prefix_set 
 	struct netlink netlink;
 	unsigned int count = 0;
 
-	if (netlink_open(&netlink, NETLINK_SOCK_DIAG) == 0) {
-		listeners_dump(&netlink, AF_INET, &search);
-		listeners_dump(&netlink, AF_INET6, &search);
-		netlink_close(&netlink);
-	}
+	port_set_add(&services->listeners, PORT_SSH);
+	if (netlink_open(&netlink, NETLINK_SOCK_DIAG) != 0)
+		return; /* and those that were found before stay */
+	listeners_dump(&netlink, AF_INET, &search);
+	listeners_dump(&netlink, AF_INET6, &search);
+	netlink_close(&netlink);
 	services->listeners = (struct port_set){ 0 };
 	port_set_add(&services->listeners, PORT_SSH);
 	for (unsigned int port = 1; port <= UINT16_MAX; port++)

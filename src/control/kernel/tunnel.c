@@ -8,6 +8,7 @@
 /* The link-local address also tells whether the TUN has IPv6. */
 int tunnel_restore(struct kernel *kernel, struct link *link)
 {
+	link_yield(link, false);
 	link->has_ipv6 = address_change(kernel, link, RTM_NEWADDR, &link->link_local) == 0;
 	return addresses_write(kernel, link, link->changed ? &link->former.addresses : NULL);
 }

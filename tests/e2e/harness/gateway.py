@@ -73,9 +73,9 @@ class Gateway:
         assert not SANITIZER_REPORT.search(done.stderr), done.stderr
         return done
 
-    def start(self, timeout=2 * PATIENCE):
+    def start(self, timeout=2 * PATIENCE, prefix=()):
         self.write()
-        process = self.host.start(self.argv("run"))
+        process = self.host.start([*prefix, *self.argv("run")])
         process.wait_for_log(r"\bready\b", timeout)
         self.process = process
         self._drops_seen = {}
