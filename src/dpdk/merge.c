@@ -50,13 +50,12 @@ static bool frame_follows(const struct frame_layout *layout, const struct iovec 
 			  const struct iovec *frame, unsigned int index)
 {
 	uint8_t expected[sizeof(((struct merged *)NULL)->headers)];
-	uint8_t *id = expected + layout->ip + IP4_ID, *tcp = expected + layout->transport;
+	uint8_t *tcp = expected + layout->transport;
 	const uint8_t *bytes = frame->iov_base;
 
 	memcpy(expected, first->iov_base, layout->payload);
 	memcpy(expected + layout->checksum, bytes + layout->checksum, sizeof(uint16_t));
-	if (!layout->ipv6)
-		field_put16(id, field_get16(id) + index);
+	frame_advance_id(layout, expected, index);
 	if (layout->tcp) {
 		field_put32(tcp + TCP_SEQUENCE, field_get32(tcp + TCP_SEQUENCE) +
 							index * (first->iov_len - layout->payload));

@@ -3,6 +3,7 @@ sources += files(
   'chatter.c',
   'device.c',
   'eal.c',
+  'encap.c',
   'ethdev.c',
   'ethdev_setup.c',
   'frame.c',

@@ -9,7 +9,7 @@
 
 #define RING_SLOTS 4096
 #define SLOT_SIZE 2048
-#define LONGEST_FRAME (UINT16_MAX + 64) /* the longest IP packet, and all that may precede it */
+#define LONGEST_FRAME (8 * UINT16_MAX + 1024) /* BIG TCP's limit, and all that may precede it */
 
 /* Written by the rx stage. */
 struct packet_rx {

@@ -2,7 +2,7 @@
 /* Does what a frame's sender left to the NIC: checksums and segmentation. Any thread. */
 #pragma once
 
-#include "frame.h"
+#include "encap.h"
 
 struct segmenter {
 	const uint8_t *frame; /* the caller's, until the last segment is out */
@@ -10,8 +10,11 @@ struct segmenter {
 	size_t offset; /* of the first byte not yet written out */
 	size_t index;  /* of the next segment */
 	struct virtio_net_hdr offload;
-	struct frame_layout layout; /* only of a frame that is cut */
-	bool vouched;		    /* the transport checksums need no checking */
+	bool vouched; /* the transport checksums need no checking */
+	/* Only for a frame that is cut. */
+	bool jumbo;		    /* it has a header that its segments go without */
+	struct frame_layout layout; /* of each segment; in a tunnel, of the inner packet */
+	struct encap encap;
 };
 
 /* False if the frame is malformed, or would yield one of more than `room` bytes. */

@@ -6,12 +6,32 @@
 
 #include "moonlane/base.h"
 
-#define SAMPLE_ROOM 66000
+#define SAMPLE_ROOM 525000
+
+/* What a sample's packet travels in. */
+enum wrapping {
+	WRAP_NONE,
+	WRAP_IP,
+	WRAP_GRE,
+	WRAP_GRE_KEY_CHECKSUM,
+	WRAP_GRE_ETHERNET,
+	WRAP_VXLAN,
+	WRAP_VXLAN_NO_CHECKSUM,
+	WRAP_VXLAN_REMOTE_CHECKSUM,
+	WRAP_GENEVE, /* with the longest options */
+	WRAP_FOU,
+	WRAP_MPLS,
+	WRAPPINGS,
+};
 
 struct sample {
 	bool ipv6, udp;
 	bool options; /* IPv4 options, or an IPv6 destination options header */
 	bool partial; /* the checksum is left to the NIC */
+	bool routed;  /* IPv6 only: a segment routing header, with a hop still to go */
+	bool jumbo;   /* IPv6 only: BIG TCP's hop-by-hop header */
+	bool outer_ipv6;
+	enum wrapping wrapping;
 	uint16_t vlan;
 	uint16_t id;
 	uint8_t flags;	   /* beside ACK */
@@ -24,4 +44,4 @@ size_t sample_build(const struct sample *sample, uint8_t *frame);
 struct virtio_net_hdr sample_offload(const struct sample *sample, size_t segment);
 /* Piece number `index`, as the wire should see it. Its size is 0 past the end. */
 struct sample sample_piece(const struct sample *whole, size_t segment, size_t index);
-uint16_t sample_sum(uint32_t sum, const uint8_t *bytes, size_t length);
+uint16_t sample_sum(uint64_t sum, const uint8_t *bytes, size_t length);

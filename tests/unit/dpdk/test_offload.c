@@ -87,6 +87,108 @@ static void frames_are_cut_as_a_nic_would(void **state UNUSED)
 	}
 }
 
+/* Without `partial`, as after fraglist GRO, nothing says where the inner packet is. */
+static void tunnels_are_cut_by_their_inner_packet(void **state UNUSED)
+{
+	static const size_t sizes[] = { 1, 1401, 9800 };
+
+	for (unsigned int kind = 0; kind < 128 * WRAPPINGS; kind++) {
+		struct sample whole = { .ipv6 = kind & 1,
+					.udp = kind & 2,
+					.options = kind & 4,
+					.partial = kind & 8,
+					.vlan = kind & 16 ? 7 : 0,
+					.outer_ipv6 = kind & 32,
+					.routed = kind & 1 && kind & 64,
+					.wrapping = kind / 128,
+					.id = 0xfffe,
+					.flags = FLAG_CWR | FLAG_PSH | FLAG_FIN };
+
+		for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+			whole.size = sizes[i];
+			cut_check(&whole, 1400);
+		}
+	}
+}
+
+static void frames_over_64_kb_are_cut(void **state UNUSED)
+{
+	for (unsigned int kind = 0; kind < 12; kind++) {
+		struct sample whole = { .ipv6 = kind >= 4,
+					.jumbo = kind >= 8,
+					.options = kind & 1,
+					.routed = kind >= 4 && kind & 2,
+					.vlan = kind & 2,
+					.partial = true,
+					.size = kind & 1 ? 65536 : 524000 };
+
+		cut_check(&whole, 1400);
+	}
+	for (enum wrapping wrapping = WRAP_IP; wrapping < WRAPPINGS; wrapping++)
+		cut_check(&(struct sample){ .wrapping = wrapping, .partial = true, .size = 200000 },
+			  1400);
+}
+
+/* The inner packet is just short enough for its length field, and the outer one is not. */
+static void an_outer_length_may_have_overflowed(void **state UNUSED)
+{
+	struct sample whole = { .wrapping = WRAP_VXLAN, .partial = true, .size = 65480 };
+	struct virtio_net_hdr offload = sample_offload(&whole, 1400);
+	size_t length = sample_build(&whole, scratch);
+	struct segmenter segmenter;
+
+	field_put16(scratch + ETHER_HDR_LEN + IP4_LENGTH, length - ETHER_HDR_LEN);
+	assert_true(segmenter_start(&segmenter, &offload, scratch, length, ROOM));
+	scratch[ETHER_HDR_LEN + IP4_LENGTH]++;
+	assert_false(segmenter_start(&segmenter, &offload, scratch, length, ROOM));
+}
+
+static void merged_outer_datagrams_are_cut_as_plain_udp(void **state UNUSED)
+{
+	struct sample one = { .wrapping = WRAP_VXLAN, .udp = true, .size = 500 };
+	size_t length = sample_build(&one, scratch), headers = ETHER_HDR_LEN + IP4_SIZE + UDP_SIZE;
+	struct virtio_net_hdr offload = { .gso_type = GSO_UDP_L4, .gso_size = length - headers };
+	struct iovec first = buffer_copy(scratch, length);
+	struct segmenter segmenter;
+	struct frame_layout layout;
+	uint8_t out[ROOM];
+
+	assert_true(frame_parse(&layout, scratch, length));
+	memcpy(scratch + length, scratch + headers, offload.gso_size);
+	length += offload.gso_size;
+	frame_set_length(&layout, scratch, length);
+	assert_true(segmenter_start(&segmenter, &offload, scratch, length, ROOM));
+	assert_int_equal(segmenter_next(&segmenter, out), first.iov_len);
+	assert_memory_equal(out, first.iov_base, first.iov_len);
+	free(first.iov_base);
+}
+
+static void headers_that_cannot_be_repeated_are_refused(void **state UNUSED)
+{
+	static const struct {
+		struct sample sample;
+		size_t at;
+		uint8_t value;
+	} cases[] = {
+		{ { .wrapping = WRAP_GRE_KEY_CHECKSUM }, 34, 0x30 }, /* a sequence number */
+		{ { .wrapping = WRAP_GRE }, 23, IPPROTO_ESP },
+		{ { .wrapping = WRAP_VXLAN }, 20, 0x20 },    /* more fragments */
+		{ { .ipv6 = true, .routed = true }, 56, 3 }, /* a compressed list of hops */
+	};
+	struct segmenter segmenter;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct sample whole = cases[i].sample;
+		struct virtio_net_hdr offload = sample_offload(&whole, 1000);
+
+		whole.size = 3000;
+		size_t length = sample_build(&whole, scratch);
+		assert_true(segmenter_start(&segmenter, &offload, scratch, length, ROOM));
+		scratch[cases[i].at] = cases[i].value;
+		assert_false(segmenter_start(&segmenter, &offload, scratch, length, ROOM));
+	}
+}
+
 /* The payload is chosen so that the checksum comes out as zero. */
 static void a_zero_checksum_is_written_as_each_protocol_wants(void **state UNUSED)
 {
@@ -152,13 +254,19 @@ static void damaged_frames_stay_within_their_buffers(void **state UNUSED)
 					 .options = pick(2),
 					 .partial = pick(2),
 					 .vlan = pick(2),
+					 .outer_ipv6 = pick(2),
+					 .wrapping = pick(2) * pick(WRAPPINGS),
 					 .size = pick(300) };
+
+		sample.routed = sample.ipv6 && pick(4) == 0;
+		sample.jumbo = sample.ipv6 && pick(4) == 0;
+
 		struct virtio_net_hdr offload = sample_offload(&sample, pick(2) * pick(300));
 		size_t length = sample_build(&sample, scratch);
 		struct segmenter segmenter;
 
 		for (size_t hits = pick(4); hits > 0; hits--)
-			scratch[pick(80)] = pick(256);
+			scratch[pick(length - sample.size)] = pick(256);
 		if (pick(4) == 0)
 			((uint8_t *)&offload)[pick(sizeof(offload))] = pick(256);
 
@@ -345,6 +453,11 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(sums_agree_with_the_definition),
 		cmocka_unit_test(frames_are_cut_as_a_nic_would),
+		cmocka_unit_test(tunnels_are_cut_by_their_inner_packet),
+		cmocka_unit_test(frames_over_64_kb_are_cut),
+		cmocka_unit_test(an_outer_length_may_have_overflowed),
+		cmocka_unit_test(merged_outer_datagrams_are_cut_as_plain_udp),
+		cmocka_unit_test(headers_that_cannot_be_repeated_are_refused),
 		cmocka_unit_test(a_zero_checksum_is_written_as_each_protocol_wants),
 		cmocka_unit_test(sctp_gets_its_crc),
 		cmocka_unit_test(impossible_requests_are_refused),

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The driver for kernel interfaces, on both ends of a veth in a namespace of its own. */
+#include <fcntl.h>
 #include <linux/ethtool.h>
+#include <linux/if_tun.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -41,14 +43,19 @@ static struct ifreq far_ask(unsigned long command, void *data)
 }
 
 /* Sends as a host's stack does, leaving the work to a NIC. False if the kernel refuses. */
-static bool far_offload(const struct sample *whole, size_t segment)
+static bool offload_write(int fd, const struct sample *whole, size_t segment)
 {
 	static uint8_t frame[SAMPLE_ROOM];
 	struct virtio_net_hdr offload = sample_offload(whole, segment);
 	struct iovec pieces[] = { { &offload, sizeof(offload) },
 				  { frame, sample_build(whole, frame) } };
 
-	return writev(CONTAINER_OF(far, struct packet, device)->tx.fd, pieces, 2) > 0;
+	return writev(fd, pieces, 2) > 0;
+}
+
+static bool far_offload(const struct sample *whole, size_t segment)
+{
+	return offload_write(CONTAINER_OF(far, struct packet, device)->tx.fd, whole, segment);
 }
 
 static void far_send(const struct sample *whole, size_t segment)
@@ -139,6 +146,32 @@ static void long_tcp_frames_are_cut(void **state UNUSED)
 static void long_udp_frames_are_cut(void **state UNUSED)
 {
 	long_frames_check(true);
+}
+
+/* A TAP hands on what is written to it, even if this kernel has no such tunnel, or no VLANs. */
+static void tunnels_and_big_tcp_are_cut_behind_their_tag(void **state UNUSED)
+{
+	struct ifreq request = { .ifr_name = "tap",
+				 .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
+	int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+
+	assert_int_equal(ioctl(fd, TUNSETIFF, &request), 0);
+
+	struct device *tap = rig_open(DEVICE_KERNEL, "tap", 1500);
+	for (unsigned int kind = 0; kind < 8 * WRAPPINGS; kind++) {
+		struct sample whole = { .ipv6 = kind & 1,
+					.outer_ipv6 = kind & 2,
+					.vlan = kind & 4,
+					.wrapping = kind / 8,
+					.jumbo = kind < 8 && kind & 1 && kind & 2,
+					.partial = true,
+					.size = kind < 8 ? 500000 : 30000 };
+
+		assert_true(offload_write(fd, &whole, 1000));
+		rig_expect(tap, &whole, 1000);
+	}
+	device_close(tap);
+	close(fd);
 }
 
 /* With the veth's offloads off the kernel does the cutting, so this checks merging against Linux.
@@ -284,6 +317,7 @@ int main(void)
 		PAIR_TEST(partial_checksums_are_completed),
 		PAIR_TEST(long_tcp_frames_are_cut),
 		PAIR_TEST(long_udp_frames_are_cut),
+		cmocka_unit_test(tunnels_and_big_tcp_are_cut_behind_their_tag),
 		PAIR_TEST(the_wire_sees_the_frames_that_were_merged),
 		PAIR_TEST(a_burst_waits_and_an_overflow_is_counted),
 		PAIR_TEST(traffic_resumes_after_any_loss_of_the_link),
