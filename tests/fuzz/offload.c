@@ -10,6 +10,7 @@
 
 #define FRAMES_MAX 80
 #define ROOM 2048
+#define MARK 0xee
 
 /* Each segment gets memory of just its size. Returns how many there are, up to FRAMES_MAX. */
 static unsigned int frame_cut(const struct virtio_net_hdr *offload, const uint8_t *frame,
@@ -37,21 +38,56 @@ static void frames_free(const struct iovec *frames, unsigned int count)
 		free(frames[i].iov_base);
 }
 
-static void segments_check(const uint8_t *whole, const struct iovec *frames, unsigned int count)
+static bool ip_is_sound(const struct frame_layout *at, const uint8_t *frame)
 {
-	for (size_t i = 0, done = 0; i < count; i++) {
+	return at->ipv6 || sum_bytes(0, frame + at->ip, at->transport - at->ip) == UINT16_MAX;
+}
+
+static bool transport_is_sound(const struct frame_layout *at, const uint8_t *frame, size_t length)
+{
+	return sum_bytes(frame_pseudo_sum(at, frame, length), frame + at->transport,
+			 length - at->transport) == UINT16_MAX;
+}
+
+static void outer_check(const struct encap *encap, const uint8_t *frame, size_t length)
+{
+	struct frame_layout at;
+	int protocol = frame_parse_ip(&at, encap->outer.ip, frame, length);
+
+	REQUIRE(protocol >= 0 && ip_is_sound(&at, frame));
+	if (protocol == IPPROTO_UDP) {
+		REQUIRE(frame_parse(&at, frame, length));
+		REQUIRE(field_get16(frame + at.transport + UDP_LENGTH) == length - at.transport);
+		REQUIRE(encap->checksum ? transport_is_sound(&at, frame, length)
+					: !field_get16(frame + at.checksum));
+	} else if (protocol == IPPROTO_GRE && frame[at.transport] & 0x80) {
+		REQUIRE(sum_bytes(0, frame + at.transport, length - at.transport) == UINT16_MAX);
+	}
+}
+
+/* Parses each segment anew, from where the segmenter has found the IP headers. */
+static void segments_check(const struct virtio_net_hdr *offload, const uint8_t *whole,
+			   size_t whole_length, const struct iovec *frames, unsigned int count)
+{
+	struct segmenter plan;
+
+	if (!segmenter_start(&plan, offload, whole, whole_length, ROOM))
+		return;
+	for (size_t i = 0; i < count; i++) {
 		const uint8_t *frame = frames[i].iov_base;
 		size_t length = frames[i].iov_len;
 		struct frame_layout at;
+		int protocol = frame_parse_ip(&at, plan.layout.ip, frame, length);
 
-		REQUIRE(frame_parse(&at, frame, length));
-		REQUIRE(at.ipv6 || sum_bytes(0, frame + at.ip, at.transport - at.ip) == UINT16_MAX);
-		REQUIRE(sum_bytes(frame_pseudo_sum(&at, frame, length), frame + at.transport,
-				  length - at.transport) == UINT16_MAX);
-		REQUIRE(!memcmp(frame + at.payload, whole + at.payload + done,
-				length - at.payload));
-		done += length - at.payload;
+		REQUIRE(frame_parse_transport(&at, protocol, frame, length));
+		REQUIRE(ip_is_sound(&at, frame));
+		REQUIRE(plan.encap.remote_checksum || transport_is_sound(&at, frame, length));
+		if (plan.encap.kind != ENCAP_NONE)
+			outer_check(&plan.encap, frame, length);
+		REQUIRE(!memcmp(frame + at.payload, whole + plan.offset, length - at.payload));
+		plan.offset += length - at.payload;
 	}
+	REQUIRE(count == FRAMES_MAX || plan.offset == whole_length);
 }
 
 static void checksum_strip(const struct iovec *frame)
@@ -87,7 +123,7 @@ static void run_check(const struct merged *run, const struct iovec *frames)
 		length += size;
 	}
 	REQUIRE(frame_cut(&run->offload, whole, length, again) == run->frames);
-	segments_check(whole, again, run->frames);
+	segments_check(&run->offload, whole, length, again, run->frames);
 	for (unsigned int i = 0; i < run->frames; i++) {
 		if (may_gain_checksum(&frames[i]))
 			checksum_strip(&again[i]);
@@ -97,18 +133,18 @@ static void run_check(const struct merged *run, const struct iovec *frames)
 	frames_free(again, run->frames);
 }
 
-/* So that a frame can be stretched, a length of zero in an untagged one stands for the right one.
+/*
+ * So that a frame can be stretched, MARK in a field stands for the length from `back` bytes before
+ * the field to the frame's end, where `back` is the field's low byte, and signed.
  */
-static void length_mend(uint8_t *frame, size_t length)
+static void lengths_mend(uint8_t *frame, size_t headers, size_t length)
 {
-	uint8_t *ip = frame + ETHER_HDR_LEN;
+	for (size_t at = 0; at + 2 <= headers; at += 2) {
+		size_t value = length - at + (size_t)(int8_t)frame[at + 1];
 
-	if (length < ETHER_HDR_LEN + IP6_SIZE)
-		return;
-	if (*ip >> 4 == 4 && !field_get16(ip + IP4_LENGTH))
-		field_put16(ip + IP4_LENGTH, length - ETHER_HDR_LEN);
-	else if (*ip >> 4 == 6 && !field_get16(ip + IP6_LENGTH))
-		field_put16(ip + IP6_LENGTH, length - ETHER_HDR_LEN - IP6_SIZE);
+		if (frame[at] == MARK)
+			field_put16(frame + at, value > UINT16_MAX ? 0 : value);
+	}
 }
 
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
@@ -122,7 +158,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		     header = input_take(&input, sizeof(struct virtio_net_hdr));
 	unsigned int victim = input_byte(&input), at = input_byte(&input),
 		     flip = input_byte(&input), stripped = input_byte(&input);
-	size_t stretch = input_number(&input, 2), length = input.size + stretch;
+	size_t stretch = input_number(&input, 3) % (1 << 17), length = input.size + stretch;
 	uint8_t *frame = input_copy(input, length);
 	struct virtio_net_hdr offload = { 0 };
 	struct iovec frames[FRAMES_MAX];
@@ -130,10 +166,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	unsigned int count;
 
 	memcpy(&offload, header.data, header.size);
-	length_mend(frame, length);
+	lengths_mend(frame, input.size, length);
 	count = frame_cut(&offload, frame, length, frames);
 	if (offload.gso_type != VIRTIO_NET_HDR_GSO_NONE)
-		segments_check(frame, frames, count);
+		segments_check(&offload, frame, length, frames, count);
 	for (unsigned int i = 0; i < count; i++)
 		if (stripped >> i % 8 & 1)
 			checksum_strip(&frames[i]);

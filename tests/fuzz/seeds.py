@@ -243,19 +243,42 @@ def netlink_socket():
 
 
 def offload():
+    """0xee and a signed byte stand for a length, which the target fills in."""
+    def v4(protocol):
+        return b"\x45\x00\xee\x02" + bytes(4) + bytes([64, protocol]) + bytes(10)
+
+    def v6(protocol):
+        return b"\x60" + bytes(3) + b"\xee\xdc" + bytes([protocol, 64]) + bytes(32)
+
+    def seed(kind, headers, transport, flags=1, size=100, stretch=650):
+        checksum = 16 if transport == tcp else 6
+        header = struct.pack("<BB4H", flags, kind, 0, size, 12 + len(headers), checksum)
+        spoil = bytes([3, 40, 1, 0]) + stretch.to_bytes(3, "little")
+        return header + spoil + bytes(12) + headers + transport
+
     tcp = struct.pack("!HHIIBBHHH", 1, 2, 3, 4, 0x50, 0x18, 5, 0, 0)
-    for protocol, transport, checksum in ((6, tcp, 16), (17, bytes(8), 6)):
-        v4 = b"\x08\x00\x45" + bytes(7) + bytes([64, protocol]) + bytes(10)
-        v6 = b"\x86\xdd\x60" + bytes(5) + bytes([protocol, 64]) + bytes(32)
-        for ip, tcp_type in ((v4, 1), (v6, 4)):
-            for kind in (0, tcp_type if protocol == 6 else 5):
-                header = struct.pack("<BB4H", 1, kind, 0, 100, 12 + len(ip), checksum)
-                spoil = struct.pack("<4BH", 3, 40, 1, 0, 650)
-                yield f"{protocol}-{tcp_type}-{kind}", header + spoil + bytes(12) + ip + transport
-            if protocol == 17:
-                header = struct.pack("<BB4H4BH", 1, 5, 0, 32, 12 + len(ip), 6, 9, 0, 0, 0xfb, 0)
-                messages = (b"\x04" + bytes(31)) * 6
-                yield f"wireguard-{tcp_type}", header + bytes(12) + ip + transport + messages
+    udp = bytes(4) + b"\xee\x04" + bytes(2)
+    types = {v4: b"\x08\x00", v6: b"\x86\xdd"}
+    tunnels = {"ip": (4, b""), "gre": (47, b"\xa0" + bytes(11)),
+               "vxlan": (17, udp[:7] + b"\x01\x08" + bytes(21)),
+               "remcsum": (17, udp[:7] + b"\x01\x08\x20" + bytes(20)),
+               "geneve": (17, udp + b"\x02" + bytes(29))}
+    for ip, tcp_type in ((v4, 1), (v6, 4)):
+        for protocol, transport, kind in ((6, tcp, tcp_type), (17, udp, 5)):
+            name, inner = f"{protocol}-{tcp_type}", ip(protocol)
+            yield f"{name}-whole", seed(0, types[ip] + inner, transport)
+            yield f"{name}-cut", seed(kind, types[ip] + inner, transport)
+            yield f"{name}-mpls", seed(kind, b"\x88\x47" + bytes(4) + inner, transport)
+            for tunnel, (carrier, between) in tunnels.items():
+                for flags, outer in enumerate(types):
+                    headers = types[outer] + outer(carrier) + between + inner
+                    yield f"{name}-{tunnel}-{flags}", seed(kind, headers, transport, flags)
+        yield f"big-{tcp_type}", seed(tcp_type, types[ip] + ip(6), tcp, size=1400, stretch=70000)
+        header = struct.pack("<BB4H4B3x", 1, 5, 0, 32, 14 + len(ip(17)), 6, 9, 0, 0, 0xfb)
+        messages = (b"\x04" + bytes(31)) * 6
+        yield f"wireguard-{tcp_type}", header + bytes(12) + types[ip] + ip(17) + udp + messages
+    jumbo, routing = b"\x2b\x00\xc2\x04" + bytes(4), b"\x06\x02\x04\x01" + bytes(20)
+    yield "jumbo", seed(4, types[v6] + v6(0) + jumbo + routing, tcp, size=1400, stretch=70000)
 
 
 def guard_file():
