@@ -52,7 +52,19 @@ struct shedder {
 /* The most mbufs that a device of this kind keeps in its rings. */
 unsigned int device_mbufs(const struct device_spec *spec);
 int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
+/*
+ * Likewise, but records in `runtime_dir` what it is about to change on a kernel interface, and
+ * takes over the record of a run that was killed. device_close undoes both, and erases the record.
+ */
+int device_open_recorded(const struct device_spec *spec, const char *runtime_dir,
+			 struct rte_mempool *pool, struct device **out);
 void device_close(struct device *device);
+/*
+ * Restores every interface that `runtime_dir` has a record of, and erases the records. One that has
+ * since been deleted, renamed or made anew is left alone. After a failure it goes on with the
+ * others, and keeps that record for another try. No daemon may be running. Needs no EAL.
+ */
+int device_interfaces_restore(const char *runtime_dir);
 const uint8_t *device_mac(const struct device *device);
 /* The NUMA node, or -1 if it has none. Works before the EAL starts. */
 int device_node(const struct device_spec *spec);

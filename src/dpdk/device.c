@@ -43,7 +43,8 @@ bool device_spec_valid(const struct device_spec *spec, struct device_fault *faul
 	return !spec_is_memif(spec) || memif_spec_valid(spec, fault);
 }
 
-int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out)
+int device_open_recorded(const struct device_spec *spec, const char *runtime_dir,
+			 struct rte_mempool *pool, struct device **out)
 {
 	if (spec->mtu + FRAME_OVERHEAD > pool_frame_room(pool)) {
 		log_error("packet buffers of %u bytes are too small for MTU %u: lower the MTU",
@@ -51,10 +52,15 @@ int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct
 		return -EMSGSIZE;
 	}
 	if (spec->kind == DEVICE_KERNEL)
-		return packet_open(spec, pool, out);
+		return packet_open(spec, runtime_dir, pool, out);
 	if (spec_is_memif(spec))
 		return memif_open(spec, pool, out);
 	return ethdev_open(spec, pool, out);
+}
+
+int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out)
+{
+	return device_open_recorded(spec, "", pool, out);
 }
 
 void device_close(struct device *device)

@@ -39,4 +39,5 @@ unsigned int ethdev_mbufs(const struct device_spec *spec);
 int ethdev_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
 bool memif_spec_valid(const struct device_spec *spec, struct device_fault *fault);
 int memif_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
-int packet_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
+int packet_open(const struct device_spec *spec, const char *runtime_dir, struct rte_mempool *pool,
+		struct device **out);

@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 
 #include "moonlane/log.h"
+#include "offloads.h"
 
 static int interface_ask(const struct interface *interface, unsigned long command,
 			 struct ifreq *request)
@@ -23,7 +24,13 @@ static int interface_ethtool(const struct interface *interface, void *command)
 	return interface_ask(interface, SIOCETHTOOL, &(struct ifreq){ .ifr_data = command });
 }
 
-/* Returns whether that changed it, or an error. */
+static bool interface_is_up(const struct interface *interface)
+{
+	struct ifreq request = { 0 };
+
+	return interface_ask(interface, SIOCGIFFLAGS, &request) == 0 && request.ifr_flags & IFF_UP;
+}
+
 static int interface_set_up(const struct interface *interface, bool up)
 {
 	struct ifreq request = { 0 };
@@ -32,20 +39,19 @@ static int interface_set_up(const struct interface *interface, bool up)
 	if (error || !!(request.ifr_flags & IFF_UP) == up)
 		return error;
 	request.ifr_flags ^= IFF_UP;
-	error = interface_ask(interface, SIOCSIFFLAGS, &request);
-	return error ? error : 1;
+	return interface_ask(interface, SIOCSIFFLAGS, &request);
 }
 
-/* Likewise. An interface that knows no such flags has no LRO. */
-static int interface_set_lro(const struct interface *interface, bool on)
+static unsigned int interface_mtu(const struct interface *interface)
 {
-	struct ethtool_value flags = { .cmd = ETHTOOL_GFLAGS };
+	struct ifreq request = { 0 };
 
-	if (interface_ethtool(interface, &flags) < 0 || !!(flags.data & ETH_FLAG_LRO) == on)
-		return 0;
-	flags = (struct ethtool_value){ .cmd = ETHTOOL_SFLAGS, .data = flags.data ^ ETH_FLAG_LRO };
-	int error = interface_ethtool(interface, &flags);
-	return error ? error : 1;
+	return interface_ask(interface, SIOCGIFMTU, &request) < 0 ? 0 : request.ifr_mtu;
+}
+
+static int interface_set_mtu(const struct interface *interface, unsigned int mtu)
+{
+	return interface_ask(interface, SIOCSIFMTU, &(struct ifreq){ .ifr_mtu = (int)mtu });
 }
 
 int interface_index(const struct interface *interface)
@@ -74,64 +80,122 @@ static int interface_identify(struct interface *interface)
 	return 0;
 }
 
-static int interface_raise_mtu(struct interface *interface)
+/* What an earlier run found goes before what this one finds. */
+static void record_take_over(struct interface *interface)
 {
-	struct ifreq request = { 0 };
-	int error = interface_ask(interface, SIOCGIFMTU, &request);
-	int old = request.ifr_mtu;
+	struct interface_record *record = &interface->record, earlier;
+	int error = interface_record_read(interface->directory, interface->name, &earlier);
 
-	if (!error && old < (int)interface->mtu) {
-		request.ifr_mtu = (int)interface->mtu;
-		error = interface_ask(interface, SIOCSIFMTU, &request);
-		interface->old_mtu = error ? 0 : old;
-	}
+	if (error && error != -ENOENT)
+		log_warning(
+			"device %s: cannot read its earlier settings in %s (%s), so it will keep "
+			"those that it has now",
+			interface->name, interface->directory, strerror(-error));
+	if (error || earlier.index != record->index)
+		return;
+	record->mtu = earlier.mtu ? earlier.mtu : record->mtu;
+	record->down |= earlier.down;
+	record->offloads |= earlier.offloads;
+}
+
+/* A full disk is no reason to leave a port dead. */
+static void record_save(const struct interface *interface)
+{
+	const struct interface_record *record = &interface->record;
+	int error = record->mtu || record->down || record->offloads
+			    ? interface_record_write(interface->directory, interface->name, record)
+			    : interface_record_erase(interface->directory, interface->name);
+
 	if (error)
-		log_error("device %s: its MTU of %d cannot be raised to %u (%s); lower the port's "
-			  "MTU",
-			  interface->name, old, interface->mtu, strerror(-error));
-	return error;
+		log_warning(
+			"device %s: cannot record its settings in %s (%s), so only a clean exit "
+			"will restore them",
+			interface->name, interface->directory, strerror(-error));
+}
+
+static void interface_stop_offloads(const struct interface *interface, unsigned int set)
+{
+	for (enum offload offload = 0; offload < OFFLOADS; offload++) {
+		if (!(set & 1U << offload))
+			continue;
+
+		int error = offloads_switch(interface->fd, interface->name, 1U << offload, false);
+		if (error)
+			log_warning(
+				"device %s: %s cannot be turned off (%s), and what it merges may "
+				"be lost",
+				interface->name, offload_name(offload), strerror(-error));
+	}
 }
 
 int interface_claim(struct interface *interface)
 {
-	interface->old_mtu = 0;
-	interface->was_down = interface->had_lro = false;
+	interface->record = (struct interface_record){ 0 };
 
 	int error = interface_identify(interface);
-	if (!error)
-		error = interface_raise_mtu(interface);
 	if (error)
 		return error;
 
-	/* GRO can be undone exactly, and so stays on. LRO loses the frames' boundaries. */
-	int changed = interface_set_lro(interface, false);
-	if (changed < 0)
-		log_warning(
-			"device %s: LRO cannot be turned off (%s), and TCP through it may stall",
-			interface->name, strerror(-changed));
-	interface->had_lro = changed > 0;
+	unsigned int mtu = interface_mtu(interface);
+	unsigned int offloads =
+		offloads_active(interface->fd, interface->name) & offloads_harmful();
 
-	changed = interface_set_up(interface, true);
-	if (changed < 0) {
-		log_error("device %s: cannot bring it up (%s); try `ip link set %s up`",
-			  interface->name, strerror(-changed), interface->name);
-		return changed;
+	interface->record = (struct interface_record){ .index = interface->index,
+						       .mtu = mtu < interface->mtu ? mtu : 0,
+						       .down = !interface_is_up(interface),
+						       .offloads = offloads };
+	if (*interface->directory) {
+		record_take_over(interface);
+		record_save(interface);
 	}
-	interface->was_down = changed;
-	return 0;
+
+	error = mtu < interface->mtu ? interface_set_mtu(interface, interface->mtu) : 0;
+	if (error) {
+		log_error("device %s: its MTU of %u cannot be raised to %u (%s); lower the port's "
+			  "MTU",
+			  interface->name, mtu, interface->mtu, strerror(-error));
+		return error;
+	}
+	interface_stop_offloads(interface, offloads);
+	error = interface_set_up(interface, true);
+	if (error)
+		log_error("device %s: cannot bring it up (%s); try `ip link set %s up`",
+			  interface->name, strerror(-error), interface->name);
+	return error;
 }
 
-void interface_release(struct interface *interface)
+/* Tries every step, and returns the first error. Some drivers allow LRO only at a low MTU. */
+static int record_undo(const struct interface *interface)
 {
-	if (interface_index(interface) != interface->index)
-		return;
-	if (interface->was_down)
-		interface_set_up(interface, false);
-	if (interface->had_lro)
-		interface_set_lro(interface, true);
-	if (interface->old_mtu)
-		interface_ask(interface, SIOCSIFMTU,
-			      &(struct ifreq){ .ifr_mtu = interface->old_mtu });
+	const struct interface_record *record = &interface->record;
+	int down = 0, mtu = 0, offloads = 0;
+
+	if (record->down)
+		down = interface_set_up(interface, false);
+	if (record->mtu && record->mtu != interface_mtu(interface))
+		mtu = interface_set_mtu(interface, record->mtu);
+	if (record->offloads)
+		offloads = offloads_switch(interface->fd, interface->name, record->offloads, true);
+	if (down)
+		return down;
+	return mtu ? mtu : offloads;
+}
+
+int interface_release(struct interface *interface)
+{
+	int error = 0;
+
+	if (!interface->record.index)
+		return 0;
+	if (interface_index(interface) == (int)interface->record.index)
+		error = record_undo(interface);
+	if (!error && *interface->directory)
+		error = interface_record_erase(interface->directory, interface->name);
+	if (error)
+		log_error("device %s: cannot restore its settings (%s); check it with "
+			  "`ip link show %s`, and run `moonlane down` as root",
+			  interface->name, strerror(-error), interface->name);
+	return error;
 }
 
 void interface_link(const struct interface *interface, struct device_status *status)

@@ -2,9 +2,11 @@
 /* The settings of a kernel interface that serves as a port. Main and control threads. */
 #pragma once
 
+#include <limits.h>
 #include <net/if.h>
 
 #include "driver.h"
+#include "interface_record.h"
 
 struct interface {
 	char name[IFNAMSIZ];
@@ -12,14 +14,17 @@ struct interface {
 	unsigned int mtu;
 	int index;
 	uint8_t mac[ETHER_ADDR_LEN];
-	/* What interface_release puts back. */
-	int old_mtu; /* 0 if unchanged */
-	bool was_down, had_lro;
+	struct interface_record record; /* what interface_release puts back */
+	char directory[PATH_MAX]; /* where the record outlasts the process; empty for nowhere */
 };
 
-/* Looks the name up, raises the MTU if it is lower, turns LRO off and brings the interface up. */
+/*
+ * Looks the name up, raises the MTU if it is lower, switches harmful offloads off and brings the
+ * interface up. It takes over the record that an earlier run has left, and first adds to it.
+ */
 int interface_claim(struct interface *interface);
-void interface_release(struct interface *interface);
+/* Undoes the record, unless the name is another interface's by now. If that succeeds, erases it. */
+int interface_release(struct interface *interface);
 /* The index that the name has now, or 0 if it is gone. */
 int interface_index(const struct interface *interface);
 void interface_link(const struct interface *interface, struct device_status *status);

@@ -179,7 +179,8 @@ static const struct driver packet_driver = {
 	.send = packet_send,
 };
 
-int packet_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out)
+int packet_open(const struct device_spec *spec, const char *runtime_dir, struct rte_mempool *pool,
+		struct device **out)
 {
 	struct packet *packet = device_new(sizeof(*packet), &packet_driver, spec);
 
@@ -190,6 +191,7 @@ int packet_open(const struct device_spec *spec, struct rte_mempool *pool, struct
 	packet->tx.merge_udp = true;
 	packet->interface.mtu = spec->mtu;
 	snprintf(packet->interface.name, IFNAMSIZ, "%s", spec->name);
+	snprintf(packet->interface.directory, PATH_MAX, "%s", runtime_dir);
 
 	int error = sockets_open(packet);
 	packet->interface.fd = packet->tx.fd;
