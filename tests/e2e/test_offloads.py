@@ -88,7 +88,7 @@ def stream(net, outer, inner, carrier, count, udp=False):
         yield header(version, net.a.host_ip[version], net.b.host_ip[version], number) / packet
 
 
-def expect_forwarded(net, gateway, peer, packets):
+def expect_forwarded(net, peer, packets):
     """Sends them on the LAN. The peer must get the same bytes, one hop older."""
     wire, arrivals = Wire(net.a.host, "eth0"), Wire(net.a.router, "eth0")
     link = Ether(src=wire.mac, dst=net.a.router.mac("eth0"))
@@ -106,7 +106,14 @@ def expect_forwarded(net, gateway, peer, packets):
         return longest(arrivals) > 2 * MSS
 
     wait_for(merged, "GRO to merge the frames")
-    assert gateway.port("lan0")["rx_errors"] == 0
+
+
+def expect_none_refused(net, gateway):
+    """TCP hides losses. A device's counters are read now and then, along with its link state."""
+    net.a.host.ip("link set eth0 down")
+    wait_for(lambda: not gateway.port("lan0")["link"], "fresh counters")
+    port = gateway.port("lan0")
+    assert port["rx_errors"] == port["rx_missed"] == 0
 
 
 def own_vxlan(host):
@@ -118,9 +125,9 @@ def own_vxlan(host):
 def test_tcp_in_a_tunnel_that_gro_has_merged_arrives(net, carrier):
     own_vxlan(net.a.router)
     merge_on_arrival(net.a)
-    gateway, peer = net.with_scripted_peer()
+    _, peer = net.with_scripted_peer()
     for outer, inner in FAMILIES:
-        expect_forwarded(net, gateway, peer, stream(net, outer, inner, carrier, 20))
+        expect_forwarded(net, peer, stream(net, outer, inner, carrier, 20))
 
 
 @pytest.mark.parametrize("feature", ["rx-gro-list", "rx-udp-gro-forwarding"])
@@ -129,18 +136,18 @@ def test_flows_that_gro_has_merged_for_forwarding_arrive(net, carrier, feature):
     needs_linux(6, 2)
     own_vxlan(net.a.router)
     merge_on_arrival(net.a, f"{feature} on")
-    gateway, peer = net.with_scripted_peer()
+    _, peer = net.with_scripted_peer()
     for outer, inner in [(None, 4), (None, 6), *FAMILIES]:
         for udp in False, True:
-            expect_forwarded(net, gateway, peer, stream(net, outer, inner, carrier, 10, udp))
+            expect_forwarded(net, peer, stream(net, outer, inner, carrier, 10, udp))
 
 
 @pytest.mark.parametrize("feature", ["rx-gro-list", "rx-udp-gro-forwarding"])
 def test_a_tunnel_that_gro_took_for_plain_udp_is_cut_as_such(net, feature):
     needs_linux(6, 2)
     merge_on_arrival(net.a, f"{feature} on")
-    gateway, peer = net.with_scripted_peer()
-    expect_forwarded(net, gateway, peer, stream(net, 4, 4, "vxlan", 20, udp=True))
+    _, peer = net.with_scripted_peer()
+    expect_forwarded(net, peer, stream(net, 4, 4, "vxlan", 20, udp=True))
 
 
 @pytest.mark.parametrize("merger", ["sender", "gro"])
@@ -168,7 +175,7 @@ def test_big_tcp_arrives(net, version, merger):
         return longest(arrivals) > 70000
 
     wait_for(merged, "a frame over 64 KB")
-    assert gateway.port("lan0")["rx_errors"] == 0
+    expect_none_refused(net, gateway)
 
 
 def overlay(net, outer, options):
@@ -199,7 +206,7 @@ def test_a_connection_in_vxlan_loses_nothing(net, merger, outer, options):
 
     for _, far in OVERLAY.values():
         wait_for(lambda: merged(far), "a merged frame")
-        assert gateway.port("lan0")["rx_errors"] == 0
+    expect_none_refused(net, gateway)
     counters = net.b.host.run("nstat -asz TcpInCsumErrors UdpInCsumErrors Udp6InCsumErrors")
     assert counters.stdout.split()[2::3] == ["0"] * 3
 
