@@ -136,8 +136,6 @@ void encap_finish(const struct encap *encap, uint8_t *frame, size_t length, size
 {
 	const struct frame_layout *outer = &encap->outer;
 
-	if (encap->kind == ENCAP_NONE)
-		return;
 	frame_advance_id(outer, frame, index);
 	if (encap->kind == ENCAP_UDP) {
 		frame_set_length(outer, frame, length);

@@ -25,5 +25,5 @@ struct encap {
  */
 bool encap_parse(struct encap *encap, struct frame_layout *inner, size_t transport,
 		 const uint8_t *frame, size_t length);
-/* Rewrites the outer headers of segment number `index`, once its inner packet is complete. */
+/* Rewrites the outer headers of a segment whose inner packet is complete. Not for ENCAP_NONE. */
 void encap_finish(const struct encap *encap, uint8_t *frame, size_t length, size_t index);

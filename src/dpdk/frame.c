@@ -136,14 +136,6 @@ void frame_set_length(const struct frame_layout *layout, uint8_t *frame, size_t 
 	frame_set_ip_length(layout, frame, length);
 }
 
-void frame_advance_id(const struct frame_layout *layout, uint8_t *frame, size_t index)
-{
-	uint8_t *id = frame + layout->ip + IP4_ID;
-
-	if (!layout->ipv6)
-		field_put16(id, field_get16(id) + index);
-}
-
 uint16_t frame_pseudo_sum(const struct frame_layout *layout, const uint8_t *frame, size_t length)
 {
 	size_t source = layout->ip + (layout->ipv6 ? IP6_SOURCE : IP4_SOURCE);
@@ -158,8 +150,9 @@ uint16_t frame_pseudo_sum(const struct frame_layout *layout, const uint8_t *fram
 
 void frame_set_checksum(const struct frame_layout *layout, uint8_t *frame, size_t length)
 {
-	field_put16(frame + layout->checksum, frame_pseudo_sum(layout, frame, length));
+	field_put16(frame + layout->checksum, 0);
 	checksum_put(frame + layout->checksum,
-		     sum_bytes(0, frame + layout->transport, length - layout->transport),
+		     sum_bytes(frame_pseudo_sum(layout, frame, length), frame + layout->transport,
+			       length - layout->transport),
 		     !layout->tcp);
 }

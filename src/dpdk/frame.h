@@ -65,8 +65,6 @@ bool frame_parse_transport(struct frame_layout *layout, int protocol, const uint
 void frame_set_ip_length(const struct frame_layout *layout, uint8_t *frame, size_t length);
 /* Likewise, and into its UDP header. */
 void frame_set_length(const struct frame_layout *layout, uint8_t *frame, size_t length);
-/* Gives an IPv4 header the ID of segment number `index`. Set the length afterwards. */
-void frame_advance_id(const struct frame_layout *layout, uint8_t *frame, size_t index);
 /* Computes the TCP or UDP checksum anew. */
 void frame_set_checksum(const struct frame_layout *layout, uint8_t *frame, size_t length);
 /* The sum of the pseudo-header, for a frame of `length` bytes. */
@@ -101,4 +99,13 @@ static inline void field_put32(uint8_t *field, size_t value)
 static inline void checksum_put(uint8_t *field, uint16_t sum, bool udp)
 {
 	field_put16(field, udp && sum == UINT16_MAX ? sum : (uint16_t)~sum);
+}
+
+/* Gives an IPv4 header the ID of segment number `index`. Set the length afterwards. */
+static inline void frame_advance_id(const struct frame_layout *layout, uint8_t *frame, size_t index)
+{
+	uint8_t *id = frame + layout->ip + IP4_ID;
+
+	if (!layout->ipv6)
+		field_put16(id, field_get16(id) + index);
 }

@@ -145,7 +145,8 @@ static size_t cut_next(struct segmenter *segmenter, uint8_t *out)
 		field_put16(out + layout->checksum, frame_pseudo_sum(layout, out, length));
 	else
 		frame_set_checksum(layout, out, length);
-	encap_finish(&segmenter->encap, out, length, segmenter->index);
+	if (segmenter->encap.kind != ENCAP_NONE)
+		encap_finish(&segmenter->encap, out, length, segmenter->index);
 	segmenter->index++;
 	return length;
 }
