@@ -4,6 +4,7 @@
 
 #include "cli.h"
 #include "instance.h"
+#include "moonlane/device.h"
 #include "moonlane/guards.h"
 #include "moonlane/log.h"
 
@@ -33,6 +34,8 @@ int command_down(struct cli_call *call)
 		log_error("a daemon is running, and needs its guards; stop it first");
 	if (!error)
 		error = guards_remove(config);
+	if (!error)
+		error = device_interfaces_restore(config->runtime_dir);
 	instance_unlock(lock);
 	config_free(config);
 	return error ? EXIT_FAILURE : EXIT_SUCCESS;
