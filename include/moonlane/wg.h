@@ -25,6 +25,9 @@ struct wg_activity {
 	uint64_t wanted; /* a packet found no key to be sealed with */
 };
 
+/* The most that one peer holds between calls: five with keys, and one that awaits a response. */
+#define WG_PEER_SESSIONS 6
+
 struct wg_device;
 
 /* What the core borrows from the program around it. */
@@ -95,7 +98,8 @@ struct wg_timers {
 	uint64_t last_traversal; /* of any authentic packet, either way */
 	uint64_t quiet_until;	 /* no initiation before */
 	uint64_t retry_at, unanswered_at, keepalive_at, erase_at;
-	uint32_t jitter; /* drawn anew for each handshake message that we send */
+	uint64_t abandon_at; /* our initiation, since we have answered one of the peer's */
+	uint32_t jitter;     /* drawn anew for each handshake message that we send */
 	uint8_t retries;
 	bool initiation_owed;
 	bool last_minute_rekeyed;
@@ -122,6 +126,8 @@ struct wg_peer {
 
 	struct wg_session *previous, *current, *next; /* only `current` seals */
 	uint64_t last_handshake;		      /* wall time; 0 for never */
+	/* Where two handshakes crossed, the other one's session. It only opens. */
+	struct wg_session *previous_twin, *current_twin;
 	/* The time in our last initiation. The owner may restore it after a restart. */
 	uint64_t last_timestamp;
 

@@ -67,7 +67,8 @@ static struct wg_session *owner_session_new(struct wg_peer *peer)
 	struct wg_session **claims = control_peer_of_wg(peer)->control->claims;
 	struct wg_session *session = secret_alloc(sizeof(*session));
 
-	_Static_assert(SESSION_SLOTS >= 2 * 4 * PEERS_MAX, "every other try finds a free slot");
+	_Static_assert(SESSION_SLOTS / 4 * 3 >= WG_PEER_SESSIONS * PEERS_MAX,
+		       "one try in four finds a free slot");
 	if (!session)
 		return NULL;
 	session->peer = peer;

@@ -67,7 +67,6 @@ static void session_begin(struct wg_session *session, const struct noise *noise,
 
 	/* The rotation would discard a `next` that was confirmed since the last look. */
 	timers_learn(peer, now);
-	keys_drop_pending(peer);
 	session->seal.index = remote_index;
 	noise_split(noise, session);
 	keys_add(peer, session, now.boot);
@@ -81,7 +80,6 @@ enum wg_verdict handshake_respond(struct wg_device *device, const struct initiat
 	struct wg_peer *peer = out->peer;
 	struct response response = { .receiver = initiation->sender };
 	struct wg_session *session;
-	bool crossed;
 
 	if (verdict != WG_ACCEPTED)
 		return verdict;
@@ -97,11 +95,10 @@ enum wg_verdict handshake_respond(struct wg_device *device, const struct initiat
 
 	memcpy(peer->handshake.newest_timestamp, noise.timestamp, WG_TIMESTAMP_LEN);
 	peer->handshake.accept_from = now.boot + SECOND / INITIATIONS_PER_SECOND;
-	crossed = peer->handshake.pending != NULL;
 	session_begin(session, &noise, initiation->sender, now);
 	response.sender = session->open.index;
 	message_emit(peer, &response, sizeof(response), now.boot, out);
-	timers_response_sent(peer, now.boot, crossed);
+	timers_response_sent(peer, now.boot);
 	out->roam = true;
 	return WG_ACCEPTED;
 }
@@ -121,7 +118,8 @@ enum wg_verdict handshake_finish(struct wg_device *device, const struct response
 	if (verdict != WG_ACCEPTED)
 		return verdict;
 
-	peer->handshake.pending = NULL;
+	peer->handshake.pending = NULL; /* the session stays, and only the secrets go */
+	keys_drop_pending(peer);
 	peer->handshake.answered = true;
 	session->initiator = true;
 	session_begin(session, &noise, response->sender, now);

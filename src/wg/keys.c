@@ -1,10 +1,25 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A peer's sessions, and their rotation through next, current and previous. Control thread. */
+/*
+ * A peer's sessions, and their rotation through next, current and previous. Control thread.
+ *
+ * When both ends initiate at once, there are two new sessions. The peer may seal with either, and
+ * with the old one until it hears from us. So the two count as one step of the rotation: one is
+ * `current`, and the other is its twin, which moves on and is retired along with it.
+ */
 #include "keys.h"
 
 #include <sodium.h>
 
 #include "constants.h"
+
+struct pair {
+	struct wg_session *session, *twin;
+};
+
+struct places {
+	struct pair previous, current;
+	struct wg_session *next;
+};
 
 static void session_retire(struct wg_peer *peer, struct wg_session *session)
 {
@@ -12,38 +27,76 @@ static void session_retire(struct wg_peer *peer, struct wg_session *session)
 		peer->device->owner->session_retire(session);
 }
 
-/* Retires the sessions left without a place, once the data path can no longer find them here. */
-static void keys_arrange(struct wg_peer *peer, struct wg_session *previous,
-			 struct wg_session *current, struct wg_session *next)
+static struct places places_of(const struct wg_peer *peer)
 {
-	struct wg_session *before[] = { peer->previous, peer->current, peer->next };
+	return (struct places){ { peer->previous, peer->previous_twin },
+				{ peer->current, peer->current_twin },
+				peer->next };
+}
 
-	PUBLISH(peer->previous, previous);
-	PUBLISH(peer->current, current);
-	PUBLISH(peer->next, next);
+static bool places_hold(const struct places *places, const struct wg_session *session)
+{
+	return session == places->previous.session || session == places->previous.twin ||
+	       session == places->current.session || session == places->current.twin ||
+	       session == places->next;
+}
+
+/* Retires the sessions left without a place, once the data path can no longer find them here. */
+static void keys_arrange(struct wg_peer *peer, struct places places)
+{
+	struct wg_session *before[] = { peer->previous, peer->previous_twin, peer->current,
+					peer->current_twin, peer->next };
+
+	PUBLISH(peer->previous, places.previous.session);
+	PUBLISH(peer->current, places.current.session);
+	PUBLISH(peer->next, places.next);
+	peer->previous_twin = places.previous.twin;
+	peer->current_twin = places.current.twin;
 	for (size_t i = 0; i < ARRAY_SIZE(before); i++)
-		if (before[i] != previous && before[i] != current && before[i] != next)
+		if (!places_hold(&places, before[i]))
 			session_retire(peer, before[i]);
+}
+
+/* No end initiates within REKEY_TIMEOUT of its response, so both were under way at once. */
+static bool handshakes_crossed(const struct wg_session *older, const struct wg_session *newer)
+{
+	return older && older->initiator != newer->initiator &&
+	       newer->born < older->born + REKEY_TIMEOUT;
 }
 
 void keys_add(struct wg_peer *peer, struct wg_session *session, uint64_t now)
 {
+	struct places places = places_of(peer);
+
 	session->born = now;
 	session->seal.expires = now + REJECT_AFTER_TIME;
 	session->open.expires = now + REJECT_AFTER_TIME;
 	peer->device->owner->session_publish(session);
-	/* The peer may already be sealing with `next`, so that is worth more than `current`. */
-	if (session->initiator)
-		keys_arrange(peer, peer->next ? peer->next : peer->current, session, NULL);
-	else
-		keys_arrange(peer, NULL, peer->current, session);
+	if (!session->initiator) {
+		if (!handshakes_crossed(peer->current, session))
+			places.previous = (struct pair){ 0 };
+		places.next = session;
+	} else if (!peer->next && handshakes_crossed(peer->current, session)) {
+		places.current = (struct pair){ session, peer->current };
+	} else {
+		/* Were `next` promoted later, the ends could swap sessions, and neither rekey. */
+		places = (struct places){ places.current, { session, peer->next }, NULL };
+	}
+	keys_arrange(peer, places);
 }
 
 bool keys_promote(struct wg_peer *peer)
 {
+	struct places places = places_of(peer);
+
 	if (!peer->next || !PEEK(peer->next->window.next))
 		return false;
-	keys_arrange(peer, peer->current, peer->next, NULL);
+	/* Only a crossing leaves a `previous` beside a `next`. */
+	if (peer->previous)
+		places = (struct places){ places.previous, { peer->next, peer->current }, NULL };
+	else
+		places = (struct places){ places.current, { peer->next, NULL }, NULL };
+	keys_arrange(peer, places);
 	return true;
 }
 
@@ -68,5 +121,5 @@ void keys_drop_pending(struct wg_peer *peer)
 void keys_erase(struct wg_peer *peer)
 {
 	keys_drop_pending(peer);
-	keys_arrange(peer, NULL, NULL, NULL);
+	keys_arrange(peer, (struct places){ 0 });
 }

@@ -16,8 +16,6 @@
 #define ERASE_AFTER_TIME (3 * REJECT_AFTER_TIME)
 /* A keepalive that has not left by then was lost on its way to the data path. */
 #define KEEPALIVE_PATIENCE SECOND
-/* More than the jitter, a tick and the latency of any sane path together. */
-#define GIVE_WAY_TIME (2 * SECOND)
 
 static bool timer_due(uint64_t deadline, uint64_t now)
 {
@@ -166,6 +164,10 @@ bool timers_run(struct wg_peer *peer, uint64_t now, struct wg_output *out)
 		timers->erase_at = 0;
 		keys_erase(peer);
 	}
+	if (timer_due(timers->abandon_at, now)) {
+		timers->abandon_at = 0;
+		keys_drop_pending(peer);
+	}
 	if (timer_due(timers->unanswered_at, now)) {
 		timers->unanswered_at = 0;
 		out->retrying = true;
@@ -198,6 +200,7 @@ void timers_initiation_sent(struct wg_peer *peer, uint64_t now)
 
 	handshake_sent(peer, now);
 	timers->initiation_owed = false;
+	timers->abandon_at = 0;
 	timers->quiet_until = now + REKEY_TIMEOUT;
 	timers->retry_at = now + REKEY_TIMEOUT + timers->jitter;
 }
@@ -209,19 +212,19 @@ static void session_derived(struct wg_timers *timers, uint64_t now)
 	timers->erase_at = now + ERASE_AFTER_TIME;
 }
 
-void timers_response_sent(struct wg_peer *peer, uint64_t now, bool crossed)
+void timers_response_sent(struct wg_peer *peer, uint64_t now)
 {
 	struct wg_timers *timers = &peer->timers;
 
 	session_derived(timers, now);
 	handshake_sent(peer, now);
-	timers->quiet_until = now + REKEY_TIMEOUT + timers->jitter;
+	timers->quiet_until = now + REKEY_TIMEOUT;
 	/*
-	 * Initiations that cross cancel each other. Jitter parts us from other implementations, but
-	 * two ends whose ticks are in step would mostly cross again, so the greater key gives way.
+	 * If the initiations crossed, a stock peer has dropped its own and answered ours, so ours
+	 * must stay. If ours was lost, no retry may ever come to wipe its secrets.
 	 */
-	if (crossed && memcmp(peer->device->public_key, peer->public_key, WG_KEY_LEN) > 0)
-		timers->quiet_until += GIVE_WAY_TIME;
+	if (peer->handshake.pending && !timers->abandon_at)
+		timers->abandon_at = now + REKEY_TIMEOUT;
 }
 
 void timers_response_received(struct wg_peer *peer, struct wg_now now, struct wg_output *out)

@@ -12,6 +12,5 @@ void timers_stop(struct wg_peer *peer);
 
 void timers_handshake_wanted(struct wg_peer *peer, uint64_t now);
 void timers_initiation_sent(struct wg_peer *peer, uint64_t now);
-/* `crossed`: the initiation that it answers has cancelled one of our own. */
-void timers_response_sent(struct wg_peer *peer, uint64_t now, bool crossed);
+void timers_response_sent(struct wg_peer *peer, uint64_t now);
 void timers_response_received(struct wg_peer *peer, struct wg_now now, struct wg_output *out);

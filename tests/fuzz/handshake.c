@@ -9,7 +9,7 @@
 #include "wg/cookie.h"
 #include "wg/hash.h"
 
-#define SESSIONS 5 /* previous, current, next, pending, and one arriving */
+#define SESSIONS (WG_PEER_SESSIONS + 1) /* and one arriving */
 #define MESSAGES 16
 #define STEPS_MAX 48
 

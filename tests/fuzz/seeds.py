@@ -130,7 +130,9 @@ def handshake():
     whole = call + deliver() + deliver() + confirm
     yield "whole", whole + deliver(1) + deliver(0)
     yield "rekey", whole + bytes([2, 115]) + whole + bytes([6, 255])
-    yield "crossed", call + b"\x05" + deliver(1) * 4
+    crossed = call + b"\x05" + deliver(1) * 4
+    yield "crossed", crossed
+    yield "crossed-twice", crossed + bytes([2, 30]) + crossed
     yield "cookie", call + loaded + deliver() + bytes([2, 24]) + loaded + loaded + deliver()
     yield "altered", call + b"".join(deliver(0, 1, at, b"\x01") for at in (0, 8, 40, 90, 4))
     yield "altered-response", call + deliver() + deliver(0, 1, 20, b"\x01") + deliver(0, 9)

@@ -316,18 +316,19 @@ static void rekey_loses_nothing_in_flight(UNUSED void **state)
 	nodes_send(&b, 5);
 }
 
-static void initiator_keeps_an_unconfirmed_next(UNUSED void **state)
+static void initiator_keeps_an_unconfirmed_next_and_the_key_in_use(UNUSED void **state)
 {
-	const struct wg_session *next;
+	const struct wg_session *current, *next;
 
 	nodes_connect(&a);
 	time_pass(6 * SECOND);
 	nodes_answer(&a, node_call(&a));
+	current = b.peer.current;
 	next = b.peer.next;
 	time_pass(6 * SECOND);
 	nodes_answer(&b, node_call(&b));
-	assert_true(b.peer.previous == next && !b.peer.next);
-	assert_int_equal(node_session_count(&b), 2);
+	assert_true(b.peer.previous == current && b.peer.current_twin == next && !b.peer.next);
+	assert_int_equal(node_session_count(&b), 3);
 	nodes_send(&a, 1);
 }
 
@@ -342,29 +343,6 @@ static void confirmation_counts_before_a_rotation(UNUSED void **state)
 	assert_int_equal(node_receive(&b, node_call(&a)), WG_ACCEPTED);
 	assert_ptr_equal(b.peer.current, confirmed);
 	nodes_send(&a, 2);
-}
-
-/* Both ends have traffic all along, and even the same jitter. */
-static void crossed_initiations_resolve(UNUSED void **state)
-{
-	struct packet from_a = node_call(&a), from_b = node_call(&b);
-
-	assert_true(memcmp(b.device.public_key, a.device.public_key, WG_KEY_LEN) > 0);
-	assert_int_equal(node_receive(&a, from_b), WG_ACCEPTED);
-	assert_int_equal(node_receive(&b, from_a), WG_ACCEPTED);
-	from_a = node_message(&a);
-	assert_int_equal(refusal(&a, node_message(&b)), WG_UNEXPECTED);
-	assert_int_equal(refusal(&b, from_a), WG_UNEXPECTED);
-	time_pass(5 * SECOND);
-	node_seal(&a, 1);
-	node_seal(&b, 1);
-	assert_int_equal(node_advance(&b)->len, 0);
-	node_advance(&a);
-	nodes_answer(&a, node_message(&a));
-	nodes_send(&a, 1);
-	time_pass(6 * SECOND);
-	assert_int_equal(node_advance(&b)->len, 0);
-	nodes_send(&b, 1);
 }
 
 int main(void)
@@ -383,9 +361,8 @@ int main(void)
 		NODES_TEST(only_the_newest_initiation_is_answered_and_once),
 		NODES_TEST(lack_of_sessions_passes),
 		NODES_TEST(rekey_loses_nothing_in_flight),
-		NODES_TEST(initiator_keeps_an_unconfirmed_next),
+		NODES_TEST(initiator_keeps_an_unconfirmed_next_and_the_key_in_use),
 		NODES_TEST(confirmation_counts_before_a_rotation),
-		NODES_TEST(crossed_initiations_resolve),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -22,8 +22,8 @@ struct node {
 	bool jitter_fixed; /* the core's only draw of four bytes is then `jitter` */
 	uint32_t jitter;
 
-	struct wg_session *sessions[5]; /* previous, current, next, pending, and one arriving */
-	bool published[5];
+	struct wg_session *sessions[WG_PEER_SESSIONS + 1]; /* and one arriving */
+	bool published[WG_PEER_SESSIONS + 1];
 	void (*on_publish)(const struct wg_session *session);
 };
 

@@ -9,11 +9,11 @@
 #include "node.h"
 
 #define DAY (86400 * SECOND)
-/* 15 s unanswered, one crossing, and a pause in the traffic on each side of them. */
+/* 15 s unanswered, one retry, and a pause in the traffic on each side of them. */
 #define RECOVERY (40 * SECOND)
 /*
  * Until the storm's keys are gone, the protocol itself can still lose packets: after a suspend the
- * ends disagree on a key's age, and a stray `next` displaces the key in use at the next rekey.
+ * ends disagree on a key's age, and a response displaces a `previous` that the peer still uses.
  */
 #define AFTERMATH (180 * SECOND)
 #define HOLD_MAX 128
@@ -186,6 +186,14 @@ static void site_restart(struct site *site)
 	sim.restarts++;
 }
 
+static void site_call(struct site *site)
+{
+	struct node *node = site->node;
+
+	wg_peer_call(&node->peer, node->now, &node->out);
+	site_obey(site);
+}
+
 static void site_fault(struct site *site)
 {
 	struct node *node = site->node;
@@ -211,11 +219,8 @@ static void site_fault(struct site *site)
 		break;
 	case 6:
 	case 7:
-		for (size_t i = 0; i < ARRAY_SIZE(sim.sites); i++) {
-			node = sim.sites[i].node;
-			wg_peer_call(&node->peer, node->now, &node->out);
-			site_obey(&sim.sites[i]);
-		}
+		site_call(&sim.sites[0]);
+		site_call(&sim.sites[1]);
 		break;
 	default:
 		break;
@@ -305,6 +310,23 @@ static void storm(void)
 	sim_run(below(400 * SECOND));
 }
 
+/* Both ends get a new key at once, unless they have just had one. */
+static void calls_cross(void)
+{
+	uint64_t first = below(2);
+
+	site_call(&sim.sites[first]);
+	sim_run(below(sim.weather.latency));
+	site_call(&sim.sites[!first]);
+	sim_run(SECOND);
+	for (size_t i = 0; i < ARRAY_SIZE(sim.sites); i++) {
+		const struct node *node = sim.sites[i].node;
+
+		if (!node->peer.current || node->now.boot > node->peer.current->born + 7 * SECOND)
+			fail_msg("site %zu has no new key at %lu s", i, sim.now / SECOND);
+	}
+}
+
 static void calm(void)
 {
 	uint64_t first = sim.last_payload + 1, last;
@@ -319,6 +341,10 @@ static void calm(void)
 			fail_msg("site %zu has not reconnected at %lu s", i, sim.now / SECOND);
 	sim_run(AFTERMATH);
 	first = sim.last_payload + 1;
+	for (uint64_t crossings = below(4); crossings; crossings--) {
+		calls_cross();
+		sim_run(below(130 * SECOND));
+	}
 	sim_run(10 * SECOND + below(400 * SECOND));
 	last = sim.last_payload;
 	traffic_set(0);

@@ -125,14 +125,14 @@ static void held_packet_is_not_forgotten(UNUSED void **state)
 	assert_int_equal(node_receive(&b, node_call(&a)), WG_ACCEPTED);
 	time_pass(SECOND);
 	packet_hold(&b);
-	expect_after(&b, 4 * SECOND + 12345, INITIATION);
+	expect_after(&b, 4 * SECOND, INITIATION);
 }
 
-static void greater_key_gives_way_for_2_s_after_a_crossing(UNUSED void **state)
+static void crossing_without_an_answer_is_retried_in_5_s(UNUSED void **state)
 {
 	node_call(&b);
 	assert_int_equal(node_receive(&b, node_call(&a)), WG_ACCEPTED);
-	expect_after(&b, 7 * SECOND, INITIATION | RETRYING);
+	expect_after(&b, 5 * SECOND, INITIATION | RETRYING);
 }
 
 static void packet_held_before_the_key_came_asks_nothing(UNUSED void **state)
@@ -470,7 +470,7 @@ int main(void)
 		NODES_TEST(held_packet_restarts_the_count),
 		NODES_TEST(held_packet_waits_for_a_fresh_next),
 		NODES_TEST(held_packet_is_not_forgotten),
-		NODES_TEST(greater_key_gives_way_for_2_s_after_a_crossing),
+		NODES_TEST(crossing_without_an_answer_is_retried_in_5_s),
 		NODES_TEST(packet_held_before_the_key_came_asks_nothing),
 		NODES_TEST(stamp_may_be_ahead_of_the_clock),
 		NODES_TEST(call_obeys_the_limit),
