@@ -66,6 +66,7 @@ struct wg_handshake {
 	/* What the peer's last accepted initiation demands of its next. */
 	uint64_t accept_from;
 	uint8_t newest_timestamp[WG_TIMESTAMP_LEN];
+	bool timestamp_restored; /* so it may lag, until the peer confirms an initiation */
 };
 
 /* The cookie that a peer under load gave us. */
@@ -158,6 +159,7 @@ struct wg_output {
 	uint8_t message[WG_INITIATION_LEN];
 	uint8_t caller[WG_KEY_LEN];
 	bool roam;	/* the message's source is now the peer's endpoint */
+	bool doubtful;	/* but the message may be a replay: let a known endpoint stand */
 	bool keepalive; /* seal an empty packet, unless held packets leave instead */
 	bool retrying;	/* the last initiation, or data, went unanswered */
 	bool gave_up;	/* drop the held packets */
@@ -177,6 +179,11 @@ int wg_peer_init(struct wg_peer *peer, struct wg_device *device,
 /* Retires all sessions and stops all timers. The peer can start again. */
 void wg_peer_reset(struct wg_peer *peer);
 void wg_peer_wipe(struct wg_peer *peer);
+
+/* The time in the peer's newest accepted initiation, by its clock. 0 for none, or before 1970. */
+uint64_t wg_peer_timestamp(const struct wg_peer *peer);
+/* Gives a new peer what an earlier run knew of that time, which may have fallen behind. */
+void wg_peer_restore_timestamp(struct wg_peer *peer, uint64_t time);
 
 /* Takes an initiation, a response or a cookie reply. */
 enum wg_verdict wg_receive(struct wg_device *device, const uint8_t *message, size_t len,

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Finds the first thing that fails for a peer, from the cable up. Control thread. */
+#include <inttypes.h>
 #include <sodium.h>
 
 #include "doctor.h"
+#include "moonlane/clock.h"
 #include "moonlane/key.h"
 
 bool peer_has_session(const struct control_peer *peer, uint64_t now)
@@ -149,14 +151,22 @@ static bool streak_telling(const struct visit *visit, const struct streak *strea
 static bool stale_check(struct visit *visit, struct control_peer *peer)
 {
 	const struct streak *stale = &peer->evidence.stale_calls;
+	int64_t lead = evidence_timestamp_lead(peer, clock_wall());
+	char cause[128] = "its clock went back, a second machine has its key, or they are replays";
 
 	if (!streak_telling(visit, stale) || !refusal_stands(visit, stale->last))
 		return false;
+	if (lead)
+		snprintf(cause, sizeof(cause),
+			 "an earlier one came from a clock that was ahead, and is still %" PRId64
+			 " s in our future",
+			 lead);
 	return visit_tell(visit, GRAVITY_FAULT,
-			  "its calls have a stale timestamp: its clock went back, a second machine "
-			  "has its key, or they are replays\n"
-			  "Set its clock. If that was ahead before, remove the peer here, reload, "
-			  "and add it again.");
+			  "its calls have a stale timestamp: %s\n"
+			  "Set its clock. If it is still refused, make this gateway forget it: run "
+			  "`wg set %s peer %s remove`, and then `moonlane reload` to add it again.",
+			  cause, peer->tunnel->config->name,
+			  key_text(peer->config->public_key).text);
 }
 
 static bool response_check(struct visit *visit, struct control_peer *peer)

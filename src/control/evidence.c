@@ -2,7 +2,6 @@
 /* Notes what goes wrong in handshakes, and forgets it when it goes right. Control thread. */
 #include "plane.h"
 
-#define TAI64_EPOCH UINT64_C(0x400000000000000a)
 #define CLOCK_LEAD_MIN 2 /* seconds; less may be rounding and delay */
 
 static void streak_add(struct streak *streak, uint64_t now)
@@ -47,14 +46,18 @@ static struct stranger *stranger_place(struct control_tunnel *tunnel, const stru
 	return oldest;
 }
 
+int64_t evidence_timestamp_lead(const struct control_peer *peer, uint64_t wall)
+{
+	int64_t lead = (int64_t)(wg_peer_timestamp(&peer->shared.wg) / SECOND - wall / SECOND);
+
+	return lead < CLOCK_LEAD_MIN ? 0 : lead;
+}
+
 static void call_accepted(struct control_peer *peer, struct wg_now now)
 {
 	struct evidence *evidence = &peer->evidence;
-	uint64_t stamp = be64toh(load64(peer->shared.wg.handshake.newest_timestamp));
 
-	evidence->clock_lead = (int64_t)(stamp - TAI64_EPOCH - now.wall / SECOND);
-	if (evidence->clock_lead < CLOCK_LEAD_MIN)
-		evidence->clock_lead = 0;
+	evidence->clock_lead = evidence_timestamp_lead(peer, now.wall);
 	if (evidence_ignores_us(peer, now.boot) ||
 	    (evidence->clock_lead && calls_overdue(&evidence->calls, now.boot)))
 		evidence->snubbed = now.boot;

@@ -53,3 +53,5 @@ void evidence_advance(struct control_peer *peer, uint64_t now);
 
 /* Whether the peer has sent data, under any session, while our calls went unanswered. */
 bool evidence_ignores_us(const struct control_peer *peer, uint64_t now);
+/* By how many seconds the peer's newest accepted timestamp is later than `wall`, or 0. */
+int64_t evidence_timestamp_lead(const struct control_peer *peer, uint64_t wall);

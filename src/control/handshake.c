@@ -88,7 +88,8 @@ static enum drop message_handle(struct control_tunnel *tunnel, const struct udp 
 			     now.boot < control->under_load_until, now, &output);
 	evidence_received(tunnel, &source->remote, verdict, &output, now);
 	peer = control_peer_of_wg(output.peer);
-	if (peer && output.roam) {
+	/* If a doubtful call is genuine, the data that confirms it moves the endpoint. */
+	if (peer && output.roam && !(output.doubtful && peer->endpoint.remote.addr.family)) {
 		peer_move(peer, source, now.boot);
 		peer->started = true;
 		peer->call_wanted = false;

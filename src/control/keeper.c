@@ -47,15 +47,26 @@ static void write_finish(struct keeper *keeper)
 	keeper->memo.peers = NULL;
 }
 
-static bool peer_has_news(const struct control_peer *peer, bool last)
+/* Never later than our clock, or a peer whose clock was once ahead would stay locked out. */
+static uint64_t received_to_keep(const struct control_peer *peer, uint64_t wall)
 {
-	uint64_t lag = peer->shared.wg.last_timestamp - peer->written.timestamp;
+	return MIN(wg_peer_timestamp(&peer->shared.wg), wall);
+}
 
-	return lag > (last || peer->up ? 0 : UNANSWERED_LAG) ||
+static bool peer_has_news(const struct control_peer *peer, bool last, uint64_t wall)
+{
+	uint64_t lag_max = last || peer->up ? 0 : UNANSWERED_LAG;
+	uint64_t received = received_to_keep(peer, wall);
+	/* Until our clock has passed the peer's timestamp, every look would find news. */
+	uint64_t received_lag_max = !last && received == wall ? UNANSWERED_LAG : lag_max;
+
+	return !peer->written.listed ||
+	       peer->shared.wg.last_timestamp - peer->written.timestamp > lag_max ||
+	       received - peer->written.received > received_lag_max ||
 	       memcmp(&peer->endpoint, &peer->written.endpoint, sizeof(peer->endpoint)) != 0;
 }
 
-static bool news_find(const struct control *control, bool last, size_t *count)
+static bool news_find(const struct control *control, bool last, uint64_t wall, size_t *count)
 {
 	bool news = control->keeper.failing;
 
@@ -64,7 +75,7 @@ static bool news_find(const struct control *control, bool last, size_t *count)
 		const struct control_peer *peer = control_peer_of(control->state->peers[slot]);
 
 		*count += peer != NULL;
-		news = news || (peer && peer_has_news(peer, last));
+		news = news || (peer && peer_has_news(peer, last, wall));
 	}
 	return news || *count < control->keeper.written_count;
 }
@@ -73,9 +84,10 @@ static bool news_find(const struct control *control, bool last, size_t *count)
 static bool memo_take(struct control *control, bool last)
 {
 	struct memo *memo = &control->keeper.memo;
+	uint64_t wall = clock_wall();
 	size_t count;
 
-	if (!news_find(control, last, &count))
+	if (!news_find(control, last, wall, &count))
 		return false;
 	*memo = (struct memo){ control->departed_timestamp, calloc(count + 1, sizeof(*memo->peers)),
 			       0 };
@@ -89,6 +101,8 @@ static bool memo_take(struct control *control, bool last)
 		memcpy(entry->public_key, peer->config->public_key, WG_KEY_LEN);
 		entry->timestamp = peer->written.timestamp = peer->shared.wg.last_timestamp;
 		entry->endpoint = peer->written.endpoint = peer->endpoint;
+		entry->received = peer->written.received = received_to_keep(peer, wall);
+		peer->written.listed = true;
 		control->keeper.written_count = ++memo->count;
 	}
 	if (!count)
@@ -183,6 +197,8 @@ static void peer_remind(struct control *control, const struct memo_peer *entry)
 		return;
 	}
 	peer->shared.wg.last_timestamp = entry->timestamp;
+	/* Our clock may have been ahead, along with the peer's, when the file was written. */
+	wg_peer_restore_timestamp(&peer->shared.wg, MIN(entry->received, clock_wall()));
 	if (!peer->config->endpoint.port && entry->endpoint.remote.port)
 		peer_move(peer, &entry->endpoint, clock_boot());
 }
@@ -198,6 +214,7 @@ void keeper_open(struct control *control)
 	failure = file_read(keeper->path, &memo);
 	if (failure)
 		log_warning("cannot use %s: %s; starting without it", keeper->path, failure);
+	keeper->written_count = memo.count;
 	memo_resume(&memo);
 	control->departed_timestamp = memo.departed_timestamp;
 	for (size_t i = 0; i < memo.count; i++)

@@ -103,6 +103,7 @@ static void peer_key(struct control_peer *peer)
 {
 	struct wg_peer *wg = &peer->shared.wg;
 	uint8_t theirs[WG_TIMESTAMP_LEN];
+	bool restored = wg->handshake.timestamp_restored;
 	uint64_t ours = wg->last_timestamp;
 
 	memcpy(theirs, wg->handshake.newest_timestamp, sizeof(theirs));
@@ -110,6 +111,7 @@ static void peer_key(struct control_peer *peer)
 		log_peer(LOG_WARNING, peer, "has a PublicKey that can never be used: replace it");
 	wg_peer_reset(wg); /* or it would take the data path's old stamps for news */
 	memcpy(wg->handshake.newest_timestamp, theirs, sizeof(theirs));
+	wg->handshake.timestamp_restored = restored;
 	wg->last_timestamp = ours;
 }
 

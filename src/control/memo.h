@@ -10,8 +10,9 @@
 struct memo_peer {
 	char tunnel[IFNAMSIZ];
 	uint8_t public_key[WG_KEY_LEN];
-	uint64_t timestamp;
+	uint64_t timestamp; /* of our last initiation */
 	struct peer_source endpoint;
+	uint64_t received; /* the timestamp of the peer's last; 0 for none, as in format 1 */
 };
 
 struct memo {

@@ -54,8 +54,9 @@ struct control_peer {
 	} lookup;
 
 	struct {
-		uint64_t timestamp;
+		uint64_t timestamp, received;
 		struct peer_source endpoint;
+		bool listed;
 	} written; /* to the state file */
 
 	struct peer_log {

@@ -100,6 +100,7 @@ enum wg_verdict handshake_respond(struct wg_device *device, const struct initiat
 	message_emit(peer, &response, sizeof(response), now.boot, out);
 	timers_response_sent(peer, now.boot);
 	out->roam = true;
+	out->doubtful = peer->handshake.timestamp_restored;
 	return WG_ACCEPTED;
 }
 

@@ -115,16 +115,36 @@ static uint64_t timestamp_round(uint64_t wall)
 	return wall - wall % SECOND % TIMESTAMP_STEP;
 }
 
-/* TAI64N. It rises even if the clock does not, as the peer would take us for a replay. */
-static void timestamp_next(struct wg_peer *peer, uint64_t wall, uint8_t out[WG_TIMESTAMP_LEN])
+void noise_timestamp_encode(uint64_t time, uint8_t out[WG_TIMESTAMP_LEN])
 {
-	uint64_t time = timestamp_round(MAX(wall, peer->last_timestamp + TIMESTAMP_STEP));
 	uint64_t seconds = htobe64(TAI64_EPOCH + time / SECOND);
 	uint32_t nanoseconds = htobe32((uint32_t)(time % SECOND));
 
-	peer->last_timestamp = time;
 	memcpy(out, &seconds, sizeof(seconds));
 	memcpy(out + sizeof(seconds), &nanoseconds, sizeof(nanoseconds));
+}
+
+uint64_t noise_timestamp_decode(const uint8_t timestamp[WG_TIMESTAMP_LEN])
+{
+	uint64_t seconds;
+	uint32_t nanoseconds;
+
+	memcpy(&seconds, timestamp, sizeof(seconds));
+	memcpy(&nanoseconds, timestamp + sizeof(seconds), sizeof(nanoseconds));
+	seconds = be64toh(seconds);
+	nanoseconds = be32toh(nanoseconds);
+	if (seconds < TAI64_EPOCH)
+		return 0;
+	if (seconds - TAI64_EPOCH >= INT64_MAX / SECOND)
+		return INT64_MAX / SECOND * SECOND;
+	return (seconds - TAI64_EPOCH) * SECOND + MIN(nanoseconds, SECOND - 1);
+}
+
+/* It rises even if the clock does not, as the peer would take us for a replay. */
+static void timestamp_next(struct wg_peer *peer, uint64_t wall, uint8_t out[WG_TIMESTAMP_LEN])
+{
+	peer->last_timestamp = timestamp_round(MAX(wall, peer->last_timestamp + TIMESTAMP_STEP));
+	noise_timestamp_encode(peer->last_timestamp, out);
 }
 
 /* The points of small order, with which every DH gives zero. X25519 ignores the top bit. */

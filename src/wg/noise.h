@@ -12,6 +12,10 @@ struct noise {
 	uint8_t timestamp[WG_TIMESTAMP_LEN]; /* of a consumed initiation */
 };
 
+/* Between TAI64N and nanoseconds since 1970. A peer can send any bytes, so decoding saturates. */
+void noise_timestamp_encode(uint64_t time, uint8_t out[WG_TIMESTAMP_LEN]);
+uint64_t noise_timestamp_decode(const uint8_t timestamp[WG_TIMESTAMP_LEN]);
+
 /* False for the device's own key or a weak one. */
 bool noise_peer_valid(const struct wg_peer *peer);
 

@@ -85,8 +85,10 @@ void timers_learn(struct wg_peer *peer, struct wg_now now)
 	struct wg_activity seen = timers->seen, last = peer->device->owner->activity(peer);
 
 	timers->seen = last;
-	if (keys_promote(peer))
+	if (keys_promote(peer)) {
+		peer->handshake.timestamp_restored = false; /* no replay can be confirmed */
 		handshake_completed(peer, now);
+	}
 	if (last.sent != seen.sent)
 		packet_sent(peer, last.sent, now.boot);
 	if (last.received != seen.received)

@@ -56,6 +56,18 @@ void wg_peer_wipe(struct wg_peer *peer)
 	sodium_memzero(peer, sizeof(*peer));
 }
 
+uint64_t wg_peer_timestamp(const struct wg_peer *peer)
+{
+	return noise_timestamp_decode(peer->handshake.newest_timestamp);
+}
+
+void wg_peer_restore_timestamp(struct wg_peer *peer, uint64_t time)
+{
+	if (time)
+		noise_timestamp_encode(time, peer->handshake.newest_timestamp);
+	peer->handshake.timestamp_restored = true;
+}
+
 /* The type is a whole word, so reserved bytes that are not zero match nothing. */
 static bool message_is(const uint8_t *message, size_t len, uint32_t type, size_t type_len)
 {

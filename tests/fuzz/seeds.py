@@ -298,9 +298,10 @@ def server():
 
 
 def state_file():
-    start = f"moonlane-state 1\ndeparted 5\npeer wg0 {text(key(1))} 1800000000000000000"
-    yield "endpoint", f"{start} 192.0.2.2 51820 fd00::1\n".encode()
-    yield "none", f"{start} - 0 -\n".encode()
+    start = f"departed 5\npeer wg0 {text(key(1))} 1800000000000000000"
+    for version, end in (1, "\n"), (2, " 1700000000000000000\n"):
+        for name, endpoint in ("endpoint", "192.0.2.2 51820 fd00::1"), ("none", "- 0 -"):
+            yield f"{name}-{version}", f"moonlane-state {version}\n{start} {endpoint}{end}".encode()
 
 
 TARGETS = {each.__name__: each for each in (

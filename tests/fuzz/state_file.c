@@ -25,6 +25,7 @@ static void text_try(const char *text, size_t len)
 		const struct memo_peer *a = &memo.peers[i], *b = &again.peers[i];
 
 		REQUIRE(strcmp(a->tunnel, b->tunnel) == 0 && a->timestamp == b->timestamp);
+		REQUIRE(a->received == b->received && a->received <= INT64_MAX);
 		REQUIRE(memcmp(a->public_key, b->public_key, WG_KEY_LEN) == 0);
 		REQUIRE(memcmp(&a->endpoint, &b->endpoint, sizeof(a->endpoint)) == 0);
 	}

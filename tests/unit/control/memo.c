@@ -11,7 +11,8 @@ static struct memo_peer peers[2] = {
 	{ "wg0",
 	  { 1 },
 	  INT64_MAX,
-	  { { { { { 192, 0, 2, 2 } }, AF_INET }, 65535 }, { .family = 0 } } },
+	  { { { { { 192, 0, 2, 2 } }, AF_INET }, 65535 }, { .family = 0 } },
+	  INT64_MAX - 1 },
 	{ .tunnel = "fifteen-letters", .public_key = { 2 } },
 };
 static const struct memo sample = { 7, peers, ARRAY_SIZE(peers) };
@@ -52,7 +53,7 @@ static void test_every_cut_and_flip_is_refused(void **state UNUSED)
 		assert_null(memo.peers);
 		text[i] ^= 1;
 	}
-	text[strlen("moonlane-state ")] = '2';
+	text[strlen("moonlane-state ")] = '3';
 	assert_string_equal(parse(text, len, &memo), "it is of another version");
 	free(text);
 }
@@ -66,10 +67,29 @@ static void test_a_timestamp_that_could_wrap_is_refused(void **state UNUSED)
 	free(text);
 }
 
+static void test_the_longest_line_is_read(void **state UNUSED)
+{
+	struct memo_peer peer = { .tunnel = "fifteen-letters",
+				  .timestamp = INT64_MAX,
+				  .endpoint.remote.port = UINT16_MAX,
+				  .received = INT64_MAX };
+	struct memo memo;
+	char *text;
+
+	assert_true(addr_parse("1111:2222:3333:4444:5555:6666:7777:8888", &peer.endpoint.local));
+	peer.endpoint.remote.addr = peer.endpoint.local;
+	text = memo_format(&(struct memo){ 0, &peer, 1 });
+	assert_null(parse(text, strlen(text), &memo));
+	assert_int_equal(memo.peers[0].received, INT64_MAX);
+	free(memo.peers);
+	free(text);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_round_trip),
+		cmocka_unit_test(test_the_longest_line_is_read),
 		cmocka_unit_test(test_every_cut_and_flip_is_refused),
 		cmocka_unit_test(test_a_timestamp_that_could_wrap_is_refused),
 	};

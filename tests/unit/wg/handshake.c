@@ -254,6 +254,54 @@ static void timestamp_is_coarse_and_always_rises(UNUSED void **state)
 			    12);
 }
 
+static void restored_timestamp_refuses_replays_and_doubts_the_rest(UNUSED void **state)
+{
+	struct packet kept = node_call(&a), missed;
+	uint64_t time;
+
+	assert_int_equal(wg_peer_timestamp(&b.peer), 0);
+	assert_int_equal(node_receive(&b, kept), WG_ACCEPTED);
+	assert_false(b.out.doubtful);
+	time = wg_peer_timestamp(&b.peer);
+	assert_int_equal(time, a.peer.last_timestamp);
+	time_pass(5 * SECOND);
+	missed = node_call(&a);
+
+	node_start(&b, 2, 1);
+	wg_peer_restore_timestamp(&b.peer, time);
+	assert_int_equal(node_receive(&b, kept), WG_STALE);
+	nodes_connect(&b); /* our own handshake tells nothing of the peer's timestamps */
+	assert_int_equal(node_receive(&b, missed), WG_ACCEPTED);
+	assert_true(b.out.doubtful);
+
+	time_pass(5 * SECOND);
+	nodes_connect(&a);
+	time_pass(5 * SECOND);
+	assert_int_equal(node_receive(&b, node_call(&a)), WG_ACCEPTED);
+	assert_false(b.out.doubtful);
+}
+
+static void odd_timestamps_are_never_restored_later_than_they_were(UNUSED void **state)
+{
+	static const char *const odd[] = {
+		"000000000000000000000001", "4000000000000009ffffffff", "400000006b49d20affffffff",
+		"4000000225c17d0e00000000", "400000044b82fa1400000000", "ffffffffffffffffffffffff",
+	};
+	uint8_t *newest = b.peer.handshake.newest_timestamp;
+
+	for (size_t i = 0; i < ARRAY_SIZE(odd); i++) {
+		struct packet timestamp = packet_from_hex(odd[i]);
+		uint64_t time;
+
+		memcpy(newest, timestamp.bytes, WG_TIMESTAMP_LEN);
+		time = wg_peer_timestamp(&b.peer);
+		assert_in_range(time, i < 2 ? 0 : b.now.wall, i < 2 ? 0 : INT64_MAX);
+		node_start(&b, 2, 1);
+		wg_peer_restore_timestamp(&b.peer, time);
+		assert_true(memcmp(newest, timestamp.bytes, WG_TIMESTAMP_LEN) <= 0);
+	}
+}
+
 static void only_the_newest_initiation_is_answered_and_once(UNUSED void **state)
 {
 	struct packet first = node_call(&a), second, late;
@@ -358,6 +406,8 @@ int main(void)
 		NODES_TEST(own_key_gets_no_session),
 		NODES_TEST(initiation_must_be_newer_and_20_ms_later),
 		NODES_TEST(timestamp_is_coarse_and_always_rises),
+		NODES_TEST(restored_timestamp_refuses_replays_and_doubts_the_rest),
+		NODES_TEST(odd_timestamps_are_never_restored_later_than_they_were),
 		NODES_TEST(only_the_newest_initiation_is_answered_and_once),
 		NODES_TEST(lack_of_sessions_passes),
 		NODES_TEST(rekey_loses_nothing_in_flight),

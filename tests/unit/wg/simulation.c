@@ -172,14 +172,16 @@ static void site_receive(struct site *site, struct packet packet)
 	}
 }
 
-/* The saved timestamp is all that survives. */
+/* The saved timestamps are all that survives. */
 static void site_restart(struct site *site)
 {
 	struct node *node = site->node;
 	uint64_t timestamp = node->peer.last_timestamp;
+	uint64_t received = MIN(wg_peer_timestamp(&node->peer), node->now.wall);
 
 	node_start(node, node == &a ? 1 : 2, node == &a ? 2 : 1);
 	node->peer.last_timestamp = timestamp;
+	wg_peer_restore_timestamp(&node->peer, received);
 	node->peer.persistent_keepalive = chance(10) ? 25 : 0;
 	node->now.boot = 1 + below(DAY);
 	site->held_count = 0;
