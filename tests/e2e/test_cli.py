@@ -147,15 +147,6 @@ def test_check_reports_each_error_and_warning(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("table, noted", [("auto", ["0.0.0.0/1", "::/0"]), ("off", [])])
-def test_check_explains_default_routes(tmp_path, table, noted):
-    write_site(tmp_path, f"Table = {table}\n[Peer]\nPublicKey = {random_key()}\n"
-                         "AllowedIPs = 0.0.0.0/1, 128.0.0.0/2, ::/0\n")
-    result = check(tmp_path)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert re.findall(r"wg0.conf:4: note: (\S+) .*host's own traffic", result.stdout) == noted
-
-
 def test_check_takes_ten_thousand_peer_files(tmp_path):
     write_site(tmp_path, "")
     (tmp_path / "tunnels/wg0.d").mkdir()

@@ -188,9 +188,9 @@ def test_a_memif_client_that_vanishes_is_reported_and_may_return(net):
     sock = net.b.host.udp(net.b.host_ip[4])
     for payload in numbered(100):
         sock.sendto(payload, (net.a.host_ip[4], 40000))
-    # The kernel forgets its neighbours with the carrier, sooner or later.
+    # The kernel forgets its neighbours and its routes with the carrier, sooner or later.
     wait_for(lambda: sum(server.new_drops().get(reason, 0)
-                         for reason in ("port_full", "no_neighbour")) >= 100, "the drops")
+                         for reason in ("port_full", "no_neighbour", "no_endpoint")) >= 100)
     await_buffers(server)
     client.start()
     wait_for(lambda: net.b.host.ping(net.a.host_ip[4], timeout=1), "the new session")

@@ -20,3 +20,11 @@ def test_a_clean_run_undoes_what_a_killed_one_changed(net):
     gateway.stop()
     assert settings(router) == (1400, False)
     assert not list(gateway.runtime_dir.glob("*.interface"))
+
+
+def test_so_does_down(net):
+    net.a.router.ip("link set eth0 mtu 1400 down")
+    gateway = net.a.gateway().start()
+    gateway.kill()
+    gateway.command("down")
+    assert settings(net.a.router) == (1400, False)

@@ -4,9 +4,6 @@ What is routed into a tunnel leaves encrypted or not at all, whatever becomes of
 
 Router a is as leaky as can be: it forwards, and has a default route to `outside` on an interface
 that is no port. Host `side` reaches it over another such interface.
-
-Each guard has secrets that it alone keeps in. Those of the side and the router pass no port, so
-they need the blackhole routes. Those for afar follow a /0 or /1, which has none, and need the drop.
 """
 
 import contextlib
@@ -114,7 +111,6 @@ def test_the_guards_outlive_the_daemon_until_down(net, mode, end):
     routes = net.a.router.ip_json("route")
     gateway, _ = net.with_scripted_peer(mode)
     getattr(gateway, end)()
-    assert not {"lan0", "wan0", "wg0"} & net.a.router.interfaces()
     router.send_secrets()
     assert router.leaked() == set()
 

@@ -31,7 +31,7 @@ def faults(machine, device=NIC, prefix=(), **settings):
     gateway.write()
     done = machine.host.run([*prefix, *gateway.argv("run")], check=False)
     assert done.returncode == 1
-    assert not gateway.runtime_dir.exists() and not machine.host.ip_json("route")
+    assert [route["type"] for route in machine.host.ip_json("route")] == ["blackhole"]
     return done.stderr.splitlines()
 
 

@@ -2,7 +2,9 @@
 """`moonlane reload` and SIGHUP: one transaction, which disturbs only what has changed."""
 
 import os
+import re
 import signal
+from urllib.request import urlopen
 
 import pytest
 
@@ -61,6 +63,7 @@ def test_peers_and_tunnels_come_and_go_around_an_untouched_peer(net):
     gateway.write()
     gateway.process.send_signal(signal.SIGHUP)
     gateway.process.wait_for_log("wg0: remove peer c\n.*aa: remove the tunnel")
+    reload(gateway, "--release")
     assert routes(net) == routes_before
     assert net.a.router.run("wg show interfaces").stdout.split() == ["wg0"]
     after = gateway.peer()
@@ -104,16 +107,27 @@ def test_a_refusal_at_any_step_changes_nothing(net):
 
 
 def test_what_takes_a_restart_is_reported_and_the_rest_applied(net):
-    gateway = net.a.gateway().start()
-    gateway.settings["Poll"] = "busy"
+    gateway = net.a.gateway(Metrics="127.0.0.1:9586").start()
+
+    def pending():
+        with net.a.router.entered(), urlopen("http://127.0.0.1:9586/metrics") as page:
+            return re.search(rb"^moonlane_restart_pending (\d)", page.read(), re.M)[1] == b"1"
+    gateway.ports[0]["Role"] = "wan"
     gateway.ports[1]["MTU"] = 9000
     gateway.tunnels["wg0"].peers[0]["Name"] = "branch"
+    assert "takes a restart" in reload(gateway, "--dry-run").stderr and not pending()
     for changes in "wg0: change Name of peer branch\n", "no change to the tunnels\n":
-        done = reload(gateway)
-        assert done.stdout == changes
-        assert "Poll has changed; this takes a restart" in done.stderr
+        done = reload(gateway, check=False)
+        assert (done.returncode, done.stdout) == (1, changes)
+        assert "Role of port lan0 has changed; this takes a restart" in done.stderr
         assert "MTU of port wan0 has changed; this takes a restart" in done.stderr
     assert gateway.peer("branch")["mtu"] == 1420
+    wait_for(pending)
+    assert "Role of port lan0 has changed" in gateway.command("doctor", check=False).stdout
+
+    gateway.ports = net.a.ports()
+    reload(gateway)
+    wait_for(lambda: not pending())
 
 
 def test_no_name_can_steer_the_terminal(net):

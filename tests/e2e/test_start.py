@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""A start that fails says why, and neither it nor a clean exit leaves anything behind."""
+"""A start that fails says why, and neither it nor `moonlane down` leaves anything behind."""
 
 import contextlib
 from pathlib import Path
@@ -25,13 +25,15 @@ def refusal(gateway):
     return said
 
 
-def test_a_clean_exit_leaves_nothing(net, mode):
+def test_a_clean_exit_leaves_its_interfaces_until_down(net, mode):
     gateway = net.a.gateway(mode)
     before = traces(gateway)
     gateway.start()
     interfaces, sockets = traces(gateway)
     assert interfaces == before[0] | {"lan0", "wan0", "wg0"} and sockets
     gateway.stop()
+    assert traces(gateway) == (interfaces, set())
+    gateway.command("down")
     assert traces(gateway) == before
     assert gateway.command("show", check=False).returncode == 1
 

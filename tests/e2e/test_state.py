@@ -131,10 +131,10 @@ def test_timestamps_keep_rising_although_the_clock_is_a_day_behind(net):
 
 def test_a_corrupt_file_and_a_full_disk_cost_a_warning_each(net):
     peer, gateway = net.b.scripted_peer(), net.a.gateway(StateDir="/run/state")
-    net.a.router.run("mount --mkdir -t tmpfs -o size=8k tmpfs /run/state")
+    net.a.router.run("mount --mkdir -t tmpfs -o size=16k tmpfs /run/state")
     gateway.state_dir = net.a.router.path("/run/state")
     (gateway.state_dir / "peers").write_bytes(state_file("departed 1").replace(b"d 1", b"d 7"))
-    (gateway.state_dir / "filler").write_bytes(bytes(4096))
+    (gateway.state_dir / "filler").write_bytes(bytes(3 * 4096))
     gateway.start()
     peer.accept()
     gateway.process.wait_for_log("cannot write /run/state/peers: No space left")
@@ -144,7 +144,9 @@ def test_a_corrupt_file_and_a_full_disk_cost_a_warning_each(net):
     gateway.process.wait_for_log("is being written again")
     assert "192.0.2.2 51820" in saved(gateway)
     assert gateway.log().count("cannot use /run/state/peers: it is damaged") == 1
-    assert gateway.log().count("cannot write") == 1
+    assert gateway.log().count("cannot write /run/state/peers") == 1
+    wait_for((gateway.state_dir / "guards").exists)
+    assert gateway.log().count("cannot write /run/state/guards") == 1
 
 
 def test_so_does_a_disk_that_is_too_full_for_the_directory(net):

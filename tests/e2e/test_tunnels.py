@@ -24,29 +24,24 @@ def test_a_tunnel_for_everything(net, mode, allowed, outer):
     middle = internet(net)
     own(net.b.router, AFAR)
     net.b.wireguard_go(net.b.tunnel(calls=False))
-    gateway = net.a.gateway(mode, net.a.tunnel(outer=outer, AllowedIPs=allowed)).start()
-    assert "leaves the host's own traffic alone" in gateway.command("check").stdout
+    net.a.gateway(mode, net.a.tunnel(outer=outer, AllowedIPs=allowed)).start()
     for address in AFAR:
         assert net.a.host.ping(address)
     for version in 4, 6:
         transfer(net.a.host, net.b.host, net.b.host_ip[version], 50_000)
-        assert all(route["dev"] == "wan0" for route in net.a.router.ip_json(
-            f"-{version} route show") if route["dst"] == "default" or route["dst"].endswith("/1"))
 
     # Even the endpoint's own address is reached through the tunnel, and nothing loops.
-    before = gateway.peer()["tx_packets"]
-    assert net.a.host.ping(net.b.wan_ip[outer])
-    assert gateway.peer()["tx_packets"] == before + 1
+    wan = Wire(middle, "to-a")
+    for host in net.a.host, net.a.router:
+        assert host.ping(net.b.wan_ip[outer], f"-p {b'hidden'.hex()}")
+    assert not wan.drain(lambda frame: b"hidden" in bytes(frame))
 
-    # The host's own traffic, and the networks that it is on, stay out of it.
+    # The networks that the host is on stay out of it.
     net.a.router.sysctl({"net.ipv4.ip_forward": 1})
     middle.ip("route add 10.1.0.0/24 via 192.0.2.1")
-    wan = Wire(middle, "to-a")
-    assert net.a.router.ping(net.b.wan_ip[outer])
     assert net.a.host.ping(net.a.lan_ip[outer])
     net.a.host.udp(net.a.host_ip[4]).sendto(b"stays local", ("192.0.2.254", 40000))
     wan.expect(lambda frame: b"stays local" in bytes(frame))
-    assert gateway.peer()["tx_packets"] == before + 1
 
 
 def test_halves_beat_the_whole_and_longer_prefixes_beat_both(net, mode):
