@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""A tunnel for everything takes the host's own traffic too, with two exceptions that lead nowhere."""
+"""A tunnel for everything takes the host's own traffic too. Its exceptions are no way out."""
 
 import os
 import select

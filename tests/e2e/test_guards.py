@@ -236,7 +236,8 @@ def test_two_instances_leave_each_other_alone(net):
     other = Tunnel({"PrivateKey": net.b.keys.private},
                    [{"PublicKey": net.a.keys.public, "AllowedIPs": "10.7.0.0/16"}])
     second = net.a.gateway()
-    second.ports, second.tunnels = [{"Name": "p0", "Role": "both", "Device": "eth4"}], {"wg7": other}
+    second.ports = [{"Name": "p0", "Role": "both", "Device": "eth4"}]
+    second.tunnels = {"wg7": other}
     second.start()
     second.command("reload", "--release")
     second.stop()

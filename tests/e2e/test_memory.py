@@ -60,7 +60,7 @@ def outline(gateway):
                                "proto 77\naddress show scope global\n").stdout
     return ([(tunnel["name"], [peer["allowed_ips"] for peer in tunnel["peers"]])
              for tunnel in shown["tunnels"]], shown["guards"],
-            sorted(line for line in listing.splitlines() if not line[0].isdigit() or "mtu" not in line),
+            sorted(line for line in listing.splitlines() if " mtu " not in line),
             sorted(os.listdir(gateway.host.path("/run/wireguard"))))
 
 

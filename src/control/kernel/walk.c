@@ -6,10 +6,10 @@
 
 bool route_is_own(struct kernel *kernel, const struct rib_route *route)
 {
-	const struct link *link = link_find(kernel, route->key.owner);
+	bool is_guard = route->key.owner == OWNER_GUARD;
+	const struct link *link = is_guard ? NULL : link_find(kernel, route->key.owner);
 
-	return route->key.table == RT_TABLE_MAIN &&
-	       (route->key.owner == OWNER_GUARD || (link && !link->is_port));
+	return route->key.table == RT_TABLE_MAIN && (is_guard || (link && !link->is_port));
 }
 
 bool route_is_others(struct kernel *kernel, const struct rib_route *route)

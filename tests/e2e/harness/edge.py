@@ -102,7 +102,8 @@ class Edge:
                 wire.send_ip(mac, datagram(source[version], target[version], mark))
                 continue
             # A blackhole route refuses it at once.
-            with self.router.udp("::" if version == 6 else "") as sock, contextlib.suppress(OSError):
+            sock = self.router.udp("::" if version == 6 else "")
+            with sock, contextlib.suppress(OSError):
                 sock.sendto(mark, (target[version], 40000))
         return marks
 
