@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 project('moonlane', 'c',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'BSD-3-Clause',
   meson_version: '>= 0.61',
   default_options: [
@@ -67,6 +67,9 @@ install_data('conf/moonlane.bash', rename: 'moonlane',
   install_dir: get_option('datadir') / 'bash-completion/completions')
 install_subdir('conf', install_dir: doc_dir / 'examples', strip_directory: true,
   exclude_files: ['moonlane.bash', 'moonlane.service', 'moonlane-guard.service', 'networkd.conf'])
+if import('fs').exists('CHANGELOG.md')
+  install_data('CHANGELOG.md', install_dir: doc_dir)
+endif
 install_subdir('docs', install_dir: doc_dir, strip_directory: true)
 
 lowdown = find_program('lowdown', required: get_option('man').require(meson.can_run_host_binaries()))
