@@ -96,7 +96,10 @@ static enum guard_kind kind_choose(struct kernel *kernel, const struct walk *wal
 	return reach == REACH_SAFE ? GUARD_DORMANT : GUARD_REMOVED;
 }
 
-/* A guard comes before the routes that would expose its prefix, and after the safe ones. */
+/*
+ * A guard comes before the routes that would expose its prefix, and after the safe ones. Behind the
+ * operator's route, only another tunnel is safe: the kernel may pass over a TUN without carrier.
+ */
 static uint32_t metric_choose(struct kernel *kernel, const struct walk *walk)
 {
 	unsigned int family = walk->prefix->addr.family;
@@ -107,10 +110,12 @@ static uint32_t metric_choose(struct kernel *kernel, const struct walk *walk)
 		return (uint32_t)metric;
 	for (struct rib_route **route = walk->routes; route < walk->end; route++) {
 		uint64_t its = (*route)->key.metric;
+		bool is_behind = kind == GUARD_ROUTE && its > walk->best->key.metric;
 
 		if (!route_is_others(kernel, *route))
 			continue;
-		if (route_is_exposed(kernel, *route))
+		if (route_is_exposed(kernel, *route) ||
+		    (is_behind && !route_enters_tunnel(kernel, *route)))
 			return (uint32_t)MIN(metric, MAX(its, least + 1) - 1);
 		if (kind == GUARD_ROUTE) {
 			least = its;
