@@ -47,8 +47,10 @@ bool route_is_exposed(struct kernel *kernel, const struct rib_route *route)
 {
 	if (route->path.type != RTN_UNICAST)
 		return route->path.type == RTN_THROW;
-	return route->key.prefix.len ? route_port(kernel, route, ROLE_BOTH, ROLE_WAN) != NULL
-				     : !route_enters_tunnel(kernel, route);
+	/* A /1 is half a default route. */
+	if (prefix_is_wide(&route->key.prefix))
+		return !route_enters_tunnel(kernel, route);
+	return route_port(kernel, route, ROLE_BOTH, ROLE_WAN) != NULL;
 }
 
 const struct link *guard_link(struct kernel *kernel, const struct guard *guard)
