@@ -230,6 +230,7 @@ static void rival_tell(void *visit, const struct kernel_rival *rival)
 
 static void host_visit(struct visit *visit, const struct control *control)
 {
+	const char *down = kernel_link_down(control->kernel);
 	const struct config *config = control->config;
 
 	if (config->restart_count)
@@ -241,6 +242,9 @@ static void host_visit(struct visit *visit, const struct control *control)
 		visit_tell(visit, GRAVITY_FAULT,
 			   "a route, rule, address or guard is missing, and cannot be restored\n"
 			   "The daemon's log has the kernel's reason.");
+	if (down)
+		visit_tell(visit, GRAVITY_FAULT,
+			   "the interface %s is set down\nRun `ip link set %s up`.", down, down);
 	kernel_list_removed(control->kernel, removed_tell, visit);
 	kernel_list_rivals(control->kernel, rival_tell, visit);
 }

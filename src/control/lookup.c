@@ -58,13 +58,14 @@ void lookup_answered(void *context, uint32_t peer_id, const char *name,
 	if (count) {
 		peer->lookup.failures = 0;
 		endpoint = endpoint_choose(peer, addresses, count);
-		if (!peer_heard_since(peer, peer->lookup.started))
+		if (peer->lookup.insisted || !peer_heard_since(peer, peer->lookup.started))
 			peer_move(peer, &endpoint, now);
+		peer->lookup.insisted = false;
 	} else {
 		if (!peer->lookup.failures)
 			log_peer(LOG_WARNING, peer, "has an Endpoint that does not resolve, %s: %s",
 				 name, failure);
-		if (!peer->up)
+		if (!peer->up || peer->lookup.insisted)
 			peer->lookup.due =
 				now + (SECOND << MIN(peer->lookup.failures, RETRY_DOUBLINGS));
 		peer->lookup.failures++;

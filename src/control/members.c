@@ -86,10 +86,9 @@ static void endpoint_configure(struct control_peer *peer)
 	peer->lookup.due = config->endpoint_name ? clock_boot() : 0;
 	peer->lookup.failures = 0;
 	STAMP(peer->shared.expected, config->endpoint_name != NULL);
-	if (config->endpoint_name) {
-		peer->up = false; /* or the answer would be set aside */
-	} else if (config->endpoint.addr.family &&
-		   !endpoint_equal(&config->endpoint, &peer->endpoint.remote)) {
+	peer->lookup.insisted = config->endpoint_name && peer->up;
+	if (config->endpoint.addr.family &&
+	    !endpoint_equal(&config->endpoint, &peer->endpoint.remote)) {
 		peer_move(peer, &(struct peer_source){ .remote = config->endpoint }, clock_boot());
 		/* A call to the old place would put off the first to the new one by 5 s. */
 		if (!peer->shared.session)

@@ -51,6 +51,7 @@ struct control_peer {
 		unsigned int failures, answers;
 		const char *failure; /* the last, in words */
 		bool running;
+		bool insisted; /* the name is new, so its answer displaces an endpoint that works */
 	} lookup;
 
 	struct {

@@ -119,6 +119,7 @@ def managed(net, allowed):
 
 def listener(edge, port):
     sock = edge.router.socket(socket.AF_INET6, socket.SOCK_STREAM)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     sock.bind(("::", port))
     sock.listen()
     return sock
@@ -130,9 +131,11 @@ def logs_in(edge, server):
         client.bind((ADMIN[version], 0))
         client.connect((MANAGEMENT[version], server.getsockname()[1]))
         session, _ = server.accept()
-        with session:
-            session.sendall(b"hello")
-            assert client.recv(100) == b"hello"
+        edge.net.lab.enter_context(session).sendall(b"hello")
+        assert client.recv(100) == b"hello"
+        if version == 4:
+            client.close(), session.close()
+    return client, session
 
 
 @wide
@@ -152,6 +155,30 @@ def test_a_management_interface_answers_connections(net, allowed):
     gateway.command("guard")
     edge.expect_dropped(AFAR, ["side", "router"])
     logs_in(edge, ssh)
+
+
+def test_so_does_one_with_a_table_of_its_own_and_a_session_outlasts_its_listener(net):
+    edge = Edge(net, EVERYTHING)
+    edge.outside.ip(*(f"address add {address} dev lo" for address in ADMIN.values()))
+    for version in 4, 6:
+        edge.router.ip(f"route add default via {OUTSIDE[version]} table 100")
+        edge.router.run(f"ip -{version} rule add from {MANAGEMENT[version]} table 100")
+    ssh, other = listener(edge, 22), listener(edge, 2222)
+    edge.start()
+    client, session = logs_in(edge, ssh)
+    ssh.close(), other.close()
+    wait_for(lambda: "sport 2222" not in edge.router.run("ip -6 rule").stdout)
+    session.sendall(b"still here")
+    assert client.recv(100) == b"still here"
+
+    client.close(), session.close()
+    wait_for(lambda: "sport 22" not in edge.router.run("ip -6 rule").stdout)
+    caller = edge.router.socket(socket.AF_INET, socket.SOCK_STREAM)
+    caller.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    caller.bind((MANAGEMENT[4], 22))
+    caller.setblocking(False)
+    caller.connect_ex((AFAR[4], 443))
+    wait_for(lambda: edge.peer.receive_packet().haslayer(TCP))
 
 
 @wide
@@ -179,7 +206,7 @@ def test_that_is_no_way_out(net, allowed):
         for port, flags in (22, "S"), (2222, "S"), (22, "A"):
             edge.peer.send_packet(ip(AFAR[version], MANAGEMENT[version]) / TCP(
                 dport=port, flags=flags, seq=0x53454351, ack=0x53454352))
-    gateway.expect_drops(answer_in_clear=6)
+    wait_for(lambda: gateway.new_drops().get("answer_in_clear") == 6)
     edge.assert_secret({b"SECR"})
     for own in net.a.tunnel_ip, net.a.lan_ip, net.a.wan_ip:
         for version, address in own.items():
@@ -233,6 +260,11 @@ def test_dns_goes_round_only_while_the_tunnel_needs_a_name(net):
     wait_for(lambda: "dport 53" not in edge.router.run("ip rule").stdout)
     edge.assert_sealed(query(edge, NAME_SERVER))
 
+    # A new name is looked up through the tunnel that works.
+    edge.tunnel.peers[0]["Endpoint"] = "renamed.test:51820"
+    edge.reload()
+    edge.assert_sealed({b"renamed"})
+
 
 def test_a_peer_draws_no_answer_that_passes_for_a_query(net):
     """The lower half's peer is up, while the upper half's needs a name."""
@@ -251,6 +283,6 @@ def test_a_peer_draws_no_answer_that_passes_for_a_query(net):
         edge.peer.send_packet(datagram("100.64.0.1", net.a.wan_ip[4], sport=port, dport=7))
     assert echo.recvfrom(100)[1] == ("100.64.0.1", 54)
     edge.peer.send_packet(ip("100.64.0.1", net.a.wan_ip[4]) / TCP(sport=853, dport=22))
-    gateway.expect_drops(answer_in_clear=2)
+    wait_for(lambda: gateway.new_drops().get("answer_in_clear") == 2)
     gateway.stop()
     assert "dport 53" not in edge.router.run("ip rule").stdout

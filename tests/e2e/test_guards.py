@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from harness.config import Tunnel, encode, section
-from harness.edge import AFAR, BRANCH, EVERYTHING, IN_BRANCH, OUTSIDE, Edge
+from harness.edge import AFAR, BRANCH, EVERYTHING, IN_BRANCH, MANAGEMENT, OUTSIDE, Edge
 from harness.frames import Wire, datagram
 from harness.wait import wait_for
 
@@ -89,7 +89,10 @@ def test_that_guard_makes_way_for_a_lan_and_not_for_a_wan(net, prefixes):
 
 
 @pytest.mark.parametrize("live", [False, True], ids=["restart", "reload"])
-@pytest.mark.parametrize("wider", [list(BRANCH.values()), EVERYTHING], ids=["site", "whole"])
+@pytest.mark.parametrize("wider", [
+    list(BRANCH.values()), EVERYTHING,
+    ["10.2.0.0/25", "10.2.0.128/25", "fd02::/65", "fd02::8000:0:0:0/65"],
+], ids=["site", "whole", "halves"])
 def test_no_guard_blocks_what_a_tunnel_covers(net, wider, live):
     edge = Edge(net, net.b.lan_prefix.values())
     gateway = edge.start()
@@ -157,6 +160,72 @@ def test_a_connected_network_wins_and_doctor_names_a_longer_prefix(net):
         wait_for(lambda: f"{prefix} leaves by wan0 in clear, although it lies in "
                          f"{BRANCH[version]} of wg0" in doctor(edge))
     edge.expect_clear(IN_BRANCH)
+
+
+def test_a_connected_network_shelters_no_rival(net):
+    edge = Edge(net)
+    edge.start()
+    addresses = ["10.2.0.9/16 dev eth3 metric 200", "fd02::9/32 dev eth3 metric 200"]
+    edge.router.ip(*(f"address add {address}" for address in addresses))
+    edge.await_device(IN_BRANCH, "eth3")
+    edge.router.ip(*routes_via(net.b.wan_ip, options="metric 100"))
+    edge.await_device(IN_BRANCH, "wg0")
+    edge.expect_sealed(IN_BRANCH)
+
+    edge.router.ip(*routes_via(OUTSIDE, options="metric 1024"),
+                   *routes_via(net.b.wan_ip, options="metric 100", verb="delete"))
+    edge.await_device(IN_BRANCH, "eth3")
+    edge.gateway.kill()
+    edge.router.ip(*(f"address delete {address}" for address in addresses))
+    edge.expect_dropped(IN_BRANCH)
+
+
+def test_a_lifted_guard_returns_when_its_lan_goes_with_the_daemon(net):
+    edge = Edge(net)
+    edge.management_default()
+    gateway = edge.start()
+    edge.router.ip(*routes_via(net.a.host_ip, {4: "10.0.0.0/14", 6: "fd00::/12"}))
+    edge.tunnel.peers = []
+    edge.reload()
+    edge.await_device(IN_BRANCH, "lan0")
+    gateway.stop()
+    edge.await_device(net.a.host_ip, "eth2")
+    edge.expect_dropped(IN_BRANCH)
+    edge.reboot()
+    gateway.command("guard")
+    edge.expect_dropped(IN_BRANCH)
+
+
+@pytest.mark.parametrize("way", ["both", "management"])
+def test_no_route_from_dhcp_lifts_it(net, way):
+    edge = Edge(net)
+    edge.gateway.ports[1]["Role"] = "both"
+    gateway = edge.start()
+    edge.router.ip(*routes_via(net.b.wan_ip if way == "both" else OUTSIDE,
+                               options="metric 1024 proto dhcp"))
+    remove_peer(edge)
+    edge.expect_dropped(IN_BRANCH)
+    assert gateway.show()["guards"] == list(BRANCH.values())
+
+
+def test_a_network_passes_from_an_address_to_a_peer(net):
+    edge = Edge(net, [])
+    edge.gateway.tunnels["wg1"] = other = Tunnel({"PrivateKey": net.b.keys.private,
+                                                  "Address": ["10.2.0.9/16", "fd02::9/32"]})
+    edge.start()
+    other.interface["Address"] = ["10.7.0.9/16", "fd07::9/32"]
+    edge.tunnel.peers[0]["AllowedIPs"] = list(BRANCH.values())
+    assert edge.reload().stderr == ""
+    edge.expect_sealed(IN_BRANCH)
+
+
+def test_an_interface_that_is_no_device_any_more_is_given_back(net):
+    edge = Edge(net)
+    edge.gateway.ports[0]["Device"], edge.gateway.ports[1]["Device"] = "eth2", "eth9"
+    edge.gateway.start_fails()
+    edge.gateway.ports = net.a.ports()
+    edge.start()
+    assert edge.outside.ping(MANAGEMENT[4])
 
 
 @cases

@@ -58,7 +58,11 @@ def test_the_operators_routes_outlast_a_kill(net, prefixes, target, ignoring):
 def test_their_guards_go_only_by_the_operators_will(net):
     edge = routed_by_hand(net, BRANCH.values())
     routes = [f"{prefix} dev wg0" for prefix in BRANCH.values()]
-    edge.router.ip("link set wg0 down", "link set wg0 up")
+    edge.router.ip("link set wg0 mtu 1200", "link set wg0 mtu 1420")  # which takes IPv6 away
+    wait_for(lambda: edge.gateway.show()["guards"] == [BRANCH[6]])
+    edge.router.ip("link set wg0 down")
+    wait_for(lambda: "wg0 is set down" in edge.gateway.command("doctor", check=False).stdout)
+    edge.router.ip("link set wg0 up")
     wait_for(lambda: edge.gateway.show()["guards"] == list(BRANCH.values()))
     edge.expect_dropped(IN_BRANCH)
     edge.router.ip(*(f"route add {route}" for route in routes))

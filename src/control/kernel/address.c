@@ -97,6 +97,22 @@ static bool address_configured(const struct link *link, const struct prefix *add
 	return false;
 }
 
+/* IPv6 deletes the first route for the network along with it, which would be our own. */
+static void address_delete(struct kernel *kernel, const struct link *link,
+			   const struct prefix *address)
+{
+	struct fib_batch batch = { .netlink = &kernel->netlink };
+	struct fib_route own = { .prefix = *address,
+				 .table = RT_TABLE_MAIN,
+				 .ifindex = link->ifindex };
+
+	prefix_mask(&own.prefix);
+	if (address->addr.family == AF_INET6 && !link->is_port)
+		fib_delete(&batch, &own);
+	fib_finish(&batch);
+	address_change(kernel, link, RTM_DELADDR, address);
+}
+
 /* The new come first, since the last IPv4 address takes all routes along. */
 int addresses_write(struct kernel *kernel, const struct link *link, const struct prefix_set *former)
 {
@@ -104,7 +120,7 @@ int addresses_write(struct kernel *kernel, const struct link *link, const struct
 
 	for (size_t i = 0; former && i < former->count; i++)
 		if (!address_configured(link, &former->items[i]))
-			address_change(kernel, link, RTM_DELADDR, &former->items[i]);
+			address_delete(kernel, link, &former->items[i]);
 	/* IPv6 has taken an address with a new length for the old one. */
 	if (former && !error)
 		error = addresses_add(kernel, link);

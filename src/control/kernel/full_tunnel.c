@@ -2,8 +2,8 @@
 /*
  * The table and the policy rules of a tunnel for everything. Main or control thread.
  *
- * The first and the last rule are wg-quick's. Between them are the two exceptions, which send a
- * packet of the host by the main table's default route. That is why /1 is in our table too.
+ * STEP_SPECIFIC and STEP_TUNNEL are wg-quick's rules. The two exceptions jump over the second, to
+ * the host's own rules and the main table's default route. That is why /1 is in our table too.
  */
 #include "full_tunnel.h"
 
@@ -19,12 +19,12 @@
 
 enum step {
 	STEP_SPECIFIC,	    /* lookup main suppress_prefixlength 0 */
-	STEP_TUNNEL_SOURCE, /* from a tunnel's address: goto the last */
-	STEP_DNS,	    /* to a name server: lookup main */
-	STEP_PORT_SOURCE,   /* from a port's address: goto the last */
-	STEP_DISSECT,	    /* ipproto tcp: goto the next */
-	STEP_LISTENER,	    /* from a TCP port that is listened on: lookup main */
+	STEP_TUNNEL_SOURCE, /* from a tunnel's address: goto STEP_TUNNEL */
+	STEP_DNS,	    /* to a name server: goto STEP_END */
+	STEP_PORT_SOURCE,   /* from a port's address: goto STEP_TUNNEL */
+	STEP_LISTENER,	    /* from a TCP port that is listened on: goto STEP_END */
 	STEP_TUNNEL,	    /* not fwmark TABLE lookup TABLE */
+	STEP_END,	    /* nop */
 	STEP_COUNT,
 };
 
@@ -95,9 +95,9 @@ static void dns_add(struct rule_set *set, struct policy_rule rule, const struct 
 static void family_plan(struct rule_set *set, const struct full_tunnel *full,
 			const struct full_tunnel_plan *plan, unsigned int family)
 {
-	const struct policy_rule to_main = { .family = family,
-					     .table = RT_TABLE_MAIN,
-					     .local = true };
+	const struct policy_rule bypass = { .family = family,
+					    .target = full->priority + STEP_END,
+					    .local = true };
 	const struct policy_rule skip = { .family = family,
 					  .target = full->priority + STEP_TUNNEL,
 					  .local = true };
@@ -110,26 +110,24 @@ static void family_plan(struct rule_set *set, const struct full_tunnel *full,
 	rule = skip;
 	rule.priority = full->priority + STEP_TUNNEL_SOURCE;
 	sources_add(set, rule, &plan->tunnel_addresses);
-	rule = to_main;
+	rule = bypass;
 	rule.priority = full->priority + STEP_DNS;
 	if (plan->dns[family == AF_INET6])
 		dns_add(set, rule, plan->services);
 	rule = skip;
 	rule.priority = full->priority + STEP_PORT_SOURCE;
 	sources_add(set, rule, &plan->port_addresses);
-	/* rp_filter sees a packet's ports only if some rule without `iif lo` selects by protocol.
-	 */
-	if (family == AF_INET)
-		rule_set_add(set, &(struct policy_rule){ .family = family,
-							 .priority = full->priority + STEP_DISSECT,
-							 .target = full->priority + STEP_LISTENER,
-							 .protocol = IPPROTO_TCP });
-	rule = to_main;
+	rule = bypass;
 	rule.priority = full->priority + STEP_LISTENER;
 	rule.protocol = IPPROTO_TCP;
 	for (rule.source_port = 1; rule.source_port <= UINT16_MAX; rule.source_port++)
 		if (port_set_has(&plan->services->listeners, (uint16_t)rule.source_port))
 			rule_set_add(set, &rule);
+	/* rp_filter sees a packet's ports only if some rule without `iif lo` selects by protocol.
+	 */
+	rule_set_add(set, &(struct policy_rule){ .family = family,
+						 .priority = full->priority + STEP_END,
+						 .protocol = family == AF_INET ? IPPROTO_TCP : 0 });
 	rule_set_add(set, &(struct policy_rule){ .family = family,
 						 .priority = full->priority + STEP_TUNNEL,
 						 .table = full->table,

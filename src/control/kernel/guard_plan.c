@@ -59,16 +59,29 @@ static bool route_is_operators(struct kernel *kernel, const struct rib_route *ro
 	       !on_link && route_enters_tunnel(kernel, route) && route_is_others(kernel, route);
 }
 
+/* Whether the route that would win without ours is that of another interface's own network. */
 static bool network_is_connected(struct kernel *kernel, const struct walk *walk)
 {
-	for (struct rib_route **route = walk->routes; route < walk->end; route++)
-		if ((*route)->path.protocol == RTPROT_KERNEL && (*route)->path.hop_count == 1 &&
-		    (*route)->key.table == RT_TABLE_MAIN && !(*route)->hops[0].gateway.family &&
-		    (*route)->hops[0].ifindex !=
-			    tunnel_link(kernel, walk->guard->tunnel)->ifindex &&
-		    route_is_others(kernel, *route))
-			return true;
-	return false;
+	const struct rib_route *best = walk->best;
+
+	if (!best || best->path.hop_count != 1 || best->hops[0].gateway.family ||
+	    best->hops[0].ifindex == tunnel_link(kernel, walk->guard->tunnel)->ifindex)
+		return false;
+	/* Network managers make such routes themselves. */
+	return best->path.protocol == RTPROT_KERNEL || best->path.protocol == RTPROT_RA ||
+	       prefix_contains(walk->prefix, &best->path.source);
+}
+
+static bool halves_are_claimed(const struct kernel *kernel, const struct prefix *prefix)
+{
+	struct prefix half = { prefix->addr, prefix->len + 1 };
+	const struct guard *lower = guard_find(&kernel->guards, &half), *upper;
+
+	if (!lower || !lower->claimed)
+		return false;
+	half.addr.bytes[prefix->len / 8] |= 0x80 >> prefix->len % 8;
+	upper = guard_find(&kernel->guards, &half);
+	return upper && upper->claimed;
 }
 
 static enum guard_kind kind_choose(struct kernel *kernel, const struct walk *walk, bool release)
@@ -86,7 +99,7 @@ static enum guard_kind kind_choose(struct kernel *kernel, const struct walk *wal
 	for (struct rib_route **route = walk->routes; route < walk->end; route++)
 		if (guard->settled == GUARD_ROUTE && route_is_operators(kernel, *route))
 			return GUARD_NONE;
-	if (!guard->settled || release)
+	if (!guard->settled || release || halves_are_claimed(kernel, &guard->prefix))
 		return GUARD_NONE;
 	if (walk->best)
 		reach = route_is_exposed(kernel, walk->best) ? REACH_EXPOSED : REACH_SAFE;
@@ -106,6 +119,8 @@ static uint32_t metric_choose(struct kernel *kernel, const struct walk *walk)
 	enum guard_kind kind = walk->guard->kind;
 	uint64_t least = metric_best(family), metric = guard_metric(kind, family);
 
+	if (kind == GUARD_CONNECTED) /* which leaves one between them for our route */
+		return (uint32_t)MIN((uint64_t)walk->best->key.metric + 2, METRIC_WORST);
 	if (kind != GUARD_ROUTE && kind != GUARD_REMOVED)
 		return (uint32_t)metric;
 	for (struct rib_route **route = walk->routes; route < walk->end; route++) {
@@ -143,6 +158,9 @@ int guards_classify(struct kernel *kernel, struct rib_route **routes, bool relea
 			continue;
 		walk.guard->kind = (uint8_t)kind_choose(kernel, &walk, release);
 		walk.guard->metric = metric_choose(kernel, &walk);
+		walk.guard->needs_daemon =
+			walk.guard->kind == GUARD_DORMANT &&
+			route_port(kernel, walk.best ? walk.best : walk.cover.route, 0, 0);
 	}
 	return 0;
 }
@@ -183,15 +201,13 @@ void guards_settle(struct kernel *kernel, bool written)
 			    prefix_text(&first).text, removed > 1 ? " and others are" : " is");
 }
 
-/* An interface that goes down deletes its IPv6 routes too, and that is nobody's decision. */
 void guards_note_deletion(struct kernel *kernel, const struct route_message *route, bool replaced)
 {
 	struct guard *guard = guard_find(&kernel->guards, &route->key.prefix);
 	const struct link *link =
 		route->path.hop_count ? link_find(kernel, route->hops[0].ifindex) : NULL;
 
-	if (!guard || guard->settled != GUARD_ROUTE ||
-	    !(replaced || (link && !link->is_port && link->up)))
+	if (!guard || guard->settled != GUARD_ROUTE || !(replaced || (link && !link->is_port)))
 		return;
 	guard->settled = GUARD_NONE;
 	kernel->store.stale = true;

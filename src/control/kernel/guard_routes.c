@@ -38,7 +38,8 @@ static struct slot route_slot(struct kernel *kernel, const struct guard *guard)
 		return slot;
 	slot.wanted = true;
 	slot.route.ifindex = link->ifindex;
-	slot.route.metric = guard->kind == GUARD_CONNECTED ? METRIC_WORST - 1 : metric_best(family);
+	slot.route.metric =
+		guard->kind == GUARD_CONNECTED ? guard->metric - 1 : metric_best(family);
 	if (family == AF_INET)
 		slot.route.source = address_on(link, &guard->prefix);
 	return slot;

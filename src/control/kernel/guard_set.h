@@ -8,7 +8,8 @@
 enum guard_kind {
 	GUARD_NONE,
 	GUARD_TUNNEL,	 /* a tunnel claims it: our route comes first, and its blackhole next */
-	GUARD_CONNECTED, /* likewise, but both come last, as a connected network has the prefix */
+	GUARD_CONNECTED, /* likewise, but both come behind the connected network that has the prefix
+			  */
 	GUARD_ROUTE,	 /* the operator routes it into a tunnel: a blackhole behind that route */
 	GUARD_REMOVED,	 /* in no tunnel any more, and would leave in clear: a blackhole */
 	GUARD_DORMANT,	 /* in no tunnel any more, but has a safe route: no blackhole for now */
@@ -21,6 +22,7 @@ struct guard {
 	uint16_t tunnel; /* the one that claims it */
 	bool claimed;	 /* by AllowedIPs, or as the network of a tunnel's Address */
 	bool lan;	 /* the network of a lan port's Address, which no opened packet may miss */
+	bool needs_daemon; /* dormant, by a route through a port */
 	uint8_t kind;
 	uint8_t settled; /* the kind before the change that is under way */
 };
@@ -39,7 +41,7 @@ void guard_set_clear(struct guard_set *set);
 /* Adds the networks of these addresses, but for single hosts, /0 and /1. */
 void networks_collect(const struct prefix *addresses, size_t count, struct prefix_set *networks);
 
-/* The metric for a blackhole of this kind, while no other route has its prefix. */
+/* The metric for a blackhole of this kind, while the other routes for its prefix are unknown. */
 uint32_t guard_metric(enum guard_kind kind, unsigned int family);
 
 static inline bool guard_has_blackhole(const struct guard *guard)

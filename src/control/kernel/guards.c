@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Sets and removes the guards while no daemon runs, or before it does. Main thread. */
-#include <net/if.h>
 #include <stdlib.h>
 
 #include "ingress.h"
@@ -40,7 +39,9 @@ int guards_recall(struct netlink *netlink, const struct config *config, struct g
 	int error = tuntap_survey(netlink, config->runtime_dir, &census);
 
 	guard_file_read(config->state_dir, file);
-	/* A blackhole does not say whose it is. */
+	/* Neither a drop nor a blackhole says whose it is. */
+	if (!error && !census.others)
+		error = ingress_drops_remove(netlink, config->ports, config->port_count);
 	if (!error && !census.others)
 		error = prefixes_list(netlink, FIB_PROTOCOL, blackhole_note, &found);
 	if (!error && !guard_set_include(&file->guards, &found))
@@ -80,6 +81,10 @@ static enum guard_kind kind_without_daemon(const struct guard *guard, bool conne
 		return GUARD_CONNECTED;
 	if (guard->claimed || guard->settled == GUARD_TUNNEL)
 		return GUARD_TUNNEL;
+	/* The safe route may be gone. If it has the same prefix, it wins against the worst metric.
+	 */
+	if (guard->settled == GUARD_DORMANT && !prefix_is_wide(&guard->prefix))
+		return GUARD_CONNECTED;
 	return guard->settled == GUARD_DORMANT ? GUARD_DORMANT : GUARD_REMOVED;
 }
 
@@ -122,6 +127,7 @@ static int full_tunnel_add(struct netlink *netlink, const struct guard_file *fil
 	if (!full_tunnel_wanted(plan.guards, AF_INET) && !full_tunnel_wanted(plan.guards, AF_INET6))
 		return 0;
 	services_find_listeners(&services, &(struct prefix_set){ 0 });
+	port_set_add(&services.listeners, PORT_SSH); /* at boot, nothing listens yet */
 	for (size_t i = 0; i < ARRAY_SIZE(services.listeners.words); i++)
 		services.listeners.words[i] |= file->listeners.words[i];
 	return full_tunnel_write(netlink, &(struct full_tunnel){ 0 }, &plan);
@@ -204,21 +210,6 @@ unsigned int guards_check_names(const struct config *config, machine_reporter *r
 	return faults;
 }
 
-/* The files may have named other interfaces before. */
-static int drops_remove(struct netlink *netlink)
-{
-	struct if_nameindex *all = if_nameindex();
-	int error = all ? 0 : -errno;
-
-	if (error)
-		log_error("cannot list the interfaces: %s", strerror(-error));
-	for (size_t i = 0; all && all[i].if_index && !error; i++)
-		error = ingress_drop_remove(netlink, all[i].if_name, all[i].if_index);
-	if (all)
-		if_freenameindex(all);
-	return error;
-}
-
 int guards_remove(const struct config *config)
 {
 	struct netlink netlink;
@@ -231,7 +222,7 @@ int guards_remove(const struct config *config)
 	if (!error)
 		error = fib_flush(&netlink, 0);
 	if (!error)
-		error = drops_remove(&netlink);
+		error = ingress_drops_remove(&netlink, NULL, 0);
 	netlink_close(&netlink);
 	return error ? error : guard_file_erase(config->state_dir);
 }

@@ -70,7 +70,7 @@ void ingress_interface(const struct config_port *port, char name[IFNAMSIZ])
 		name[0] = '\0';
 }
 
-bool ingress_drop_exists(struct netlink *netlink, unsigned int ifindex)
+static bool drop_exists(struct netlink *netlink, unsigned int ifindex)
 {
 	struct request request;
 
@@ -82,7 +82,7 @@ int ingress_drop_add(struct netlink *netlink, const char *interface, unsigned in
 {
 	int error;
 
-	if (ingress_drop_exists(netlink, ifindex))
+	if (drop_exists(netlink, ifindex))
 		return 0;
 	error = clsact_change(netlink, RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, ifindex);
 	if (!error || error == -EEXIST)
@@ -109,20 +109,48 @@ static bool filters_exist(struct netlink *netlink, unsigned int ifindex, uint32_
 	return netlink_call(netlink, &request, filter_note, &found) != 0 || found;
 }
 
-int ingress_drop_remove(struct netlink *netlink, const char *interface, unsigned int ifindex)
+static int drop_remove(struct netlink *netlink, const char *interface, unsigned int ifindex)
 {
 	struct request request;
 	int error;
 
 	drop_request(&request, RTM_DELTFILTER, 0, ifindex);
 	error = netlink_call(netlink, &request, NULL, NULL);
-	/* No such filter, no qdisc at all, one without filters, or no interface any more. */
-	if (error == -ENOENT || error == -EINVAL || error == -EOPNOTSUPP || error == -ENODEV)
-		return 0;
 	if (error)
 		log_error("cannot remove the ingress drop from %s: %s", interface, netlink->reason);
 	else if (!filters_exist(netlink, ifindex, INGRESS) &&
 		 !filters_exist(netlink, ifindex, EGRESS))
 		clsact_change(netlink, RTM_DELQDISC, 0, ifindex);
+	return error;
+}
+
+static bool ports_use(const struct config_port *ports, size_t count, const struct netlink *netlink,
+		      unsigned int ifindex)
+{
+	char name[IFNAMSIZ];
+
+	for (size_t i = 0; i < count; i++) {
+		ingress_interface(&ports[i], name);
+		if (netlink_ifindex(netlink, name) == ifindex)
+			return true;
+	}
+	return false;
+}
+
+int ingress_drops_remove(struct netlink *netlink, const struct config_port *ports, size_t count)
+{
+	struct if_nameindex *all = if_nameindex();
+	int error = 0;
+
+	if (!all) {
+		error = -errno;
+		log_error("cannot list the interfaces: %s", strerror(-error));
+		return error;
+	}
+	for (const struct if_nameindex *each = all; each->if_index && !error; each++)
+		if (drop_exists(netlink, each->if_index) &&
+		    !ports_use(ports, count, netlink, each->if_index))
+			error = drop_remove(netlink, each->if_name, each->if_index);
+	if_freenameindex(all);
 	return error;
 }

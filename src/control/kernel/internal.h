@@ -146,7 +146,10 @@ static inline struct link *tunnel_link(struct kernel *kernel, unsigned int id)
 	return &kernel->links[PORTS_MAX + id];
 }
 
-/* guards.c: what earlier runs left in StateDir and in the kernel, as `settled` kinds. */
+/*
+ * guards.c: finds the guards that earlier runs left in StateDir and in the kernel, as `settled`
+ * kinds. Removes the drops of interfaces that are no ports any more.
+ */
 int guards_recall(struct netlink *netlink, const struct config *config, struct guard_file *file);
 
 /* link.c. An interface that is adopted has the addresses that we gave it in its setup. */
@@ -192,7 +195,7 @@ void guards_reclaim(struct kernel *kernel);
 int guards_classify(struct kernel *kernel, struct rib_route **routes, bool release);
 /* The kinds are now in force. With `written` the kernel has them too, so the unneeded go. */
 void guards_settle(struct kernel *kernel, bool written);
-/* For an event that deletes or replaces a route of someone else's. */
+/* For a route, not ours, that some program has deleted or replaced. */
 void guards_note_deletion(struct kernel *kernel, const struct route_message *route, bool replaced);
 
 /* guard_routes.c: brings our routes, blackholes and rules to what has been decided. */

@@ -151,13 +151,20 @@ int kernel_persist(struct kernel *kernel)
 
 /*
  * No packet is opened any more, so the LANs may take other routes: an operator on one of them
- * stays in touch through a management interface. But a dormant guard counts on those routes.
+ * stays in touch through a management interface. A removed prefix must not follow them there.
  */
 static void ports_leave(struct kernel *kernel)
 {
+	struct fib_batch batch = { .netlink = &kernel->netlink };
+
 	for (size_t i = 0; i < kernel->guards.count; i++)
-		if (kernel->guards.items[i].settled == GUARD_DORMANT)
-			return;
+		if (kernel->guards.items[i].needs_daemon)
+			fib_add(&batch,
+				&(struct fib_route){ .prefix = kernel->guards.items[i].prefix,
+						     .table = RT_TABLE_MAIN,
+						     .metric = METRIC_WORST });
+	if (fib_finish(&batch))
+		return;
 	for (struct link *link = kernel->links; link < kernel->links + PORTS_MAX; link++)
 		if (link->ifindex)
 			link_yield(link, true);

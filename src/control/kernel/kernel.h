@@ -84,6 +84,8 @@ void kernel_bypass_dns(struct kernel *kernel, const bool wanted[2]);
 uint32_t kernel_fwmark(const struct kernel *kernel, unsigned int id);
 /* Whether something that the files describe is missing, and cannot be restored. */
 bool kernel_is_damaged(const struct kernel *kernel);
+/* The first of our interfaces that someone has set down, or NULL. */
+const char *kernel_link_down(const struct kernel *kernel);
 
 /* Names each prefix that is in no tunnel any more, and is held back by its guard. */
 void kernel_list_removed(const struct kernel *kernel,

@@ -58,7 +58,9 @@ static void route_event(struct kernel *kernel, const struct nlmsghdr *message,
 		repair_schedule(kernel, !adds || replaces);
 	if (!route_mirrored(route))
 		return;
-	if (!route->key.owner && (!adds || replaces))
+	/* The kernel itself deletes the IPv6 routes of an interface that goes down or loses IPv6.
+	 */
+	if (!route->key.owner && (!adds || replaces) && message->nlmsg_pid)
 		guards_note_deletion(kernel, route, replaces);
 	if (!(adds ? rib_apply_new(&mirror->rib, route, message->nlmsg_flags)
 		   : rib_apply_delete(&mirror->rib, route)))

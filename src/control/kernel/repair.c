@@ -89,3 +89,11 @@ bool kernel_is_damaged(const struct kernel *kernel)
 {
 	return kernel->repair.failing;
 }
+
+const char *kernel_link_down(const struct kernel *kernel)
+{
+	for (const struct link *link = kernel->links; link < kernel->links + LINKS_MAX; link++)
+		if (link->ifindex && !link->up)
+			return link->name;
+	return NULL;
+}

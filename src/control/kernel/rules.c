@@ -108,12 +108,16 @@ static int rule_change(struct netlink *netlink, uint16_t type, const struct poli
 	*header = (struct fib_rule_hdr){ .family = (uint8_t)rule->family,
 					 .src_len = rule->source.family ? bits : 0,
 					 .dst_len = rule->destination.family ? bits : 0,
-					 .action = rule->target ? FR_ACT_GOTO : FR_ACT_TO_TBL,
+					 .action = rule->target ? FR_ACT_GOTO : FR_ACT_NOP,
 					 .flags = rule->unless_mark ? FIB_RULE_INVERT : 0 };
 	mnl_attr_put_u8(&request.header, FRA_PROTOCOL, FIB_PROTOCOL);
 	mnl_attr_put_u32(&request.header, FRA_PRIORITY, rule->priority);
-	mnl_attr_put_u32(&request.header, rule->target ? FRA_GOTO : FRA_TABLE,
-			 rule->target ? rule->target : rule->table);
+	if (rule->table) {
+		header->action = FR_ACT_TO_TBL;
+		mnl_attr_put_u32(&request.header, FRA_TABLE, rule->table);
+	}
+	if (rule->target)
+		mnl_attr_put_u32(&request.header, FRA_GOTO, rule->target);
 	if (rule->unless_mark)
 		mnl_attr_put_u32(&request.header, FRA_FWMARK, rule->unless_mark);
 	if (rule->least_len)

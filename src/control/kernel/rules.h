@@ -8,7 +8,7 @@
 struct policy_rule {
 	uint32_t family, priority;
 	uint32_t table;	 /* to look up, or else */
-	uint32_t target; /* the priority to go on at */
+	uint32_t target; /* the priority to go on at; with neither, the rule does nothing */
 	uint32_t unless_mark;
 	uint32_t least_len; /* of a route that counts: suppress_prefixlength, plus 1 */
 	uint32_t local;	    /* the host's own packets alone: iif lo */

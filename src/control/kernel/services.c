@@ -19,6 +19,7 @@ static bool addr_is_loopback(const struct addr *addr)
 
 struct search {
 	const struct prefix_set *own;
+	const struct port_set *former;
 	struct port_set found;
 };
 
@@ -26,42 +27,50 @@ static void listener_note(const struct nlmsghdr *message, void *context)
 {
 	const struct inet_diag_msg *socket = message_parse(message, sizeof(*socket), NULL, 0);
 	struct search *search = context;
+	uint16_t port = socket ? ntohs(socket->id.idiag_sport) : 0;
 	struct prefix bound;
 
-	if (!socket)
+	if (!socket || (socket->idiag_state != TCP_LISTEN && !port_set_has(search->former, port)))
 		return;
 	bound = (struct prefix){ .addr = addr_from(socket->idiag_family, socket->id.idiag_src) };
 	if (!addr_is_loopback(&bound.addr) && !prefix_set_has(search->own, &bound))
-		port_set_add(&search->found, ntohs(socket->id.idiag_sport));
+		port_set_add(&search->found, port);
 }
 
-static void listeners_dump(struct netlink *netlink, uint8_t family, struct search *search)
+static void sockets_dump(struct netlink *netlink, unsigned int state, struct search *search)
 {
-	struct request request;
-	struct inet_diag_req_v2 *filter =
-		request_start(&request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, sizeof(*filter));
+	static const uint8_t families[] = { AF_INET, AF_INET6 };
 
-	*filter = (struct inet_diag_req_v2){ .sdiag_family = family,
-					     .sdiag_protocol = IPPROTO_TCP,
-					     .idiag_states = 1U << TCP_LISTEN };
-	netlink_call(netlink, &request, listener_note, search);
+	for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
+		struct request request;
+		struct inet_diag_req_v2 *filter =
+			request_start(&request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, sizeof(*filter));
+
+		*filter = (struct inet_diag_req_v2){ .sdiag_family = families[i],
+						     .sdiag_protocol = IPPROTO_TCP,
+						     .idiag_states = 1U << state };
+		netlink_call(netlink, &request, listener_note, search);
+	}
 }
 
 void services_find_listeners(struct services *services, const struct prefix_set *own)
 {
 	static bool warned;
-	struct search search = { .own = own };
+	struct search search = { .own = own, .former = &services->listeners };
 	struct netlink netlink;
 	unsigned int count = 0;
+	bool lost = false;
 
-	port_set_add(&services->listeners, PORT_SSH);
 	if (netlink_open(&netlink, NETLINK_SOCK_DIAG) != 0)
 		return; /* and those that were found before stay */
-	listeners_dump(&netlink, AF_INET, &search);
-	listeners_dump(&netlink, AF_INET6, &search);
+	sockets_dump(&netlink, TCP_LISTEN, &search);
+	for (size_t i = 0; i < ARRAY_SIZE(search.found.words); i++)
+		lost |= (search.former->words[i] & ~search.found.words[i]) != 0;
+	/* Whoever has just broken sshd's configuration needs their session most. */
+	if (lost)
+		sockets_dump(&netlink, TCP_ESTABLISHED, &search);
 	netlink_close(&netlink);
 	services->listeners = (struct port_set){ 0 };
-	port_set_add(&services->listeners, PORT_SSH);
 	for (unsigned int port = 1; port <= UINT16_MAX; port++)
 		if (port_set_has(&search.found, (uint16_t)port) && count++ < LISTENERS_MAX)
 			port_set_add(&services->listeners, (uint16_t)port);

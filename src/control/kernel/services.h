@@ -15,8 +15,8 @@ struct services {
 };
 
 /*
- * SSH's port is always among them, since at boot nothing listens yet. Sockets that are bound to the
- * loopback or to one of the `own` addresses (sorted, with length 0) are not.
+ * Leaves out sockets that are bound to the loopback, or to one of the `own` addresses (sorted, with
+ * length 0). A port that was found before stays while it has connections.
  */
 void services_find_listeners(struct services *services, const struct prefix_set *own);
 void services_find_name_servers(struct services *services);

@@ -43,6 +43,18 @@ bool route_enters_tunnel(struct kernel *kernel, const struct rib_route *route)
 	return route->path.hop_count > 0;
 }
 
+/* Whoever runs DHCP or sends router advertisements there has chosen it, and not the operator. */
+static bool route_is_offered(const struct rib_route *route)
+{
+	return (route->path.protocol == RTPROT_DHCP || route->path.protocol == RTPROT_RA) &&
+	       route->path.hop_count && route->hops[0].gateway.family;
+}
+
+static const struct link *route_wan_port(struct kernel *kernel, const struct rib_route *route)
+{
+	return route_port(kernel, route, route_is_offered(route) ? ROLE_WAN : ROLE_BOTH, ROLE_WAN);
+}
+
 bool route_is_exposed(struct kernel *kernel, const struct rib_route *route)
 {
 	if (route->path.type != RTN_UNICAST)
@@ -50,7 +62,9 @@ bool route_is_exposed(struct kernel *kernel, const struct rib_route *route)
 	/* A /1 is half a default route. */
 	if (prefix_is_wide(&route->key.prefix))
 		return !route_enters_tunnel(kernel, route);
-	return route_port(kernel, route, ROLE_BOTH, ROLE_WAN) != NULL;
+	return route_wan_port(kernel, route) ||
+	       (route_is_offered(route) && !route_port(kernel, route, 0, 0) &&
+		!route_enters_tunnel(kernel, route));
 }
 
 const struct link *guard_link(struct kernel *kernel, const struct guard *guard)
@@ -67,7 +81,7 @@ const struct link *guard_link(struct kernel *kernel, const struct guard *guard)
 static void walk_leave(struct walk *walk)
 {
 	enum guard_kind kind = walk->guard ? walk->guard->kind : GUARD_NONE;
-	struct cover cover = { walk->prefix, walk->guard, REACH_EXPOSED };
+	struct cover cover = { walk->prefix, walk->guard, walk->best, REACH_EXPOSED };
 
 	if (kind == GUARD_TUNNEL)
 		cover.reach = REACH_TUNNEL;
@@ -116,8 +130,7 @@ void kernel_list_rivals(struct kernel *kernel,
 
 	for (struct walk walk = walk_start(kernel, listed); listed && walk_next(&walk);) {
 		const struct guard *own = walk.guard, *guard = walk.cover.guard;
-		const struct link *port =
-			walk.best ? route_port(kernel, walk.best, ROLE_BOTH, ROLE_WAN) : NULL;
+		const struct link *port = walk.best ? route_wan_port(kernel, walk.best) : NULL;
 
 		if (own && own->kind == GUARD_CONNECTED)
 			guard = own;

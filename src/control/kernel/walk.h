@@ -14,6 +14,7 @@ enum reach {
 struct cover {
 	const struct prefix *prefix;
 	const struct guard *guard;
+	const struct rib_route *route; /* or NULL */
 	enum reach reach;
 };
 
