@@ -5,9 +5,6 @@
 #include "moonlane/packet.h"
 #include "moonlane/rule.h"
 
-#define TCP_FLAG_RST 0x04
-#define TCP_FLAG_ACK 0x10
-
 struct flow {
 	const uint8_t *addresses; /* the source, then the destination; NULL if it is unreadable */
 	const uint8_t *ports;	  /* likewise; zeros if it has none */

@@ -28,6 +28,8 @@
 #define TCP_MIN_LEN 20
 #define TCP_FLAGS_OFFSET 13
 #define TCP_FLAG_SYN 0x02
+#define TCP_FLAG_RST 0x04
+#define TCP_FLAG_ACK 0x10
 #define PORT_DHCP_SERVER 67
 #define PORT_DHCP_CLIENT 68
 

@@ -4,8 +4,6 @@
 
 #include "moonlane/state.h"
 
-#define TCP_FLAG_ACK 0x10
-
 /*
  * For an opened packet to the host, by this route. A connection is refused whether or not its
  * answers would go round now, since they may later: a listener is found, or DNS is let out.
