@@ -42,6 +42,9 @@ def check_gateway(net, guest, devices):
     def show():
         return json.loads(guest.run(command("show", "--json")))
 
+    def links():
+        return {link["ifname"]: link["ifindex"] for link in json.loads(guest.run("ip -json link"))}
+
     def ready():
         assert not status.exists(), log.read_text()
         return log.exists() and re.search(r"\bready\b", log.read_text())
@@ -72,11 +75,18 @@ def check_gateway(net, guest, devices):
     # Only the state file knows where the peer is.
     wait_for(lambda: net.b.wan_ip[4] in guest.run(f"cat {gateway.state_dir}/peers || true"),
              "the endpoint in the file")
+    before = links()
+    assert {"lan0", "wan0", "wg0"} <= before.keys()
     assert end("KILL") == 128 + 9
     assert "blackhole 10.2.0.0/24" in guest.run("ip route")
     start()
     eventually_pings(net.a.host, net.b.host_ip[4], GUEST_PATIENCE)
+    assert links() == before
     assert end("TERM") == 0, log.read_text()
+
+    guest.run(command("down"))
+    assert not {"lan0", "wan0", "wg0"} & links().keys()
+    assert "proto 77" not in guest.run("ip route show table all")
 
 
 @pytest.mark.long

@@ -6,38 +6,22 @@ with hugepages and emulated NICs on vfio-pci. One test, since the boot takes min
 
 import json
 import re
-import shutil
 import subprocess
-import time
-from pathlib import Path
 
 import pytest
 
 from harness.config import KeyPair, section
 from harness.frames import Wire
-from harness.gateway import ROOT
-from harness.guest import GUEST_PATIENCE, Guest
+from harness.guest import GUEST_PATIENCE
 from harness.interop import check_tunnel
+from harness.server import Server
 from harness.wait import wait_for
 
 DEVICES = ["0000:00:10.0", "0000:00:11.0"]
-# Emulation makes a start take minutes, the more so with vector ciphers, or if systemctl competes.
-SLOW_UNIT = "[Service]\nTimeoutSec=600\n"
-SLOW_GATEWAY = "[Gateway]\nCrypto = libsodium\n"
-POLL = 8
 
 
 def output(*argv):
     return subprocess.check_output(argv, text=True)
-
-
-@pytest.fixture(scope="module")
-def package():
-    if not shutil.which("dh") or not Path("/usr/lib/systemd/systemd").exists():
-        pytest.skip("needs debhelper and systemd")
-    subprocess.run([ROOT / "scripts/package"], check=True)
-    [path] = ROOT.glob("build/package/moonlane_*.deb")
-    return path
 
 
 def drivers_not_required(package):
@@ -49,35 +33,12 @@ def drivers_not_required(package):
     return [path for owner, path in owners if owner not in needed]
 
 
-class Server:
+class VfioServer(Server):
     def __init__(self, net):
-        self.net = net
-        self.files = net.a.router.directory
         self.wan = Wire(net.b.router, "eth1", outgoing=True)
-        self.guest = Guest(net.a.router, "e1000", "-device intel-iommu,intremap=on,caching-mode=on",
-                           "intel_iommu=on iommu=pt net.ifnames=0 with_systemd=1")
-        self.run = self.guest.run
-
-    def fails(self, command):
-        return self.run(f"! {command}")
-
-    def write(self, path, text):
-        (self.files / "file").write_text(text)
-        self.run(f"install -D -m 600 {self.files}/file {path}")
-
-    def configure(self, devices):
-        ports = [{**port, "Device": device} for port, device in zip(self.net.a.ports(), devices)]
-        self.write("/etc/moonlane/moonlane.conf",
-                   SLOW_GATEWAY + "".join(section("Port", port) for port in ports))
-
-    def unit(self):
-        lines = self.run("systemctl show moonlane -p SubState,MainPID,NRestarts,UnitFileState")
-        return dict(line.split("=") for line in lines.splitlines())
-
-    def journal(self, options=""):
-        """What has been logged since the last call."""
-        return self.run("journalctl --sync", "journalctl --quiet --output cat --unit moonlane "
-                                             f"--cursor-file /run/cursor {options}")
+        super().__init__(net, nic="e1000", systemd="basic.target",
+                         machine="-device intel-iommu,intremap=on,caching-mode=on",
+                         kernel_arguments="intel_iommu=on iommu=pt")
 
     def drivers(self):
         return [row.split()[4] for row in self.run("moonlane nic list").splitlines()[1:]]
@@ -89,13 +50,6 @@ class Server:
     def guards(self):
         return self.run("ip -4 route show type blackhole", "ip -6 route show type blackhole")
 
-    def await_daemon(self, other_than="0"):
-        def running():
-            time.sleep(POLL)
-            unit = self.unit()
-            return unit["SubState"] == "running" and unit["MainPID"] != other_than
-        wait_for(running, "the service to run", 2 * GUEST_PATIENCE)
-
     def await_traffic(self):
         wait_for(lambda: self.net.a.host.ping(self.net.b.host_ip[4], timeout=2), "the tunnel",
                  GUEST_PATIENCE)
@@ -103,14 +57,11 @@ class Server:
 
 def install(server, package):
     (server.files / "spare").write_text("\n".join(drivers_not_required(package)))
-    shutil.copy("/var/lib/dpkg/status", server.files)
-    server.write("/etc/systemd/system/moonlane.service.d/slow.conf", SLOW_UNIT)
-    server.run("systemctl start basic.target", "modprobe e1000", f"xargs rm <{server.files}/spare",
-               "mkdir -p /var/log /var/lib/dpkg/info /var/lib/dpkg/updates",
-               "echo 1 >/var/lib/dpkg/info/format", f"cp {server.files}/status /var/lib/dpkg",
-               f"dpkg --install {package}")
+    server.run("systemctl start basic.target", "modprobe e1000", f"xargs rm <{server.files}/spare")
+    server.install(package)
     assert server.unit() == {"SubState": "dead", "MainPID": "0", "NRestarts": "0",
                              "UnitFileState": "disabled"}
+    assert server.unit("moonlane-guard")["UnitFileState"] == "disabled"
     assert server.drivers() == ["e1000", "e1000"]
 
 
@@ -120,12 +71,14 @@ def refusals_are_not_retried(server):
     server.fails("systemctl enable --now moonlane")
     assert server.unit()["SubState"] == "failed"
     assert "wg0.conf:2: unknown key" in server.journal()
+    assert server.unit("moonlane-guard")["UnitFileState"] == "enabled"
 
     server.write("/etc/moonlane/tunnels/wg0.conf", server.net.a.tunnel().text())
     server.run("ip address add 198.51.100.1/24 dev eth1")
     server.fails("systemctl start moonlane")
     assert server.unit()["SubState"] == "failed"
     assert "holds the address 198.51.100.1" in server.journal()
+    assert server.net.b.lan_prefix[4] in server.guards()
     assert server.drivers() == ["e1000", "e1000"]
 
 
@@ -193,26 +146,37 @@ def it_runs_on_kernel_interfaces(server):
 
     server.configure(["eth0", "eth1"])
     server.write("/etc/hosts", f"{server.net.b.wan_ip[4]} b.example\n")
-    server.write("/etc/moonlane/tunnels/wg0.conf",
-                 server.net.a.tunnel(Endpoint="b.example:51820").text())
+    tunnel = server.net.a.tunnel(Endpoint="b.example:51820", AllowedIPs="0.0.0.0/0, ::/0")
+    server.write("/etc/moonlane/tunnels/wg0.conf", tunnel.text())
     server.run("systemctl start moonlane")
     server.await_traffic()
 
 
 def removal_leaves_the_guards_and_says_so(server):
+    def remains():
+        listing = server.run("ip -4 rule", "ip -6 rule", "ip -4 route show table all",
+                             "ip -6 route show table all", "ip link",
+                             "tc filter show dev eth0 ingress")
+        return {word for word in ["suppress_prefixlength", "blackhole", "table 51820",
+                                  "lookup 51820", "alias moonlane", "bpf"] if word in listing}
+
     said = server.run("dpkg --remove moonlane 2>&1 | grep -v 'files list file'")
     assert server.unit()["SubState"] == "dead"
-    assert server.guards() and "bpf" in server.run("tc filter show dev eth0 ingress")
+    assert len(remains()) == 6
     for command in re.findall(r"^  ((?:ip|tc) [^#\n]*)", said, re.MULTILINE):
-        server.run(command.replace("DEVICE", "eth0"))
-    assert not server.guards() and not server.run("tc filter show dev eth0 ingress")
+        for name in ["lan0", "wan0", "wg0"] if "NAME" in command else [""]:
+            server.run(command.replace("NAME", name).replace("DEVICE", "eth0"))
+    assert not remains()
+    server.run("test -e /var/lib/moonlane/guards", "dpkg --purge moonlane",
+               "test ! -e /var/lib/moonlane")
+    assert not server.run("find /etc/systemd/system -type l -name 'moonlane*'")
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 def test_the_service(package, net):
     net.b.wireguard_go(net.b.tunnel(calls=False))
-    server = Server(net)
+    server = VfioServer(net)
     install(server, package)
     try:
         for step in [refusals_are_not_retried, it_binds_and_waits_for_hugepages,

@@ -43,6 +43,12 @@ def _make_initramfs(directory, release, shares):
     return directory / "initramfs.cpio"
 
 
+def _make_disk(directory):
+    subprocess.run(["mkfs.ext4", "-q", directory / "disk", "512M"], check=True,
+                   stdout=subprocess.DEVNULL)
+    return directory / "disk"
+
+
 def _bridge(router, interface):
     """Returns the name of a TAP that is cabled to whatever the interface is."""
     tap, bridge = f"tap-{interface}", f"br-{interface}"
@@ -52,9 +58,13 @@ def _bridge(router, interface):
 
 
 class Guest:
-    """Its NICs at 0000:00:10.0 and 0000:00:11.0 take over the router's eth0 and eth1."""
+    """
+    Its NICs at 0000:00:10.0, 0000:00:11.0 and so on take over the router's eth0, eth1 and so on.
+    With `systemd`, it boots to that target, and keeps /etc, /usr and /var on a disk of its own.
+    """
 
-    def __init__(self, router, nic="virtio-net-pci", machine="", kernel_arguments="", cpus=1):
+    def __init__(self, router, nic="virtio-net-pci", machine="", kernel_arguments="", cpus=1,
+                 nics=2, systemd=None):
         images = list(KERNEL.glob("boot/vmlinuz-*"))
         if not images or not shutil.which(QEMU):
             pytest.skip(f"needs {QEMU}, and the kernel that tests/vm/fetch-kernel unpacks")
@@ -62,6 +72,8 @@ class Guest:
         initramfs = _make_initramfs(router.directory, images[0].name.removeprefix("vmlinuz-"),
                                     shares)
         shell_path = router.directory / "shell"
+        if systemd:
+            kernel_arguments += f" net.ifnames=0 with_systemd={systemd}"
         argv = [QEMU, *shlex.split(f"-accel tcg -M q35 -cpu max -smp {cpus} -m 1536 {machine}"),
                 "-nodefaults", "-display", "none", "-no-reboot", "-kernel", images[0],
                 "-initrd", initramfs, "-append", f"{BOOT_ARGUMENTS} {kernel_arguments}",
@@ -69,17 +81,31 @@ class Guest:
         for number, (path, readonly) in enumerate(shares.items()):
             argv += ["-virtfs", f"local,path={path},mount_tag=share{number},readonly={readonly},"
                                 "security_model=none,multidevs=remap"]
-        for number in range(2):
+        for number in range(nics):
             tap = _bridge(router, f"eth{number}")
             argv += ["-netdev", f"tap,id={tap},ifname={tap},script=no,downscript=no",
                      "-device", f"{nic},netdev={tap},addr=0x1{number},romfile="]
-        self.process = router.start(argv)
+        if systemd:
+            argv += ["-drive", f"file={_make_disk(router.directory)},format=raw,if=virtio,"
+                               "cache=unsafe"]
+        self._router, self._argv, self._shell_path = router, argv, shell_path
+        self._boot()
 
-        shell = router.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        wait_for(lambda: shell.connect_ex(str(shell_path)) == 0, "QEMU to start")
-        shell.settimeout(GUEST_PATIENCE)
-        self._shell = router.lab.enter_context(shell.makefile("rw", errors="replace"))
+    def _boot(self):
+        self.process = self._router.start(self._argv)
+        shell = self._router.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        wait_for(lambda: shell.connect_ex(str(self._shell_path)) == 0, "QEMU to start")
+        shell.settimeout(2 * GUEST_PATIENCE)
+        self._shell = self._router.lab.enter_context(shell.makefile("rw", errors="replace"))
         self._answer("booting")
+
+    def reboot(self):
+        """Has systemd shut down, which ends QEMU, and boots again from the same disk."""
+        print("systemctl reboot", file=self._shell, flush=True)
+        self.process.wait(2 * GUEST_PATIENCE)
+        if "reboot: Restarting system" not in self.process.log():
+            raise AssertionError("the guest did not shut down in order")
+        self._boot()
 
     def _answer(self, command):
         output = ""
