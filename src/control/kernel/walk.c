@@ -59,8 +59,9 @@ bool route_is_exposed(struct kernel *kernel, const struct rib_route *route)
 {
 	if (route->path.type != RTN_UNICAST)
 		return route->path.type == RTN_THROW;
-	/* A /1 is half a default route. */
-	if (prefix_is_wide(&route->key.prefix))
+	/* A /1 is half a default route, unless it leads to the LAN. */
+	if (!route->key.prefix.len ||
+	    (route->key.prefix.len == 1 && !route_port(kernel, route, ROLE_LAN, ROLE_LAN)))
 		return !route_enters_tunnel(kernel, route);
 	return route_wan_port(kernel, route) ||
 	       (route_is_offered(route) && !route_port(kernel, route, 0, 0) &&
