@@ -24,6 +24,8 @@ int address_change(struct kernel *kernel, const struct link *link, uint16_t type
 	request_put_addr(&request, IFA_ADDRESS, &address->addr);
 	mnl_attr_put_u8(&request.header, ADDRESS_PROTOCOL, FIB_PROTOCOL);
 	error = netlink_call(&kernel->netlink, &request, NULL, NULL);
+	/* No event tells of a new IPv6 address until the kernel has finished it. */
+	kernel->mirror.dump_due |= !error;
 	return error == (adding ? -EEXIST : -EADDRNOTAVAIL) ? 0 : error;
 }
 
