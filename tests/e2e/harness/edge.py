@@ -38,6 +38,8 @@ class Edge:
         self.router.ip(*(f"address add {address} dev eth2" for address in on_link(MANAGEMENT)),
                        *(f"address add {address} dev eth3" for address in on_link(SIDE_ROUTER)))
         self.router.forward()
+        # A router repeats its multicast reports on each new TUN, where they count as no_peer.
+        self.router.sysctl({"net.ipv6.conf.default.mldv2_unsolicited_report_interval": 1})
         self.outside.ip(*(f"address add {address} dev eth0" for address in on_link(OUTSIDE)))
         self.peer = net.b.scripted_peer()
         self.gateway = net.a.gateway(mode, net.a.tunnel(AllowedIPs=list(allowed)), **settings)
