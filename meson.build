@@ -30,7 +30,7 @@ if get_option('b_sanitize') == 'thread'
 endif
 add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack', language: 'c')
 
-includes = include_directories('include')
+includes = include_directories('include', 'src')
 libraries = [
   dependency('libdpdk', version: '>= 22.11', include_type: 'system'),
   dependency('libsodium'),
@@ -46,7 +46,8 @@ libraries = [
 
 # Each folder adds to `sources`, lowest layer first.
 sources = []
-foreach folder : ['util', 'crypto', 'wg', 'config', 'dpdk', 'state', 'datapath', 'control', 'bench']
+foreach folder : ['util', 'net', 'crypto', 'wg', 'config', 'dpdk', 'device', 'machine', 'state',
+    'filter', 'host', 'datapath', 'control']
   subdir('src' / folder)
 endforeach
 core = declare_dependency(
@@ -56,7 +57,8 @@ core = declare_dependency(
 )
 
 subdir('src/cli')
-moonlane = executable('moonlane', cli_sources, dependencies: core, install: true)
+subdir('src/bench')
+moonlane = executable('moonlane', cli_sources, dependencies: bench, install: true)
 
 doc_dir = get_option('datadir') / 'doc/moonlane'
 install_data('conf/moonlane.service', 'conf/moonlane-guard.service',

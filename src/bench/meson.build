@@ -1,6 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-sources += files(
-  'crew.c',
+bench_sources = files(
   'crypto.c',
   'gen/gen.c',
   'gen/lab.c',
@@ -9,17 +8,31 @@ sources += files(
   'gen/sink.c',
   'gen/source.c',
   'gen/trial.c',
-  'ledger.c',
-  'model.c',
-  'model_fit.c',
-  'path.c',
-  'path_result.c',
-  'rules.c',
-  'sandbox.c',
-  'sites.c',
-  'sites_link.c',
-  'strand.c',
-  'traffic.c',
-  'variants.c',
-  'wire.c',
+  'model/fit.c',
+  'model/model.c',
+  'path/path.c',
+  'path/result.c',
+  'path/sandbox.c',
+  'path/wire.c',
+  'sites/link.c',
+  'sites/rules.c',
+  'sites/sites.c',
+  'sites/traffic.c',
+  'variants/send_log.c',
+  'variants/variant_threads.c',
+  'variants/variant_worker.c',
+  'variants/variants.c',
+)
+bench = declare_dependency(
+  link_with: static_library('bench', bench_sources, dependencies: core),
+  dependencies: core,
+)
+cli_sources += files(
+  'cli/bench.c',
+  'cli/gen.c',
+  'cli/model.c',
+  'cli/model_measure.c',
+  'cli/model_print.c',
+  'cli/path.c',
+  'cli/variants.c',
 )

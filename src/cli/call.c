@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane call`: has the daemon start a handshake with every peer. Main thread. */
-#include "cli.h"
 #include "client.h"
+#include "moonlane/cli/cli.h"
 
 int command_call(struct cli_call *call)
 {

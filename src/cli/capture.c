@@ -10,11 +10,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli.h"
-#include "moonlane/config.h"
-#include "moonlane/log.h"
-#include "moonlane/unix_socket.h"
-#include "moonlane/word.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/config/config.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/unix_socket.h"
+#include "moonlane/util/word.h"
 #include "pcapng.h"
 
 #include <pcap/pcap.h> /* after linux/filter.h, whose macros it then leaves alone */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The check command. Main thread. */
-#include "cli.h"
-#include "moonlane/device.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/device/device.h"
 
 static const char *plural(size_t count)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Finds the command, parses its options and prints its help. Main thread. */
-#include "cli.h"
+#include "moonlane/cli/cli.h"
 
 #include <assert.h>
 #include <getopt.h>
@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "moonlane/config.h"
-#include "moonlane/log.h"
-#include "moonlane/word.h"
+#include "moonlane/config/config.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/word.h"
 
 #define OPTIONS_MAX 32
 #define LONG_CODE 256 /* getopt_long returns this plus the index of an option with no letter */

@@ -7,9 +7,9 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "moonlane/control.h"
-#include "moonlane/log.h"
-#include "moonlane/unix_socket.h"
+#include "moonlane/control/control.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/unix_socket.h"
 
 #define PATIENCE_SECONDS 30
 

@@ -5,14 +5,14 @@
 #include <stdarg.h>
 #include <unistd.h>
 
-#include "cli.h"
 #include "client.h"
-#include "moonlane/clock.h"
-#include "moonlane/control.h"
-#include "moonlane/datapath.h"
-#include "moonlane/guards.h"
-#include "moonlane/policy.h"
-#include "moonlane/unix_socket.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/control/control.h"
+#include "moonlane/control/guards.h"
+#include "moonlane/control/policy.h"
+#include "moonlane/datapath/datapath.h"
+#include "moonlane/util/clock.h"
+#include "moonlane/util/unix_socket.h"
 
 /* Up to 5 s until a peer may be called again, and the time for its answer. */
 #define SETTLE_TIME (8 * SECOND)

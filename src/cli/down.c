@@ -2,11 +2,11 @@
 /* `moonlane down`: removes all that a stopped daemon has left. Main thread. */
 #include <errno.h>
 
-#include "cli.h"
-#include "instance.h"
-#include "moonlane/device.h"
-#include "moonlane/guards.h"
-#include "moonlane/log.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/cli/instance.h"
+#include "moonlane/control/guards.h"
+#include "moonlane/device/device.h"
+#include "moonlane/util/log.h"
 
 int command_down(struct cli_call *call)
 {

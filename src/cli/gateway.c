@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A whole gateway, started in order and stopped in reverse. Main thread. */
-#include "gateway.h"
+#include "moonlane/cli/gateway.h"
 
 #include <errno.h>
 #include <sys/resource.h>
 
-#include "instance.h"
-#include "moonlane/directory.h"
-#include "moonlane/guards.h"
-#include "moonlane/log.h"
-#include "moonlane/machine.h"
+#include "moonlane/cli/instance.h"
+#include "moonlane/control/guards.h"
+#include "moonlane/machine/machine.h"
+#include "moonlane/util/directory.h"
+#include "moonlane/util/log.h"
 
 static void fault_log(void *context UNUSED, const char *message)
 {

@@ -2,10 +2,10 @@
 /* `moonlane guard`: sets the guards without a daemon, as at boot. Main thread. */
 #include <errno.h>
 
-#include "cli.h"
-#include "instance.h"
-#include "moonlane/log.h"
-#include "moonlane/secret.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/cli/instance.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/secret.h"
 
 int command_guard(struct cli_call *call)
 {

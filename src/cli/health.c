@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane health`: one verdict, for keepalived and the like. Main thread. */
-#include "cli.h"
 #include "client.h"
+#include "moonlane/cli/cli.h"
 
 int command_health(struct cli_call *call)
 {

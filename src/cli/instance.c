@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Keeps commands that change the host apart from a running daemon. Main thread. */
-#include "instance.h"
+#include "moonlane/cli/instance.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,8 +8,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "moonlane/guards.h"
-#include "moonlane/log.h"
+#include "moonlane/control/guards.h"
+#include "moonlane/util/log.h"
 
 /* RuntimeDir may have been deleted under a daemon, so its interfaces are asked too. */
 int instance_lock(const struct config *config, bool any_instance, int *lock)

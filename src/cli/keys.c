@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli.h"
-#include "moonlane/key.h"
-#include "moonlane/log.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/util/key.h"
+#include "moonlane/util/log.h"
 
 /* Wipes the key, and leaves no copy in a buffer of stdio. */
 static int secret_print(uint8_t key[KEY_LEN])

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli.h"
-#include "moonlane/log.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/util/log.h"
 
 static const struct cli_command commands[] = {
 	{ "run", "Run the gateway, in the foreground", command_run },

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <string.h>
 
-#include "cli.h"
-#include "moonlane/config.h"
-#include "moonlane/log.h"
-#include "moonlane/pci.h"
-#include "moonlane/word.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/config/config.h"
+#include "moonlane/machine/pci.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/word.h"
 
 #define ROW "%-13s %-10s %-4s %-5s %-12s %-15s %s\n"
 

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "moonlane/tap.h"
+#include "moonlane/state/capture.h"
 
 extern const char *const pcapng_side_names[TAP_SIDE_COUNT];
 

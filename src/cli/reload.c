@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane reload`: has the daemon apply its files, and prints what it says. Main thread. */
-#include "cli.h"
 #include "client.h"
+#include "moonlane/cli/cli.h"
 
 #define PATIENCE_SECONDS 300 /* a million new routes take the kernel a while */
 

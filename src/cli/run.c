@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane run`: the daemon. Main thread, which becomes the control thread. */
-#include "cli.h"
-#include "gateway.h"
-#include "instance.h"
-#include "moonlane/log.h"
-#include "moonlane/secret.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/cli/gateway.h"
+#include "moonlane/cli/instance.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/secret.h"
 
 int command_run(struct cli_call *call)
 {

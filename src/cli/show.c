@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane show`: the state of the running daemon. Main thread. */
-#include "cli.h"
 #include "client.h"
-#include "moonlane/drop.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/state/drop.h"
 #include "view.h"
 
 static void traffic_print(const char *indent, const json_t *object)

@@ -8,10 +8,10 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "cli.h"
 #include "client.h"
-#include "moonlane/clock.h"
-#include "moonlane/drop.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/state/drop.h"
+#include "moonlane/util/clock.h"
 #include "view.h"
 
 #define BAR "########################################"

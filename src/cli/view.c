@@ -2,7 +2,7 @@
 /* What `show` and `top` share: reading the daemon's report, and units for people. Main thread. */
 #include "view.h"
 
-#include "moonlane/base.h"
+#include "moonlane/util/base.h"
 
 static struct units units_scale(double value, double step, const char *const prefixes[6],
 				const char *unit)

@@ -9,8 +9,8 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "moonlane/key.h"
-#include "moonlane/secret.h"
+#include "moonlane/util/key.h"
+#include "moonlane/util/secret.h"
 
 static int key_order(const void *a, const void *b)
 {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "loader.h"
-#include "moonlane/secret.h"
+#include "moonlane/util/secret.h"
 
 #define BOM "\xef\xbb\xbf"
 #define ZERO_WIDTH_SPACE "\xe2\x80\x8b" /* as long as a BOM */

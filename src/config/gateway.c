@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "loader.h"
-#include "moonlane/aead.h"
+#include "moonlane/crypto/aead.h"
 
 #define ENGINES_MAX 15
 #define PIPELINE_CORES 3 /* rx, one worker and tx */

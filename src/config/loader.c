@@ -8,7 +8,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "moonlane/log.h"
+#include "moonlane/util/log.h"
 
 /* Control characters become '?', so that a file's name cannot forge a line. */
 static void report_line(struct loader *loader, struct config_place at, const char *level,

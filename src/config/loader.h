@@ -2,8 +2,8 @@
 /* What the parts of the configuration reader share. The thread that calls config_load. */
 #pragma once
 
-#include "moonlane/config.h"
-#include "moonlane/word.h"
+#include "moonlane/config/config.h"
+#include "moonlane/util/word.h"
 
 #define MESSAGES_MAX 1000 /* errors, and likewise warnings */
 #define MTU_MIN_IPV6 1280

@@ -6,7 +6,7 @@
 #include <netdb.h>
 
 #include "loader.h"
-#include "moonlane/key.h"
+#include "moonlane/util/key.h"
 
 #define DIGITS "0123456789"
 #define ALPHANUMERIC DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "loader.h"
-#include "moonlane/secret.h"
+#include "moonlane/util/secret.h"
 
 static const struct key keys[PEER_KEYS] = {
 	[PEER_NAME] = { "Name", .kind = KEY_TEXT },

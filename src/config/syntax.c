@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 #include "loader.h"
-#include "moonlane/key.h"
+#include "moonlane/util/key.h"
 
 #define SPACE " \t\r\v\f"
 #define NAME_LEN_MAX 40	   /* of a section or key; less than inih keeps */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "loader.h"
-#include "moonlane/secret.h"
+#include "moonlane/util/secret.h"
 
 #define OVERHEAD_IPV4 60 /* IPv4, UDP and WireGuard */
 #define KEY_REMEDY "use the output of 'moonlane genkey'"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "loader.h"
-#include "moonlane/key.h"
+#include "moonlane/util/key.h"
 
 #define SPACE " \t\r\n\v\f"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "loader.h"
-#include "moonlane/rule.h"
+#include "moonlane/config/rule.h"
 
 #define PROTOCOL_COUNT 256
 

@@ -5,15 +5,15 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "capture.h"
-#include "dns.h"
-#include "host.h"
-#include "moonlane/clock.h"
-#include "moonlane/device.h"
-#include "moonlane/secret.h"
-#include "reload.h"
-#include "report.h"
-#include "server.h"
+#include "control/api/capture.h"
+#include "control/api/report.h"
+#include "control/peer/dns.h"
+#include "control/reload/reload.h"
+#include "moonlane/device/device.h"
+#include "moonlane/host/host.h"
+#include "moonlane/util/clock.h"
+#include "moonlane/util/secret.h"
+#include "moonlane/util/server.h"
 
 /* No job keeps the thread for longer at a time, so that none starves the others. */
 #define SLICE (2 * MILLISECOND)

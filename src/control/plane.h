@@ -2,14 +2,14 @@
 /* What the parts of the control thread share. Control thread. */
 #pragma once
 
-#include "evidence.h"
-#include "health.h"
-#include "keeper.h"
-#include "kernel/kernel.h"
-#include "moonlane/control.h"
-#include "moonlane/icmp.h"
-#include "moonlane/log.h"
-#include "retire.h"
+#include "control/kernel/kernel.h"
+#include "control/monitor/health.h"
+#include "control/peer/evidence.h"
+#include "control/peer/state_file.h"
+#include "moonlane/control/control.h"
+#include "moonlane/net/icmp.h"
+#include "moonlane/state/retire.h"
+#include "moonlane/util/log.h"
 
 /* Where a packet to some endpoint leaves. */
 struct way {

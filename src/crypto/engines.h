@@ -5,7 +5,7 @@
 #include <endian.h>
 #include <string.h>
 
-#include "moonlane/aead.h"
+#include "moonlane/crypto/aead.h"
 
 #define AEAD_NONCE_LEN 12
 

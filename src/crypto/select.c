@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "engines.h"
-#include "moonlane/log.h"
+#include "moonlane/util/log.h"
 
 const struct aead_engine *const aead_engines[] = {
 	&aead_libsodium,

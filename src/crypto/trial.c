@@ -3,7 +3,7 @@
 #include <sodium.h>
 
 #include "engines.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 #define TRIAL_JOBS 32
 #define TRIAL_LEN_MAX 1536

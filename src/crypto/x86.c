@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Which of our engines this CPU can run. Unlike vector/, built for any x86-64. Any thread. */
+#include "crypto/vector/burst.h"
 #include "engines.h"
-#include "vector/burst.h"
 
 static bool avx2_usable(void)
 {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "buffer.h"
-#include "moonlane/icmp.h"
+#include "moonlane/net/icmp.h"
 
 static inline bool route_refuses(const struct route *route)
 {

@@ -4,11 +4,11 @@
 
 #include <rte_mbuf.h>
 
-#include "moonlane/aead.h"
-#include "moonlane/fragment.h"
-#include "moonlane/pool.h"
-#include "moonlane/state.h"
-#include "tap_points.h"
+#include "capture_points.h"
+#include "moonlane/crypto/aead.h"
+#include "moonlane/dpdk/pool.h"
+#include "moonlane/net/fragment.h"
+#include "moonlane/state/state.h"
 
 /* Behind each packet there is room for the padding and for the cipher. */
 #define BUFFER_TAILROOM (16 + AEAD_TAILROOM)

@@ -8,10 +8,10 @@
 #include <rte_cycles.h>
 #include <rte_rcu_qsbr.h>
 
-#include "moonlane/device.h"
-#include "moonlane/log.h"
-#include "moonlane/secret.h"
-#include "moonlane/thread.h"
+#include "moonlane/device/device.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/secret.h"
+#include "moonlane/util/thread.h"
 
 /* Spinning for about as long as a wake-up takes keeps a busy pipeline from ever needing one. */
 #define SPIN (30 * MICROSECOND)

@@ -5,8 +5,8 @@
 #include <poll.h>
 #include <pthread.h>
 
-#include "rx.h"
-#include "tx.h"
+#include "datapath/rx/rx.h"
+#include "datapath/tx/tx.h"
 
 #define CORE_BELLS_MAX STAGES_MAX
 

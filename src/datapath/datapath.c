@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Assembles the data path: memory, ports, rings and cores. Main thread. */
-#include "moonlane/datapath.h"
+#include "moonlane/datapath/datapath.h"
 
 #include <rte_errno.h>
 #include <rte_malloc.h>
 
 #include "core.h"
-#include "moonlane/eal.h"
-#include "moonlane/log.h"
+#include "moonlane/dpdk/eal.h"
+#include "moonlane/util/log.h"
 #include "placement.h"
 
 /* Every place where buffers can wait may be full at once, and the ports still get theirs. */

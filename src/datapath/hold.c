@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "moonlane/neighbours.h"
+#include "moonlane/state/neighbours.h"
 
 int hold_open(struct hold *hold, unsigned int lines, unsigned int packets)
 {

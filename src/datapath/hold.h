@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "moonlane/addr.h"
+#include "moonlane/net/addr.h"
 
 #define HOLD_LINE_MAX 128
 #define NEIGHBOUR_WAIT (4 * SECOND) /* the kernel asks for 3 s */

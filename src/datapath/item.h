@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "moonlane/aead.h"
-#include "moonlane/peer.h"
+#include "moonlane/crypto/aead.h"
+#include "moonlane/state/peer.h"
 
 #define ITEM_PACKETS AEAD_BURST_MAX
 

@@ -5,8 +5,8 @@
 #include <rte_ring.h>
 
 #include "item.h"
-#include "moonlane/bell.h"
-#include "moonlane/config.h"
+#include "moonlane/config/config.h"
+#include "moonlane/util/wakeup.h"
 
 /* Overload is shed past the first; nothing at all enters past the second. */
 #define PIPELINE_FULL 1024

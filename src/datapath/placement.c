@@ -5,7 +5,7 @@
 #include <glob.h>
 #include <stdlib.h>
 
-#include "moonlane/log.h"
+#include "moonlane/util/log.h"
 
 #define CPU_DIRECTORY "/sys/devices/system/cpu"
 

@@ -2,7 +2,7 @@
 /* Which stage runs on which CPU. A mode is no more than that. Main thread. */
 #pragma once
 
-#include "moonlane/state.h"
+#include "moonlane/state/state.h"
 
 /* Fills in stage_count and stage_cpus. */
 void placement_plan(struct state *state, const struct config *config);

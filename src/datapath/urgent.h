@@ -4,7 +4,7 @@
 
 #include <netinet/icmp6.h>
 
-#include "moonlane/packet.h"
+#include "moonlane/net/packet.h"
 
 #define PROTOCOL_OSPF 89
 #define PROTOCOL_VRRP 112

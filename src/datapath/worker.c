@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Pads, seals or opens a work item, and writes its headers. Worker stage. */
 #include "item.h"
-#include "moonlane/drop.h"
+#include "moonlane/state/drop.h"
 
 /* Enough for an IPv4 path's header, with a VLAN tag or without, and a fixed size is quick. */
 #define IPV4_HEADER_COPY 56

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Starts and stops DPDK's environment, and explains why it cannot start. Main thread. */
-#include "moonlane/eal.h"
+#include "moonlane/dpdk/eal.h"
 
 #include <errno.h>
 #include <glob.h>
@@ -11,8 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "chatter.h"
-#include "moonlane/log.h"
+#include "moonlane/dpdk/eal_log.h"
+#include "moonlane/util/log.h"
 
 #define MEGABYTE ((size_t)1 << 20)
 #define EAL_DESCRIPTORS 8    /* its interrupt thread aborts the process if it gets none */

@@ -4,7 +4,7 @@
  * small page, where all compete for the same few cache sets and each needs its own TLB entry. So
  * where no device minds, pools are packed into transparent huge pages instead.
  */
-#include "moonlane/pool.h"
+#include "moonlane/dpdk/pool.h"
 
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
@@ -14,7 +14,7 @@
 #include <rte_errno.h>
 #include <rte_mbuf_pool_ops.h>
 
-#include "vdev.h"
+#include "moonlane/device/vdev.h"
 
 #define SMALL_PAGE 4096
 #define HUGE_PAGE ((size_t)2 << 20)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Picks among an interface's addresses. Any thread. */
-#include "moonlane/state.h"
+#include "moonlane/state/state.h"
 
 struct addr address_choose(const struct prefix_list *addresses, const struct addr *toward)
 {

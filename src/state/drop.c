@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The names and help sentences of the drop reasons. Any thread. */
-#include "moonlane/drop.h"
+#include "moonlane/state/drop.h"
 
 static const struct {
 	const char *name, *help;

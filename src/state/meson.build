@@ -1,14 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'address.c',
-  'classifier.c',
+  'capture.c',
   'drop.c',
-  'filter.c',
-  'flow.c',
   'peer.c',
   'prefix_table.c',
+  'retire.c',
   'routes.c',
   'state.c',
-  'stray.c',
-  'tap.c',
+  'unknown_session.c',
 )

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A peer's newest addresses, behind sequence locks: tx writes and never waits; control reads. */
-#include "moonlane/peer.h"
+#include "moonlane/state/peer.h"
 
 /* Under a flood of refused packets, a reader must still find the address at rest. */
 #define REFUSAL_INTERVAL (10 * MILLISECOND)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Builds the trie that prefix_lookup walks. Control thread. */
-#include "moonlane/prefix_table.h"
+#include "moonlane/state/prefix_table.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Frees the fast path's copy of the kernel's routes. Control thread. */
-#include "moonlane/routes.h"
+#include "moonlane/state/routes.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Makes and frees what the two planes share. Main thread. */
-#include "moonlane/state.h"
+#include "moonlane/state/state.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Makes the daemon's directories. Any thread. */
-#include "moonlane/directory.h"
+#include "moonlane/util/directory.h"
 
 #include <errno.h>
 #include <limits.h>

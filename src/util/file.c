@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Replaces a file durably. Any thread that may wait for the disk. */
-#include "moonlane/file.h"
+#include "moonlane/util/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Keys in base64, as wg(8) writes them. Any thread. */
-#include "moonlane/key.h"
+#include "moonlane/util/key.h"
 
 #include <sodium.h>
 #include <string.h>

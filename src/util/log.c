@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Log lines on stderr. Any thread, but never the packet path. */
-#include "moonlane/log.h"
+#include "moonlane/util/log.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 #define LIMIT_LINES 20
 #define LIMIT_WINDOW (10 * SECOND)

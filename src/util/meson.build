@@ -1,17 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
-  'addr.c',
-  'bell.c',
   'directory.c',
   'file.c',
-  'fragment.c',
-  'icmp.c',
   'key.c',
   'log.c',
-  'packet.c',
+  'loop.c',
   'queue.c',
   'secret.c',
+  'server.c',
+  'sysfs.c',
   'thread.c',
   'unix_socket.c',
+  'wakeup.c',
   'word.c',
 )

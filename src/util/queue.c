@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A bounded queue of copied records, from one thread to one other. */
-#include "moonlane/queue.h"
+#include "moonlane/util/queue.h"
 
 #include <errno.h>
 #include <stdlib.h>

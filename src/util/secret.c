@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Keeps the memory that holds keys out of swap and core dumps. Any thread. */
-#include "moonlane/secret.h"
+#include "moonlane/util/secret.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#include "moonlane/log.h"
+#include "moonlane/util/log.h"
 
 #define CACHE_LINE 64
 /* Several times the depth at which a handshake, a reload or a cipher handles a key. */

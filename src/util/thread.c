@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Starts a thread that is bound to one CPU. Any thread. */
-#include "moonlane/thread.h"
+#include "moonlane/util/thread.h"
 
 #include <sched.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Stream sockets in the file system. Any thread. */
-#include "moonlane/unix_socket.h"
+#include "moonlane/util/unix_socket.h"
 
 #include <errno.h>
 #include <stdio.h>

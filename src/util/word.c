@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Words that a user typed: reading numbers, guessing what was meant, quoting safely. Any thread. */
-#include "moonlane/word.h"
+#include "moonlane/util/word.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 /* The protocol's times and counts, by their names in the WireGuard paper and Linux. Any thread. */
 #pragma once
 
-#include "moonlane/base.h"
+#include "moonlane/util/base.h"
 
 #define REKEY_AFTER_MESSAGES (UINT64_C(1) << 60)
 #define REKEY_AFTER_TIME (120 * SECOND)

@@ -2,7 +2,7 @@
 /* The paper's HASH, MAC and KDF, all on BLAKE2s. Any thread. */
 #pragma once
 
-#include "moonlane/wg.h"
+#include "moonlane/wg/wg.h"
 
 #define HASH_LEN 32
 

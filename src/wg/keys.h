@@ -2,7 +2,7 @@
 /* A peer's sessions, and their rotation through next, current and previous. Control thread. */
 #pragma once
 
-#include "moonlane/wg.h"
+#include "moonlane/wg/wg.h"
 
 /* Publishes a session that has its keys, indices and role, and rotates it in. */
 void keys_add(struct wg_peer *peer, struct wg_session *session, uint64_t now);

@@ -2,7 +2,7 @@
 /* The handshake's three messages as they lie on the wire. Control thread. */
 #pragma once
 
-#include "moonlane/wg.h"
+#include "moonlane/wg/wg.h"
 
 #define TAG_LEN 16
 #define COOKIE_NONCE_LEN 24

@@ -2,7 +2,7 @@
 /* When to initiate, send a keepalive, give up and erase. Control thread. */
 #pragma once
 
-#include "moonlane/wg.h"
+#include "moonlane/wg/wg.h"
 
 /* Catches up with the data path. It comes before any other event, to keep events in order. */
 void timers_learn(struct wg_peer *peer, struct wg_now now);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The protocol core's entry points. Start reading the folder here. Control thread. */
-#include "moonlane/wg.h"
+#include "moonlane/wg/wg.h"
 
 #include <endian.h>
 #include <errno.h>

@@ -326,7 +326,7 @@ def test_idle_is_no_fault_and_evidence_expires(net):
 
 
 def test_the_manual_lists_every_drop_reason():
-    source = (ROOT / "include/moonlane/drop.h").read_text()
+    source = (ROOT / "include/moonlane/state/drop.h").read_text()
     manual = (ROOT / "docs/troubleshooting.md").read_text().partition("## Drop reasons")[2]
     reasons = re.findall(r'X\(\w+, "(\w+)", "(.*)"\)', source)
     assert len(reasons) == source.count("\tX(") > 0

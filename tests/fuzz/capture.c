@@ -9,11 +9,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "control/capture.h"
+#include "control/api/capture.h"
 #include "control/plane.h"
 #include "fuzz.h"
-#include "moonlane/tap.h"
-#include "moonlane/unix_socket.h"
+#include "moonlane/state/capture.h"
+#include "moonlane/util/unix_socket.h"
 
 #define PACKET_MAX 2048
 #define PACKETS_MAX 8

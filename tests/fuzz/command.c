@@ -3,13 +3,13 @@
  * Fuzzes what the daemon makes of a line on its command socket. An input is that line. The commands
  * that take no argument only say that they were reached.
  */
+#include "control/api/report.h"
 #include "control/kernel/internal.h"
-#include "control/reload.h"
-#include "control/report.h"
-#include "control/server.h"
-#include "control/standby.h"
+#include "control/peer/standby.h"
+#include "control/reload/reload.h"
 #include "fuzz.h"
-#include "moonlane/key.h"
+#include "moonlane/util/key.h"
+#include "moonlane/util/server.h"
 
 static struct config_peer peer_config = { .name = (char[]){ "branch" }, .public_key = { 1 } };
 static struct config_tunnel tunnel_config = { .name = "wg0", .mtu = 1420 };

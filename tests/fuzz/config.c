@@ -8,7 +8,7 @@
 
 #include "config/loader.h"
 #include "fuzz.h"
-#include "moonlane/filter.h"
+#include "moonlane/filter/filter.h"
 
 /* The seeds' private key, in base64 and in hex. */
 #define SECRET "c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2U"

@@ -4,7 +4,7 @@
 #include <sodium.h>
 
 #include "fuzz.h"
-#include "moonlane/aead.h"
+#include "moonlane/crypto/aead.h"
 
 /* ASan sees nothing that assembly does, so each packet also lies between bytes that must stay. */
 #define FENCE 64

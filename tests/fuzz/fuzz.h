@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "moonlane/base.h"
+#include "moonlane/util/base.h"
 
 /* Each target defines both. libFuzzer calls them, or else replay.c. */
 int LLVMFuzzerInitialize(int *argc, char ***argv);

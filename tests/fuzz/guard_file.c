@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Fuzzes the reader of the stored guards. What is read can be written, and reads the same again. */
-#include "control/kernel/guard_file.h"
+#include "control/kernel/guard/guard_file.h"
 
 #include "fuzz.h"
 

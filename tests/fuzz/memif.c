@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "dpdk/memif_channel.h"
+#include "device/memif/channel.h"
 #include "heap_pool.h"
 
 #define FILE_SIZE 65536

@@ -40,7 +40,6 @@ foreach name, target : fuzz_targets
     link_args += '-Wl,--wrap=' + function
   endforeach
   program = executable('fuzz_' + name, target[0], libfuzzer ? [] : 'replay.c',
-    include_directories: include_directories('../../src'),
     # The fuzzer is to explore the gateway, not the checks on it.
     c_args: libfuzzer ? ['-fno-sanitize=fuzzer-no-link'] : [],
     link_args: link_args,

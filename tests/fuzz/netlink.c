@@ -5,7 +5,7 @@
  */
 #include "control/kernel/internal.h"
 #include "fuzz.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 #define PORT_COUNT 2 /* with the interface indices 1 and 2; one tunnel has 3 */
 #define PORT_MTU 1500

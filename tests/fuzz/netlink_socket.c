@@ -6,7 +6,7 @@
  */
 #include <errno.h>
 
-#include "control/kernel/netlink.h"
+#include "control/kernel/netlink/netlink.h"
 #include "fuzz.h"
 
 #define BATCH 4

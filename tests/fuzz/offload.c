@@ -4,8 +4,8 @@
  * again, and demands that cutting what was merged gives the very same frames. Only a WireGuard data
  * message over IPv4 may differ, by having gained a checksum.
  */
-#include "dpdk/merge.h"
-#include "dpdk/segment.h"
+#include "device/af_packet/merge.h"
+#include "device/af_packet/segment.h"
 #include "fuzz.h"
 
 #define FRAMES_MAX 80

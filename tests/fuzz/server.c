@@ -6,9 +6,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "control/report.h"
-#include "control/server.h"
+#include "control/api/report.h"
 #include "fuzz.h"
+#include "moonlane/util/server.h"
 
 #define ANSWER "done"
 #define TURNS 3 /* to accept, to read, and to read again into a larger buffer */

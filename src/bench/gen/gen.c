@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "generator.h"
-#include "moonlane/clock.h"
-#include "moonlane/log.h"
+#include "moonlane/util/clock.h"
+#include "moonlane/util/log.h"
 
 #define PATIENCE (12 * SECOND) /* for three initiations */
 #define ASKS_APART (100 * MILLISECOND)

@@ -11,11 +11,11 @@
 #include <limits.h>
 #include <signal.h>
 
-#include "../sites.h"
+#include "bench/sites/sites.h"
+#include "gen.h"
 #include "latency.h"
-#include "moonlane/aead.h"
-#include "moonlane/device.h"
-#include "moonlane/gen.h"
+#include "moonlane/crypto/aead.h"
+#include "moonlane/device/device.h"
 
 #define STAMPS (1U << 20) /* the last so many packets' times of sending are known */
 #define STAMP_SHIFT 4	  /* they count 16 ns, and wrap after a minute */

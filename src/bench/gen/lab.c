@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 
 #include "generator.h"
-#include "moonlane/key.h"
-#include "moonlane/log.h"
-#include "moonlane/word.h"
+#include "moonlane/util/key.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/word.h"
 
 #define OWN_FILE "generator" /* one line: the key, ipv4 or ipv6, and the number of peers */
 #define MACHINE_FILE "moonlane.conf"

@@ -2,7 +2,7 @@
 /* A histogram of delays, exact to under 1%, and their jitter. One thread. All zero is empty. */
 #pragma once
 
-#include "moonlane/base.h"
+#include "moonlane/util/base.h"
 
 #define LATENCY_BITS 6 /* each doubling is cut into 2^6 buckets */
 

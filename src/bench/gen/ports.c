@@ -5,10 +5,10 @@
 #include <rte_errno.h>
 
 #include "generator.h"
-#include "moonlane/eal.h"
-#include "moonlane/log.h"
-#include "moonlane/machine.h"
-#include "moonlane/pool.h"
+#include "moonlane/dpdk/eal.h"
+#include "moonlane/dpdk/pool.h"
+#include "moonlane/machine/machine.h"
+#include "moonlane/util/log.h"
 
 #define PORT_MTU 1500
 #define POOL_CACHE 256

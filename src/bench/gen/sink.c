@@ -5,7 +5,7 @@
  * and any message whose length or counter is odd.
  */
 #include "generator.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 /* A counter that leaps further is not believed without its tag. */
 #define LEAP_MAX 4096

@@ -4,7 +4,7 @@
  * core of the gateway, so a trial starts with a stock of frames that were sealed before it.
  */
 #include "generator.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 #define STOCK_LIFE (30 * SECOND) /* so that no session is replaced twice meanwhile */
 #define STOCK_MARGIN (2 * SECOND)

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "generator.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 /* A late generator makes up for no more packets than this, or its burst would be the loss. */
 #define BACKLOG_MAX 256

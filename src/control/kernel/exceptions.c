@@ -2,7 +2,7 @@
 /* Keeps a tunnel for everything, and its two exceptions, in step with the host. Control thread. */
 #include <stdlib.h>
 
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 #include "walk.h"
 
 #define LOOK_INTERVAL SECOND /* no event tells of a new listener */

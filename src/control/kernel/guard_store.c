@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "internal.h"
-#include "moonlane/clock.h"
-#include "moonlane/directory.h"
-#include "moonlane/file.h"
+#include "moonlane/util/clock.h"
+#include "moonlane/util/directory.h"
+#include "moonlane/util/file.h"
 
 #define REST SECOND
 

@@ -2,9 +2,9 @@
 /* Sets and removes the guards while no daemon runs, or before it does. Main thread. */
 #include <stdlib.h>
 
-#include "ingress.h"
+#include "control/kernel/netlink/ingress.h"
+#include "control/kernel/netlink/tuntap.h"
 #include "internal.h"
-#include "tuntap.h"
 
 static void blackhole_note(const struct nlmsghdr *message, void *context)
 {

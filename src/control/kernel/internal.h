@@ -5,10 +5,10 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "full_tunnel.h"
-#include "guard_file.h"
+#include "control/kernel/guard/full_tunnel.h"
+#include "control/kernel/guard/guard_file.h"
 #include "kernel.h"
-#include "moonlane/log.h"
+#include "moonlane/util/log.h"
 #include "rib.h"
 
 #define LINKS_MAX (PORTS_MAX + TUNNELS_MAX)

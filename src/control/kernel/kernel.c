@@ -2,8 +2,8 @@
 /* Ties this folder together, and watches over our interfaces. Control thread. */
 #include <stdlib.h>
 
+#include "control/kernel/netlink/tuntap.h"
 #include "internal.h"
-#include "tuntap.h"
 
 static void link_lose(struct kernel *kernel, struct link *link)
 {

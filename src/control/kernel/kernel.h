@@ -6,11 +6,11 @@
  */
 #pragma once
 
-#include "../loop.h"
-#include "moonlane/bypass.h"
-#include "moonlane/guards.h"
-#include "moonlane/neighbours.h"
-#include "moonlane/routes.h"
+#include "moonlane/control/guards.h"
+#include "moonlane/state/bypass.h"
+#include "moonlane/state/neighbours.h"
+#include "moonlane/state/routes.h"
+#include "moonlane/util/loop.h"
 
 struct kernel;
 

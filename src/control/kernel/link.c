@@ -5,8 +5,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "control/kernel/netlink/tuntap.h"
 #include "internal.h"
-#include "tuntap.h"
 
 #define QUEUE_LENGTH 4096 /* packets that wait while the host thread is off its CPU */
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "internal.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 #define REST_FACTOR 2 /* times as long as the work took, which leaves it a third of the thread */
 #define RETRY_AFTER (200 * MILLISECOND)

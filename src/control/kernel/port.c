@@ -3,7 +3,7 @@
 #include <linux/if_tun.h>
 #include <sys/ioctl.h>
 
-#include "ingress.h"
+#include "control/kernel/netlink/ingress.h"
 #include "internal.h"
 
 void port_guard(struct kernel *kernel, struct link *link)

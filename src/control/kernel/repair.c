@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "internal.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 /* `ip route flush` goes on until it finds nothing, so let it finish. */
 #define DELAY (20 * MILLISECOND)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "internal.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 
 #define SCAN_INTERVAL SECOND
 #define IN_USE_FOR (5 * SECOND)

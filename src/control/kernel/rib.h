@@ -2,8 +2,8 @@
 /* Our copy of the kernel's main and local tables. Control thread. */
 #pragma once
 
-#include "prefix_set.h"
-#include "route_message.h"
+#include "control/kernel/netlink/prefix_set.h"
+#include "control/kernel/netlink/route_message.h"
 
 /*
  * The kernel may have several routes with one key. We keep the one that it uses, and leave it to

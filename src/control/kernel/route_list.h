@@ -2,7 +2,7 @@
 /* Collects the distinct routes of a table that is being built. Control thread. */
 #pragma once
 
-#include "moonlane/routes.h"
+#include "moonlane/state/routes.h"
 
 struct route_list {
 	void *tree;

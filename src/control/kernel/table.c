@@ -2,7 +2,7 @@
 /* Builds the fast path's routing table from our copy of the kernel's. Control thread. */
 #include <stdlib.h>
 
-#include "moonlane/state.h"
+#include "moonlane/state/state.h"
 #include "translate.h"
 #include "walk.h"
 

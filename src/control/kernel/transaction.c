@@ -2,8 +2,8 @@
 /* Applies a change of the tunnels to the kernel, wholly or not at all. Control thread. */
 #include <stdlib.h>
 
+#include "control/kernel/netlink/tuntap.h"
 #include "internal.h"
-#include "tuntap.h"
 
 int kernel_prepare(struct kernel *kernel, bool release)
 {

@@ -2,8 +2,8 @@
 /* A tunnel's TUN, with its addresses. Control thread. */
 #include <sodium.h>
 
+#include "control/kernel/netlink/tuntap.h"
 #include "internal.h"
-#include "tuntap.h"
 
 /* The link-local address also tells whether the TUN has IPv6. */
 int tunnel_restore(struct kernel *kernel, struct link *link)

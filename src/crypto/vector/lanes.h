@@ -5,7 +5,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-#include "moonlane/aead.h"
+#include "moonlane/crypto/aead.h"
 
 #ifdef __AVX512F__
 #define LANES 16

@@ -5,8 +5,8 @@
 #include <sys/queue.h>
 
 #include "../fuzz.h"
-#include "datapath/rx.h"
-#include "datapath/tx.h"
+#include "datapath/rx/rx.h"
+#include "datapath/tx/tx.h"
 
 #define SITE_PORTS 5
 #define SITE_DEVICES 4

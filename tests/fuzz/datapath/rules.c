@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The filters that an input can give its peers. Each of them shuts one UDP port both ways. */
 #include "config/loader.h"
-#include "moonlane/filter.h"
+#include "moonlane/filter/filter.h"
 #include "rig.h"
 
 #define SHUT_PORT 22

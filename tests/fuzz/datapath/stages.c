@@ -3,8 +3,8 @@
 #include <sodium.h>
 #include <time.h>
 
-#include "dpdk/driver.h"
-#include "moonlane/tap.h"
+#include "device/driver.h"
+#include "moonlane/state/capture.h"
 #include "rig.h"
 
 #define WORKERS 2

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The performance model, against figures worked out by hand. */
-#include "moonlane/model.h"
+#include "bench/model/model.h"
 
 #include "unit.h"
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The figures of `moonlane bench path`, from spells and rounds that are made up. */
-#include "bench/path_result.h"
+#include "bench/path/result.h"
 
 #include "unit.h"
 

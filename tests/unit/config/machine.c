@@ -2,7 +2,7 @@
 /* moonlane.conf: its values, its defaults and its errors. */
 #include <unistd.h>
 
-#include "moonlane/aead.h"
+#include "moonlane/crypto/aead.h"
 #include "site.h"
 
 #define LAN "[Port]\nName = lan0\nRole = lan\n"

@@ -2,7 +2,7 @@
 /* A scratch directory of configuration files, which is each test's current directory. */
 #pragma once
 
-#include "moonlane/config.h"
+#include "moonlane/config/config.h"
 #include "unit.h"
 
 /* Alice's and Bob's keys of RFC 7748, section 6.1, and two more. */

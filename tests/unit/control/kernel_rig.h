@@ -10,7 +10,7 @@
 #pragma once
 
 #include "control/kernel/kernel.h"
-#include "moonlane/clock.h"
+#include "moonlane/util/clock.h"
 #include "unit.h"
 
 extern struct rig {

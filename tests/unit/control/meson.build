@@ -5,5 +5,5 @@ unit_tests += {
   'kernel_links': files('kernel_links.c', 'kernel_rig.c'),
   'kernel_mirror': files('kernel_mirror.c', 'kernel_rig.c'),
   'kernel_neighbours': files('kernel_neighbours.c', 'kernel_rig.c'),
-  'memo': files('memo.c'),
+  'saved_state': files('saved_state.c'),
 }

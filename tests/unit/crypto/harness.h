@@ -2,7 +2,7 @@
 /* What the cipher's tests share: running for each engine, and holding a burst against libsodium. */
 #pragma once
 
-#include "moonlane/aead.h"
+#include "moonlane/crypto/aead.h"
 #include "unit.h"
 
 /* Runs the tests once for each engine, which they find in *state. Returns the exit status. */

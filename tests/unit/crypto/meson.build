@@ -7,7 +7,7 @@ unit_tests += {
 }
 
 constant_time = executable('test_aead_constant_time', 'constant_time.c', 'harness.c',
-  include_directories: include_directories('..', '../../../src'),
+  include_directories: include_directories('..'),
   dependencies: [core, cmocka],
 )
 valgrind = find_program('valgrind', required: false)

@@ -2,7 +2,7 @@
 /* Waiting packets, against a model that notes for each packet in which line it is. */
 #include "datapath/hold.h"
 
-#include "util/sample.h"
+#include "net/sample.h"
 
 #define KEYS 12
 #define PACKETS 20000

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reassembly, against a model that marks each block of eight bytes. */
-#include "datapath/reassembly.h"
+#include "datapath/rx/reassembly.h"
 
-#include "util/sample.h"
+#include "net/sample.h"
 
 #define START (1000 * SECOND)
 #define BUFFERS 40000

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The prefix table, against a linear search. */
-#include "moonlane/prefix_table.h"
+#include "moonlane/state/prefix_table.h"
 
 #include <malloc.h>
 #include <stdlib.h>

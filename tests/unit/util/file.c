@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Replacing a file: what has reached the disk at each step, and what a failure leaves. */
-#include "moonlane/file.h"
+#include "moonlane/util/file.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "moonlane/base.h"
+#include "moonlane/util/base.h"
 #include "unit.h"
 
 static char syncs[100];

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Keys in base64. */
-#include "moonlane/key.h"
+#include "moonlane/util/key.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Log lines, and their rate limit. */
-#include "moonlane/log.h"
+#include "moonlane/util/log.h"
 
 #include <errno.h>
 #include <stdio.h>

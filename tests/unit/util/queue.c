@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The queue of copied records, on one thread and between two. */
-#include "moonlane/queue.h"
+#include "moonlane/util/queue.h"
 
 #include <poll.h>
 #include <pthread.h>
 
-#include "sample.h"
+#include "../net/sample.h"
 
 #define SIZE 1024
 #define RECORD_MAX 400

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Threads that are bound to one CPU. */
-#include "moonlane/thread.h"
+#include "moonlane/util/thread.h"
 
 #include <errno.h>
 #include <sched.h>
 
-#include "moonlane/base.h"
+#include "moonlane/util/base.h"
 #include "unit.h"
 
 static void *affinity_note(void *cpus)

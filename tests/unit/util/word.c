@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Numbers, guesses and quotes. */
-#include "moonlane/word.h"
+#include "moonlane/util/word.h"
 
 #include <string.h>
 

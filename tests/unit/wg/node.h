@@ -2,7 +2,7 @@
 /* One end of a tunnel: a protocol core with a clock, a random source and a model data path. */
 #pragma once
 
-#include "moonlane/wg.h"
+#include "moonlane/wg/wg.h"
 #include "unit.h"
 
 #define JITTER_MAX (SECOND / 3)

@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The configuration, as read from its files. Main thread, then control thread. */
+#pragma once
+
+#include <net/if.h>
+#include <sched.h>
+#include <stdio.h>
+
+#include "moonlane/config/rule.h"
+#include "moonlane/net/addr.h"
+#include "moonlane/wg/session.h"
+
+#define CONFIG_DEFAULT_PATH "/etc/moonlane/moonlane.conf"
+#define CONFIG_RUNTIME_DIR "/run/moonlane"
+#define CONFIG_STATE_DIR "/var/lib/moonlane"
+
+#define PORTS_MAX 32
+#define TUNNELS_MAX 256
+#define PEERS_MAX 32767		    /* in all tunnels together */
+#define PREFIXES_MAX 1000000	    /* likewise */
+#define CONFIG_BYTES_MAX (64 << 20) /* in all files together */
+#define ADDRESSES_MAX 256	    /* on one port or tunnel */
+#define PEER_NAME_MAX 63	    /* bytes */
+#define WORKERS_MAX 62
+#define MTU_MIN 576
+#define MTU_MAX 9702
+#define TUNNEL_OVERHEAD 80 /* IPv6, UDP and WireGuard */
+
+enum mode {
+	MODE_SINGLE,
+	MODE_PIPELINE,
+};
+
+enum role {
+	ROLE_LAN = 1,
+	ROLE_WAN = 2,
+	ROLE_BOTH = ROLE_LAN | ROLE_WAN,
+};
+
+enum device_kind {
+	DEVICE_PCI,
+	DEVICE_KERNEL,
+	DEVICE_VDEV,
+};
+
+/* Where something was written. */
+struct config_place {
+	const char *file;
+	unsigned int line;
+};
+
+struct prefix_list {
+	struct prefix *items;
+	size_t count;
+};
+
+struct config_port {
+	struct config_place place;
+	char name[IFNAMSIZ];
+	enum role role;
+	enum device_kind kind;
+	char *device; /* a PCI address is in full and in lower case; ports on VLANs may share it */
+	struct prefix_list addresses; /* with their host bits */
+	struct addr gateways[2];      /* IPv4, IPv6; family 0 if none */
+	unsigned int mtu;	      /* 1500 unless given */
+	unsigned int vlan;	      /* 0 for untagged */
+};
+
+struct config_peer {
+	struct config_place place;
+	char *name;
+	uint8_t public_key[WG_KEY_LEN];
+	uint8_t preshared_key[WG_KEY_LEN]; /* zero if none */
+	struct prefix_list allowed_ips;	   /* masked, and without duplicates */
+	struct endpoint endpoint;	   /* family 0 if none, or if it has a name */
+	char *endpoint_name;		   /* a DNS name, for endpoint.port; or NULL */
+	bool endpoint_insisted; /* wg(8) has just set it, so it overrides a learned one */
+	bool from_file;
+	unsigned int persistent_keepalive; /* seconds; 0 for off */
+	unsigned int mtu;		   /* 0 for the tunnel's */
+	struct rule_list *rules;
+};
+
+struct config_tunnel {
+	struct config_place place;
+	char name[IFNAMSIZ];
+	uint8_t private_key[WG_KEY_LEN];
+	unsigned int listen_port;     /* 0 for any */
+	struct addr listen_address;   /* family 0 for any */
+	struct prefix_list addresses; /* with their host bits */
+	unsigned int mtu; /* the smallest wan port's less TUNNEL_OVERHEAD unless given */
+	bool table;	  /* AllowedIPs become routes */
+	struct rule_list *rules;
+	struct config_peer *peers;
+	size_t peer_count;
+	/* The peers of its files that wg(8) has removed, with what wg knows nothing of. */
+	struct config_peer *absent;
+	size_t absent_count;
+};
+
+/* All defaults are filled in, `auto` is decided, and paths are absolute. */
+struct config {
+	char *path;
+	enum mode mode;
+	cpu_set_t cores;
+	unsigned int workers;
+	char *crypto;
+	bool busy_poll;
+	struct endpoint metrics; /* family 0 for off */
+	char *runtime_dir;
+	char *state_dir;
+	struct config_port *ports;
+	size_t port_count;
+	struct config_tunnel *tunnels; /* by name */
+	size_t tunnel_count;
+	char **files; /* the names that places point at */
+	size_t file_count;
+	/* After a reload: the changes to moonlane.conf that take a restart, and the first in words.
+	 */
+	unsigned int restart_count;
+	char restart_reason[64];
+};
+
+enum config_scope {
+	CONFIG_ALL,
+	CONFIG_MACHINE, /* moonlane.conf alone, without the tunnels */
+	CONFIG_LOCATE,	/* likewise, but errors are borne: a typo must not hide a running daemon */
+};
+
+/* Writes every error and warning to `report`, unless that is NULL. Returns NULL on an error. */
+struct config *config_load(const char *path, enum config_scope scope, FILE *report);
+/* Wipes the secrets too. */
+void config_free(struct config *config);
+
+/*
+ * Reads the files of a running daemon again. Warns of each change that takes a restart, and fits
+ * the tunnels to the ports that are running. Refuses to lose them all to a missing directory.
+ */
+struct config *config_reload(const struct config *running, FILE *report);
+/* Exchanges the tunnels and what awaits a restart. Pointers to them, and to the ports, stay good.
+ */
+void config_tunnels_swap(struct config *a, struct config *b);
+/*
+ * Makes a copy of one of the running tunnels, changed as a `set` request of wg(8) says, and checks
+ * it as a file. `text` lacks the blank line, and is cut up. On failure the copy is empty.
+ */
+bool config_tunnel_edit(const struct config *running, const struct config_tunnel *tunnel,
+			char *text, struct config_tunnel *edited, FILE *report);
+void config_tunnel_clear(struct config_tunnel *tunnel);
+
+size_t config_prefix_count(const struct config_tunnel *tunnel);
+bool config_endpoints_equal(const struct config_peer *a, const struct config_peer *b);
+/* In the same order, too. */
+bool prefixes_equal(const struct prefix_list *a, const struct prefix_list *b);

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Reads the fields that the filter's rules look at from an IP packet. Any thread. */
+#pragma once
+
+#include "moonlane/config/rule.h"
+#include "moonlane/net/packet.h"
+
+struct flow {
+	const uint8_t *addresses; /* the source, then the destination; NULL if it is unreadable */
+	const uint8_t *ports;	  /* likewise; zeros if it has none */
+	enum packet_kind kind;
+	unsigned int protocol;
+};
+
+/*
+ * A packet is unreadable if its receiver could see other fields than we do: if its headers are cut
+ * short or could be overwritten by a fragment, or if it names a further destination.
+ */
+struct flow flow_read(const uint8_t *ip, unsigned int len);
+/* Of the packet that a "too big" quotes, if it is such an error and goes to that one's sender. */
+struct flow flow_read_too_big(const uint8_t *ip, unsigned int len);
+
+/* No such segment opens a connection. */
+INLINE enum packet_kind tcp_kind(uint8_t flags)
+{
+	return (flags & TCP_FLAG_ACK) || (flags & (TCP_FLAG_RST | TCP_FLAG_SYN)) == TCP_FLAG_RST
+		       ? KIND_REPLY
+		       : KIND_OTHER;
+}
+
+/* As flow_read, but quick, and only for plain TCP and UDP. Says whether the packet was that. */
+INLINE bool flow_read_plain(struct flow *flow, unsigned int family, const uint8_t *ip,
+			    unsigned int len)
+{
+	unsigned int at = family_header_len(family), protocol = ip_next_header(family, ip);
+
+	if (UNLIKELY(family == AF_INET && (*ip != 0x45 || ipv4_is_fragment(ip))))
+		return false;
+	*flow = (struct flow){ ip_source(family, ip), ip + at, KIND_OTHER, protocol };
+	if (protocol == IPPROTO_UDP)
+		return LIKELY(len >= at + sizeof(struct udp));
+	if (UNLIKELY(protocol != IPPROTO_TCP || len < at + TCP_MIN_LEN))
+		return false;
+	flow->kind = tcp_kind(ip[at + TCP_FLAGS_OFFSET]);
+	return true;
+}
+
+INLINE uint32_t flow_service(struct flow flow)
+{
+	return field_service(flow.kind, (uint8_t)flow.protocol, ntohs(load16(flow.ports + 2)));
+}
+
+INLINE uint32_t flow_client(struct flow flow)
+{
+	return field_client(flow.kind, ntohs(load16(flow.ports)));
+}

@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Addresses, prefixes and endpoints of both families. Any thread. */
+#pragma once
+
+#include <string.h>
+#include <sys/socket.h>
+
+#include "moonlane/util/base.h"
+
+/* None of these has padding, and unused bytes are zero, so memcmp compares them. */
+struct addr {
+	union {
+		uint8_t bytes[16]; /* network order; IPv4 takes the first four */
+		uint32_t words[4];
+	};
+	uint32_t family; /* AF_INET, AF_INET6, or 0 for no address */
+};
+
+struct prefix {
+	struct addr addr;
+	uint32_t len;
+};
+
+struct endpoint {
+	struct addr addr;
+	uint32_t port; /* host order */
+};
+
+/* Returned by value, so that `addr_text(&a).text` can stand in an argument list. */
+struct addr_text {
+	char text[56];
+};
+
+static inline unsigned int family_bits(unsigned int family)
+{
+	return family == AF_INET ? 32 : 128;
+}
+
+static inline struct addr addr_from(unsigned int family, const void *bytes)
+{
+	struct addr addr = { .family = family };
+
+	if (family == AF_INET)
+		memcpy(addr.bytes, bytes, 4);
+	else
+		memcpy(addr.bytes, bytes, 16);
+	return addr;
+}
+
+static inline bool addr_equal(const struct addr *a, const struct addr *b)
+{
+	return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+static inline bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
+{
+	return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+/* All addresses of a family, or half of them: what makes a tunnel for everything. */
+static inline bool prefix_is_wide(const struct prefix *prefix)
+{
+	return prefix->len <= 1;
+}
+
+bool addr_parse(const char *text, struct addr *addr);
+/* Without a length, the prefix is one host. Host bits are kept. */
+bool prefix_parse(const char *text, struct prefix *prefix);
+/* Clears the host bits, and says whether there were any. */
+bool prefix_mask(struct prefix *prefix);
+bool prefix_contains(const struct prefix *prefix, const struct addr *addr);
+/* By family, then address, then length: a prefix sorts just before those inside it. */
+int prefix_compare(const struct prefix *a, const struct prefix *b);
+
+struct addr_text addr_text(const struct addr *addr);
+struct addr_text prefix_text(const struct prefix *prefix);
+struct addr_text endpoint_text(const struct endpoint *endpoint);

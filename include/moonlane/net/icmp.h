@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Builds and reads the ICMP errors of a router, in both families. Any thread. */
+#pragma once
+
+#include "moonlane/net/packet.h"
+
+#define ICMP_ERROR_MAX IPV6_MIN_MTU
+
+enum icmp_error {
+	ICMP_ERROR_NO_ROUTE,
+	ICMP_ERROR_NO_HOST,
+	ICMP_ERROR_PROHIBITED,
+	ICMP_ERROR_TTL,
+	ICMP_ERROR_TOO_BIG,
+};
+
+/* A token bucket for each kind, so that a traceroute cannot starve path MTU discovery. */
+struct icmp_limit {
+	uint64_t empty_until[ICMP_ERROR_TOO_BIG + 1];
+};
+
+/* Whether the packet may be answered with an error now. If so, it counts against the limit. */
+bool icmp_admit(struct icmp_limit *limit, enum icmp_error error, const uint8_t *ip,
+		unsigned int len, uint64_t now);
+/* Writes the answer to the packet into `out`, and returns its length. */
+unsigned int icmp_build(uint8_t out[ICMP_ERROR_MAX], enum icmp_error error, unsigned int mtu,
+			const struct addr *source, const uint8_t *ip, unsigned int len);
+
+/* What a "packet too big" says about a UDP datagram. */
+struct icmp_report {
+	unsigned int mtu;
+	struct endpoint source, destination;
+	uint8_t payload[8]; /* its first bytes */
+};
+
+/* False unless the packet is an intact "too big" that quotes that much of a UDP datagram. */
+bool icmp_read_too_big(const uint8_t *ip, unsigned int len, struct icmp_report *report);

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A running capture, as the threads that see packets feed it. Control publishes it under RCU. */
+#pragma once
+
+#include <linux/filter.h>
+
+#include "moonlane/state/drop.h"
+#include "moonlane/util/queue.h"
+
+#define TAP_SOCKET "capture.sock" /* in RuntimeDir */
+#define TAP_FILTER_MAX 512	  /* instructions */
+#define TAP_SNAP_MIN 64
+#define TAP_SNAP_MAX 16384
+
+enum tap_side {
+	TAP_CLEAR,
+	TAP_ENCRYPTED,
+	TAP_DROPS,
+	TAP_SIDE_COUNT,
+};
+
+/* All that a client sends. To end the capture, it shuts down its sending half. */
+struct tap_request {
+	uint32_t sides; /* a bit for each */
+	uint32_t snap_len;
+	uint32_t filter_len;
+	struct sock_filter filter[TAP_FILTER_MAX]; /* for DLT_LINUX_SLL */
+};
+
+enum tap_record_kind {
+	TAP_STARTED,
+	TAP_BUSY,
+	TAP_REFUSED,
+	TAP_PACKET,
+	TAP_ENDED,
+};
+
+/* In the queues, and on the socket. */
+struct tap_record {
+	uint64_t time;	 /* wall time */
+	uint64_t missed; /* by this thread since its last packet; TAP_ENDED: by all, in all */
+	uint32_t len;	 /* of `data`, which starts with a Linux cooked header */
+	uint32_t whole_len;
+	uint8_t kind, side, reason;
+	bool outbound;
+	uint32_t unused;
+	uint8_t data[];
+};
+
+/* One thread's way into the capture. */
+struct tap {
+	/* Set before it is published. */
+	const struct tap_request *request;
+	unsigned int reach; /* how many bytes of a packet the filter can look at */
+	struct queue queue;
+
+	/* Written by that thread. */
+	uint64_t missed OWN_LINE;
+	uint64_t missed_told;
+	uint8_t scratch[TAP_SNAP_MAX];
+};
+
+/* A packet without its link header. Only `len` bytes of it are ever read. */
+struct tap_packet {
+	const uint8_t *data;
+	unsigned int len;
+	unsigned int hidden;	   /* bytes that follow, and must not be seen */
+	uint16_t type;		   /* the EtherType, in network order */
+	const uint8_t *source_mac; /* or NULL */
+	bool outbound;
+	bool hop_taken; /* its TTL was one more when it came */
+};
+
+static inline bool tap_wants(const struct tap *tap, enum tap_side side)
+{
+	return tap->request->sides >> side & 1;
+}
+
+struct tap_packet tap_ip_packet(const uint8_t *ip, unsigned int len, bool outbound);
+/* Queues a copy if the side is wanted and the filter agrees, or counts it as missed. */
+void tap_offer(struct tap *tap, enum tap_side side, const struct tap_packet *packet,
+	       enum drop reason);
+
+/* Whether a data core can run the request: within its limits, and with a filter that ends. */
+bool tap_request_valid(const struct tap_request *request);
+unsigned int tap_request_reach(const struct tap_request *request);

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the threads put into each other's queues. */
+#pragma once
+
+#include "moonlane/net/addr.h"
+#include "moonlane/util/queue.h"
+
+enum message_kind {
+	/* With data. */
+	MESSAGE_FRAME,	   /* an untagged frame from or for port `id` */
+	MESSAGE_INNER,	   /* an IP packet from or for the TUN of tunnel `id` */
+	MESSAGE_OUTER,	   /* an IP packet for `next_hop` on port `id` */
+	MESSAGE_HANDSHAKE, /* an IP packet that came to tunnel `id`; its lengths are checked */
+	MESSAGE_TOO_BIG,   /* a struct icmp_report */
+	/* Hints. They only hasten what a timer would find anyway, so they may be lost. */
+	MESSAGE_PEER,	   /* peer `id` has news in its stamps, or its held packets can leave */
+	MESSAGE_NEIGHBOUR, /* `next_hop` on port `id` is needed, or some neighbour has changed */
+	MESSAGE_KEEPALIVE, /* for peer `id` */
+};
+
+struct message {
+	uint16_t kind;
+	uint16_t len;
+	uint32_t id;
+	struct addr next_hop;
+	bool checksum_good; /* MESSAGE_HANDSHAKE: the device has vouched for it */
+	uint8_t data[];
+};
+
+/* Copies the message and its `len` bytes of data. False if the queue is full. */
+static inline bool message_send(struct queue *queue, struct message message, const void *data)
+{
+	struct message *record = queue_reserve(queue, sizeof(message) + message.len);
+
+	if (!record)
+		return false;
+	*record = message;
+	if (data)
+		memcpy(record->data, data, message.len);
+	queue_commit(queue, sizeof(message) + message.len);
+	return true;
+}
+
+static inline bool message_hint(struct queue *queue, enum message_kind kind, uint32_t id)
+{
+	return message_send(queue, (struct message){ .kind = kind, .id = id }, NULL);
+}

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A peer as both planes see it. Each cache line has one writer. */
+#pragma once
+
+#include "moonlane/net/packet.h"
+#include "moonlane/wg/wg.h"
+
+#define PEER_SLOTS 65536 /* twice PEERS_MAX: a reload may replace all while the old ones drain */
+
+#define PATH_HEADER_ROOM 80
+
+struct filter;
+
+/* How sealed packets reach a peer. Never changed once published. */
+struct path {
+	uint16_t mtu;	    /* for inner packets */
+	uint16_t fit;	    /* the longest that needs no outer fragments; no more than `mtu` */
+	uint8_t header_len; /* from the Ethernet header up to and with the counter */
+	uint8_t family;
+	uint8_t port;
+	bool resolved; /* the next hop's MAC is known */
+	/* Ends with the receiver index, which is left zero, as are the lengths and the IP ID. */
+	uint8_t header[PATH_HEADER_ROOM];
+};
+
+/* Where an authentic packet came from, and at which of our addresses it arrived. */
+struct peer_source {
+	struct endpoint remote;
+	struct addr local;
+};
+
+struct peer {
+	/* Written by control. */
+	struct wg_session *session OWN_LINE; /* the one that seals, or NULL */
+	struct path *path;		     /* NULL without an endpoint or a route to it */
+	struct filter *filter;		     /* its own, or else its tunnel's, or NULL */
+	uint32_t id; /* its slot, under a serial number: safe to keep in a queue */
+	uint16_t tunnel;
+	uint16_t mtu;  /* the path's, or without one the configured one */
+	bool expected; /* its name is being looked up, so packets wait although it has no path */
+
+	/* Written by rx. Times are boot time. */
+	struct {
+		uint64_t sent, data_sent;
+		uint64_t wanted;  /* a packet found no key */
+		uint64_t blocked; /* a packet found no next hop */
+		uint64_t packets, bytes;
+		uint64_t lane_mark; /* where its clone lies in the burst at hand */
+		bool holding;
+	} rx OWN_LINE;
+
+	/* Written by tx. */
+	struct {
+		uint64_t received, data_received;
+		uint64_t packets, bytes;
+		uint64_t source_tag; /* a digest of the newest source */
+		uint64_t hinted;
+		uint32_t source_version; /* odd while `source` changes */
+		uint32_t source[sizeof(struct peer_source) / sizeof(uint32_t)];
+	} tx OWN_LINE;
+
+	/* Written by tx: the last packet whose source was not the peer's to use. */
+	struct {
+		uint64_t when;
+		uint32_t version; /* odd while `source` changes */
+		uint32_t source[sizeof(struct addr) / sizeof(uint32_t)];
+	} refusal OWN_LINE;
+
+	/* Control's alone. */
+	struct wg_peer wg OWN_LINE;
+};
+
+INLINE unsigned int peer_slot(uint32_t id)
+{
+	return id % PEER_SLOTS;
+}
+
+INLINE struct peer *session_peer(const struct wg_session *session)
+{
+	return CONTAINER_OF(session->peer, struct peer, wg);
+}
+
+/* For tx. */
+void peer_source_write(struct peer *peer, const struct peer_source *source);
+/* For control. False if there is none yet, or it is changing just now. */
+bool peer_source_read(const struct peer *peer, struct peer_source *source);
+/* Likewise, for the source of an inner packet that is outside the peer's AllowedIPs. */
+void peer_refusal_write(struct peer *peer, const uint8_t *ip, uint64_t now);
+bool peer_refusal_read(const struct peer *peer, struct addr *source);

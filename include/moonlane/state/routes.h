@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The fast path's copy of the kernel's routes and addresses. Control builds it; all read it. */
+#pragma once
+
+#include "moonlane/config/config.h"
+#include "moonlane/state/prefix_table.h"
+
+enum route_kind {
+	ROUTE_NONE,
+	ROUTE_PORT,	 /* out of port `link` */
+	ROUTE_TUNNEL,	 /* into tunnel `link` */
+	ROUTE_MULTIPATH, /* one of `hop_count` routes, from index `first_hop` on */
+	ROUTE_KERNEL,  /* through an interface that is not ours, or in a way that we do not know */
+	ROUTE_LOCAL,   /* an address of the host */
+	ROUTE_LINK,    /* broadcast, multicast or link-local: never forwarded */
+	ROUTE_MARTIAN, /* 0/8, 127/8, ::, ::1, and IPv4-mapped addresses */
+	ROUTE_BLACKHOLE, /* our guards too */
+	ROUTE_UNREACHABLE,
+	ROUTE_PROHIBIT,
+};
+
+enum route_flag {
+	ROUTE_DEFAULT = 1, /* a default route, or a tunnel's /0 or /1 that stands in for one */
+	ROUTE_SECRET = 2,  /* leads into a tunnel by a prefix longer than /1, or is its guard */
+	ROUTE_WIDE = 4,	   /* such a /0 or /1, or its guard: see bypass.h for what goes round it */
+	ROUTE_FOREIGN = 8, /* ROUTE_LOCAL: the address of an interface that is no port or tunnel */
+};
+
+/* Many prefixes share one. */
+struct route {
+	uint8_t kind;
+	uint8_t flags;
+	uint16_t link;
+	uint16_t mtu;	     /* ROUTE_PORT: the port's, or the route's own if that is less */
+	uint16_t hop_count;  /* a hop is repeated as often as its weight asks */
+	uint32_t first_hop;  /* hops are ROUTE_PORT, ROUTE_TUNNEL or ROUTE_KERNEL */
+	struct addr gateway; /* family 0 if on the link; may be of the other family */
+	struct addr source;  /* the preferred source, or family 0 */
+} OWN_LINE;
+
+/* Never changed once published. */
+struct routes {
+	struct prefix_table *forward; /* yields an index into `list` */
+	struct prefix_table *outer;   /* likewise, by the routes through ports alone */
+	struct route *list;	      /* the first is ROUTE_NONE */
+	size_t route_count;	      /* of prefixes in `forward` that came from the kernel */
+	/* Usable addresses, with their host bits, primary ones first. */
+	struct prefix_list port_addresses[PORTS_MAX];
+	struct prefix_list tunnel_addresses[TUNNELS_MAX];
+};
+
+INLINE const struct route *routes_lookup(const struct routes *routes, unsigned int family,
+					 const void *address)
+{
+	return &routes->list[prefix_lookup(routes->forward, family, address)];
+}
+
+static inline const struct route *routes_hop(const struct routes *routes, const struct route *route,
+					     uint32_t hash)
+{
+	return &routes->list[route->first_hop +
+			     (uint32_t)((uint64_t)hash * route->hop_count >> 32)];
+}
+
+void routes_free(struct routes *routes);

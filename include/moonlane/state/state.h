@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* All that the control plane and the data path share. Each part names its writer. */
+#pragma once
+
+#include "moonlane/state/bypass.h"
+#include "moonlane/state/drop.h"
+#include "moonlane/state/message.h"
+#include "moonlane/state/neighbours.h"
+#include "moonlane/state/peer.h"
+#include "moonlane/state/routes.h"
+
+#define SESSION_SLOTS (1 << 18)
+#define STRAY_SLOTS 1024
+#define STAGES_MAX (WORKERS_MAX + 2)
+
+struct aead_engine;
+struct device;
+struct rte_mempool;
+struct rte_rcu_qsbr;
+struct tap;
+
+struct port {
+	uint64_t mac; /* as mac_load gives it */
+	struct device *device;
+	uint16_t mtu;
+	uint16_t vlan;
+	uint8_t id;
+	uint8_t role;
+	int tap;
+};
+
+struct tunnel {
+	struct prefix_table *allowed; /* yields a peer's slot; NULL if there is no such tunnel */
+	int tun;		      /* or -1; for the host thread, and changed under its lock */
+};
+
+/* One thread's or stage's own. */
+struct counters {
+	uint64_t packets;
+	uint64_t cycles;	/* of the TSC, while there was work */
+	uint64_t driver_cycles; /* the part of them that was spent in devices */
+	uint64_t turns;		/* goes up as long as its thread is alive, busy or not */
+	uint64_t held;
+	struct tap *tap; /* NULL unless a capture runs; control writes it, twice a capture */
+	uint64_t drops[DROP_COUNT];
+	struct {
+		uint64_t packets, bytes;
+	} ports[PORTS_MAX];
+} OWN_LINE;
+
+enum stage_id {
+	STAGE_RX,
+	STAGE_TX,
+	STAGE_WORKER, /* the first of them */
+};
+
+enum reader_id {
+	READER_RX,
+	READER_TX,
+	READER_COUNT,
+};
+
+enum queue_id {
+	RX_TO_CONTROL_FAMILIAR,	  /* handshakes from where some peer is */
+	RX_TO_CONTROL_HANDSHAKES, /* from anywhere else */
+	RX_TO_CONTROL,
+	TX_TO_CONTROL,
+	RX_TO_HOST_URGENT, /* ARP, neighbour discovery and routing protocols */
+	TX_TO_HOST_URGENT,
+	RX_TO_HOST,
+	TX_TO_HOST,
+	CONTROL_TO_RX,
+	HOST_TO_RX,
+	CONTROL_TO_TX,
+	HOST_TO_TX,
+	RX_TO_TX,
+	QUEUE_COUNT,
+};
+
+struct state {
+	/* Set before the other threads start. */
+	const struct aead_engine *engine;
+	struct rte_rcu_qsbr *rcu;
+	struct rte_mempool *pool;
+	struct rte_mempool *long_pool; /* for packets that no port can carry whole */
+	unsigned int pool_len;	       /* the longest IP packet that `pool` takes */
+	struct port ports[PORTS_MAX];
+	unsigned int port_count;
+	unsigned int stage_count;
+	int stage_cpus[STAGES_MAX];
+	uint32_t familiar_salt;
+
+	/* Written by control, and read under RCU. */
+	struct routes *routes OWN_LINE;
+	unsigned int filtered_peers; /* those that have a filter */
+	unsigned int filter_version; /* goes up after filters change, and before AllowedIPs do */
+	struct tunnel tunnels[TUNNELS_MAX];
+	uint16_t listeners[UINT16_MAX + 1]; /* by UDP port in network order: a tunnel's id plus 1 */
+	struct peer *peers[PEER_SLOTS];
+	struct wg_session *sessions[SESSION_SLOTS]; /* by the low bits of the receiver index */
+	struct neighbours neighbours;
+	struct bypass bypass;
+	uint16_t familiar[UINT16_MAX + 1]; /* see state_familiar */
+
+	/* Work items so far. What one refers to is not freed before tx has finished it. */
+	uint64_t dealt OWN_LINE;    /* written by rx */
+	uint64_t finished OWN_LINE; /* written by tx */
+
+	uint64_t strays[STRAY_SLOTS] OWN_LINE; /* written by rx: see stray.c */
+
+	struct counters stages[STAGES_MAX], host, control;
+	struct queue queues[QUEUE_COUNT];
+	struct bell rx_bell, tx_bell, host_bell, control_bell;
+};
+
+/* Makes all but the engine, the pools and the ports. Returns NULL, with errno set, on failure. */
+struct state *state_new(void);
+void state_free(struct state *state);
+
+/* The sum over all threads. */
+uint64_t state_drops(const struct state *state, enum drop reason);
+
+/* For rx: the source of this outer packet has a session with us that we do not know. */
+void state_stray_note(struct state *state, unsigned int tunnel, const uint8_t *ip, uint64_t now);
+/* When that last happened, or 0. Anyone can forge it, so it is good for a diagnosis only. */
+uint64_t state_stray_time(const struct state *state, unsigned int tunnel,
+			  const struct addr *source);
+/* The number of peers whose endpoint has this address, or one with the same salted hash. */
+uint16_t *state_familiar(struct state *state, const struct addr *address);
+
+INLINE struct peer *state_peer(const struct state *state, uint32_t id)
+{
+	struct peer *peer = ACQUIRE(state->peers[peer_slot(id)]);
+
+	return peer && peer->id == id ? peer : NULL;
+}
+
+/* The slot of the peer whose AllowedIPs hold the address, or 0, which is always empty. */
+INLINE unsigned int state_allowed(const struct state *state, unsigned int tunnel,
+				  unsigned int family, const void *address)
+{
+	const struct prefix_table *allowed = ACQUIRE(state->tunnels[tunnel].allowed);
+
+	return LIKELY(allowed) ? prefix_lookup(allowed, family, address) : 0;
+}
+
+INLINE unsigned int port_ether_len(const struct port *port)
+{
+	return ETHER_LEN + (port->vlan ? VLAN_LEN : 0);
+}
+
+/* Writes the Ethernet header that ends at `payload`, and returns its length. */
+INLINE unsigned int port_ether_write(const struct port *port, uint8_t *payload,
+				     uint64_t destination, uint16_t type)
+{
+	uint8_t *frame = payload - port_ether_len(port);
+
+	/* Each store's last two bytes are overwritten by the next. */
+	store64(frame, destination);
+	store64(frame + offsetof(struct ether, source), port->mac);
+	if (UNLIKELY(port->vlan))
+		store32(frame + offsetof(struct ether, type),
+			htonl((uint32_t)TYPE_VLAN << 16 | port->vlan));
+	store16(payload - 2, type);
+	return (unsigned int)(payload - frame);
+}
+
+/* The address from which to speak to `toward`: on its network if one is, or family 0 if none. */
+struct addr address_choose(const struct prefix_list *addresses, const struct addr *toward);
+bool address_listed(const struct prefix_list *addresses, const struct addr *address);

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A place where a benchmark's gateway touches nothing of the host. Main thread. */
+#include "sandbox.h"
+
+#include <errno.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "moonlane/util/log.h"
+#include "wire.h"
+
+/* All of it lies in a private /run, and goes with the process. */
+#define MACHINE_FILE "/run/moonlane.conf"
+#define TUNNELS "/run/tunnels"
+
+static bool file_write(const char *path, const char *text)
+{
+	FILE *file = fopen(path, "we");
+
+	if (!file)
+		return false;
+	fputs(text, file);
+	return fclose(file) == 0;
+}
+
+/* Anyone may be root in namespaces of their own. */
+static bool root_become(void)
+{
+	char user[32], group[32];
+
+	snprintf(user, sizeof(user), "0 %u 1", geteuid());
+	snprintf(group, sizeof(group), "0 %u 1", getegid());
+	return unshare(CLONE_NEWUSER) == 0 && file_write("/proc/self/uid_map", user) &&
+	       file_write("/proc/self/setgroups", "deny") &&
+	       file_write("/proc/self/gid_map", group);
+}
+
+static bool namespaces_enter(void)
+{
+	return (geteuid() == 0 || root_become()) && unshare(CLONE_NEWNET | CLONE_NEWNS) == 0 &&
+	       mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+	       mount("bench", "/run", "tmpfs", 0, "mode=700") == 0;
+}
+
+static void machine_write(const struct bench_path *plan, const struct sites *sites, FILE *file)
+{
+	fprintf(file, "[Gateway]\nMode = %s\nCrypto = %s\nPoll = busy\nStateDir = /run/state\n",
+		plan->pipeline ? "pipeline" : "single", plan->crypto);
+	if (plan->cores)
+		fprintf(file, "Cores = %s\n", plan->cores);
+	if (plan->pipeline && plan->workers)
+		fprintf(file, "Workers = %u\n", plan->workers);
+	for (enum side side = SIDE_LAN; side <= SIDE_WAN; side++) {
+		fprintf(file, "[Port]\nDevice = %s\n", wire_device(side));
+		sites_write_port(sites, side, file);
+	}
+}
+
+bool sandbox_write_tunnel(const struct sites *sites, unsigned int rules)
+{
+	FILE *file = fopen(TUNNELS "/bench0.conf", "we");
+
+	if (!file)
+		return false;
+	sites_write_tunnel(sites, file);
+	sites_write_rules(sites, rules, file);
+	return fclose(file) == 0;
+}
+
+static bool files_write(const struct bench_path *plan, const struct sites *sites)
+{
+	FILE *file;
+
+	umask(077);
+	file = mkdir(TUNNELS, 0700) == 0 ? fopen(MACHINE_FILE, "we") : NULL;
+	if (!file)
+		return false;
+	machine_write(plan, sites, file);
+	return fclose(file) == 0 && sandbox_write_tunnel(sites, 0);
+}
+
+struct config *sandbox_enter(const struct bench_path *plan, const struct sites *sites)
+{
+	if (namespaces_enter() && files_write(plan, sites))
+		return config_load(MACHINE_FILE, CONFIG_ALL, stderr);
+	log_error("cannot make namespaces for the benchmark: %s; run it as root", strerror(errno));
+	return NULL;
+}

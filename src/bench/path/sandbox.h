@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A place where a benchmark's gateway touches nothing of the host. Main thread. */
+#pragma once
+
+#include "bench/plan.h"
+#include "bench/sites/sites.h"
+
+/* Enters new namespaces, and writes and loads the gateway's files. Logs why if it returns NULL. */
+struct config *sandbox_enter(const struct bench_path *plan, const struct sites *sites);
+/* Writes the tunnel's file again, with so many Filter rules in each direction. */
+bool sandbox_write_tunnel(const struct sites *sites, unsigned int rules);

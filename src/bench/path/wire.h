@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Two in-memory ports: callbacks on DPDK's null driver, which run inside the daemon's own rx and
+ * tx stages and count as their driver. So the load needs no core of its own.
+ */
+#pragma once
+
+#include "bench/sites/sites.h"
+#include "moonlane/device/device.h"
+#include "moonlane/state/state.h"
+
+#define WIRE_SAMPLES 256
+#define WIRE_LATENCIES 16384
+
+/* The totals at one moment. */
+struct wire_mark {
+	uint64_t time; /* TSC */
+	uint64_t received, missed;
+	struct {
+		uint64_t packets, cycles, driver_cycles;
+	} stages[STAGES_MAX];
+};
+
+/* One spell of traffic. The benchmark's thread fills in the first part, and reads the rest after.
+ */
+struct spell {
+	enum side side; /* where it enters */
+	uint8_t *frames;
+	size_t stride, distinct; /* frames repeat after `distinct`, and are then numbered afresh */
+	unsigned int len_in, len_out, sequence_at;
+	uint64_t total;
+	double cycles_apart; /* of arrivals; 0 offers whatever the gateway takes */
+
+	/* Written by rx. */
+	uint64_t start OWN_LINE;
+	uint64_t offered, missed;
+	size_t next_frame;
+	struct wire_mark from, to; /* after the first quarter, and when the last has been offered */
+
+	/* Written by tx. */
+	uint64_t received OWN_LINE;
+	unsigned int sample_count, latency_count;
+	uint64_t latencies[WIRE_LATENCIES]; /* TSC cycles; only if paced */
+	struct {
+		uint64_t position;
+		uint8_t frame[SITES_FRAME_MAX];
+	} samples[WIRE_SAMPLES];
+};
+
+struct wire {
+	struct state *state;
+	struct spell *spell; /* or NULL */
+	struct bell bell;    /* rung for frames in `out` */
+	struct queue in[2], out;
+	struct wire_end {
+		struct wire *wire;
+		enum side side;
+		struct shedder shedder;
+	} ends[2];
+};
+
+/* The Device of each side. */
+const char *wire_device(enum side side);
+/* Joins the running gateway's ports. Returns 0 or a negative errno. */
+int wire_open(struct wire *wire, struct state *state);
+/* The data path must have stopped. */
+void wire_close(struct wire *wire);
+/* Given NULL, returns once the data path has let go of the spell before. */
+void wire_play(struct wire *wire, struct spell *spell);
+/* Fits sites.send. */
+void wire_send(void *wire, enum side side, const uint8_t *frame, unsigned int len);
+/* Waits a few milliseconds at most, and hands the frames that are not traffic to the sites. */
+void wire_serve(struct wire *wire, struct sites *sites);

@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* `moonlane bench variants`: the thesis's designs take turns, and are checked. Main thread. */
+#include <errno.h>
+#include <jansson.h>
+#include <stdlib.h>
+
+#include <rte_cycles.h>
+
+#include "moonlane/util/log.h"
+#include "variant_threads.h"
+
+#define POOL_CACHE 256 /* as the daemon's */
+
+const char *const bench_variant_names[] = { "1", "2a", "2b", "3", NULL };
+const char *const bench_clone_names[] = { "burst", "packet", NULL };
+
+struct outcome {
+	struct errand errand;
+	unsigned int queues; /* that RSS gave any flow */
+	struct audit sum;
+	struct turn {
+		double mpps, rx_cycles;
+	} * turns;
+};
+
+struct variants {
+	struct nonces nonces;
+	const struct bench_variants *plan;
+	struct sites *sites;
+	struct rte_mempool *pool;
+	struct crew *crew;
+	struct strand *strands[WORKERS_MAX];
+	uint8_t *frames;
+	struct outcome *outcomes;
+	size_t outcome_count;
+};
+
+static void spell_begin(struct variants *bench, struct errand *errand)
+{
+	errand->frames = bench->frames;
+	errand->stride = roundup(traffic_len_in(bench->sites, &errand->traffic) + 15, 32);
+	errand->nonces = &bench->nonces;
+	errand->first_nonce = bench->nonces.next;
+	traffic_write(bench->sites, &errand->traffic, NULL, bench->frames, errand->stride,
+		      errand->traffic.flows);
+	for (unsigned int i = 0; i < errand_strands(errand); i++)
+		strand_begin(bench->strands[i], errand, i, errand_strands(errand));
+}
+
+static int spell_audit(const struct variants *bench, struct outcome *outcome, uint64_t start,
+		       struct turn *turn)
+{
+	const struct errand *errand = &outcome->errand;
+	const struct ledger *ledgers[WORKERS_MAX];
+	uint64_t rx_cycles = 0;
+	struct audit audit;
+	int error;
+
+	outcome->queues = 0;
+	for (unsigned int i = 0; i < errand_strands(errand); i++) {
+		if (!strand_check(bench->strands[i]))
+			return -EIO;
+		if (bench->strands[i]->flow_count)
+			ledgers[outcome->queues++] = &bench->strands[i]->ledger;
+		rx_cycles += bench->strands[i]->rx_cycles;
+	}
+	error = ledgers_audit(ledgers, outcome->queues, start,
+			      bench->nonces.next - errand->first_nonce, &audit);
+	if (error)
+		return error;
+	*turn = (struct turn){ audit.per_cycle * (double)rte_get_tsc_hz() / 1e6,
+			       (double)rx_cycles / (double)audit.packets };
+	outcome->sum.packets += audit.packets;
+	outcome->sum.reordered += audit.reordered;
+	outcome->sum.refused += audit.refused;
+	outcome->sum.depth = MAX(outcome->sum.depth, audit.depth);
+	return 0;
+}
+
+static int spell_run(struct variants *bench, struct outcome *outcome, unsigned int round)
+{
+	uint64_t start;
+	int error;
+
+	spell_begin(bench, &outcome->errand);
+	error = crew_run(bench->crew, bench->strands, &start);
+	if (!error)
+		error = spell_audit(bench, outcome, start, &outcome->turns[round]);
+	if (error)
+		log_error("variant %s failed: %s", bench_variant_names[outcome->errand.variant],
+			  error == -EIO ? "a packet or a nonce came out wrong; please report this"
+					: strerror(-error));
+	return error;
+}
+
+static int turn_compare(const void *a, const void *b)
+{
+	double x = ((const struct turn *)a)->mpps, y = ((const struct turn *)b)->mpps;
+
+	return (x > y) - (x < y);
+}
+
+/* Returns whether some of its stages had to share a CPU. */
+static bool outcome_print(const struct bench_variants *plan, const struct outcome *outcome)
+{
+	const struct errand *errand = &outcome->errand;
+	const struct turn *best = &outcome->turns[bench_round_reported(plan->rounds)];
+	unsigned int cpus = MIN(errand_cpus(errand), (unsigned int)CPU_COUNT(&plan->cpus));
+	const char *name = bench_variant_names[errand->variant];
+	const char *clone = bench_clone_names[errand->clone_each];
+	double gbps, packets = (double)outcome->sum.packets;
+	double reordered = (double)outcome->sum.reordered / packets;
+	double refused = (double)outcome->sum.refused / packets;
+	bool shared = cpus < errand_cpus(errand);
+	json_t *line;
+
+	qsort(outcome->turns, plan->rounds, sizeof(struct turn), turn_compare);
+	gbps = best->mpps * errand->traffic.size * 8e-3;
+	if (!plan->json) {
+		printf("%5u %5u %-6s %-7s %7u %4u%c %6u %7.3f %6.2f %5.0f %8.2f%% %7ju %7.3f%%\n",
+		       errand->traffic.size, errand->traffic.flows, clone, name, errand->workers,
+		       cpus, shared ? '*' : ' ', outcome->queues, best->mpps, gbps, best->rx_cycles,
+		       100 * reordered, (uintmax_t)outcome->sum.depth, 100 * refused);
+		return shared;
+	}
+	line = json_pack("{ss si si si ss sf sf sf si sb si sf sI sf}", "variant", name, "workers",
+			 errand->workers, "flows", errand->traffic.flows, "size",
+			 errand->traffic.size, "clone", clone, "mpps", best->mpps, "gbps", gbps,
+			 "rx_cycles", best->rx_cycles, "cpus", cpus, "shared", shared, "queues",
+			 outcome->queues, "reordered", reordered, "depth",
+			 (json_int_t)outcome->sum.depth, "refused", refused);
+	json_dumpf(line, stdout, JSON_REAL_PRECISION(4));
+	putchar('\n');
+	json_decref(line);
+	return shared;
+}
+
+static void outcomes_print(const struct variants *bench)
+{
+	bool shared = false;
+
+	if (!bench->plan->json)
+		puts(" size flows clone  variant workers CPUs  queues    Mpps Gbit/s    rx "
+		     "reordered   depth  refused");
+	for (size_t i = 0; i < bench->outcome_count; i++)
+		shared |= outcome_print(bench->plan, &bench->outcomes[i]);
+	if (shared && !bench->plan->json)
+		puts("\n* Too few CPUs: stages share one, so this is not what the design can do.");
+}
+
+/* Adds the errand with each variant and number of workers. Variant 1 has only one. */
+static bool outcomes_add(struct variants *bench, struct errand errand)
+{
+	const struct bench_variants *plan = bench->plan;
+
+	for (unsigned int v = 0; v < plan->variant_count; v++) {
+		bool single = plan->variants[v] == VARIANT_SINGLE;
+
+		for (unsigned int w = 0; w < (single ? 1 : plan->worker_count); w++) {
+			struct outcome *outcome = &bench->outcomes[bench->outcome_count++];
+
+			errand.variant = plan->variants[v];
+			errand.workers = single ? 1 : plan->workers[w];
+			outcome->errand = errand;
+			outcome->turns = calloc(plan->rounds, sizeof(struct turn));
+			if (!outcome->turns)
+				return false;
+		}
+	}
+	return true;
+}
+
+static bool outcomes_plan(struct variants *bench)
+{
+	const struct bench_variants *plan = bench->plan;
+	size_t count = (size_t)plan->size_count * plan->flow_count * plan->clone_count;
+
+	bench->outcomes = calloc(count * plan->variant_count * MAX(plan->worker_count, 1),
+				 sizeof(struct outcome));
+	for (size_t i = 0; bench->outcomes && i < count; i++) {
+		size_t rest = i / plan->clone_count;
+		struct errand errand = {
+			.clone_each = plan->clones[i % plan->clone_count],
+			.traffic = { .size = plan->sizes[rest / plan->flow_count],
+				     .flows = plan->flows[rest % plan->flow_count],
+				     .peers = 1 },
+		};
+
+		if (!outcomes_add(bench, errand))
+			return false;
+	}
+	return bench->outcomes;
+}
+
+static bool variants_open(struct variants *bench, const struct state *state, unsigned int slot)
+{
+	unsigned int workers = 1, buffers;
+
+	for (unsigned int i = 0; i < bench->plan->worker_count; i++)
+		workers = MAX(workers, bench->plan->workers[i]);
+	buffers = CREW_ITEMS_MAX * ITEM_PACKETS + (workers + 2) * 2 * POOL_CACHE;
+	bench->pool = pool_new_mbufs((struct pool_place){ .node = -1 }, "variants", buffers,
+				     RTE_MBUF_DEFAULT_BUF_SIZE, POOL_CACHE);
+	bench->crew = crew_new(&bench->plan->cpus, workers);
+	bench->frames = aligned_alloc(64, (size_t)BENCH_VARIANT_FLOWS_MAX * SITES_FRAME_MAX);
+	for (unsigned int i = 0; i < workers; i++)
+		if (!(bench->strands[i] = strand_new(state, slot, bench->sites, bench->pool)))
+			return false;
+	return bench->pool && bench->crew && bench->frames && outcomes_plan(bench);
+}
+
+static void variants_close(struct variants *bench)
+{
+	for (size_t i = 0; i < bench->outcome_count; i++)
+		free(bench->outcomes[i].turns);
+	free(bench->outcomes);
+	for (unsigned int i = 0; i < WORKERS_MAX; i++)
+		free(bench->strands[i]);
+	free(bench->frames);
+	crew_free(bench->crew);
+	rte_mempool_free(bench->pool);
+}
+
+int bench_variants_run(const struct bench_variants *plan, struct sites *sites,
+		       const struct state *state)
+{
+	struct variants bench = { .nonces = { .mutex = PTHREAD_MUTEX_INITIALIZER,
+					      .spinlock = RTE_SPINLOCK_INITIALIZER },
+				  .plan = plan,
+				  .sites = sites };
+	struct addr far = sites_far_host(sites, 0, 1);
+	unsigned int slot = state_allowed(state, 0, AF_INET, far.bytes);
+	const struct peer *peer = state->peers[slot];
+	int error = 0;
+
+	if (!peer || !peer->session || !peer->path || !peer->path->resolved || peer->rx.holding) {
+		log_error("the benchmark's gateway has no session with its peer; try again");
+		return -ENOTCONN;
+	}
+	bench.nonces.next = peer->session->counter;
+	if (!variants_open(&bench, state, slot)) {
+		log_error("no memory for the benchmark; try fewer workers");
+		error = -ENOMEM;
+	}
+	/* The cases take turns, so that a change in the host's speed hits all alike. */
+	for (unsigned int round = 0; round < plan->rounds; round++)
+		for (size_t i = 0; i < bench.outcome_count && !error; i++)
+			error = spell_run(&bench, &bench.outcomes[i], round);
+	if (!error)
+		outcomes_print(&bench);
+	variants_close(&bench);
+	return error;
+}

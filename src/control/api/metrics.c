@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Writes the metrics in the text format of Prometheus. Control thread. No label needs escaping:
+ * the configuration allows no quote, backslash or control character in a name.
+ */
+#include <inttypes.h>
+
+#include <rte_cycles.h>
+#include <rte_mempool.h>
+
+#include "moonlane/crypto/aead.h"
+#include "moonlane/filter/filter.h"
+#include "moonlane/host/host.h"
+#include "moonlane/util/clock.h"
+#include "report.h"
+
+struct metric {
+	const char *name, *help;
+	uint64_t value;
+};
+
+/* The metrics of one port or peer, up to one without a name. */
+struct metrics {
+	struct metric items[10];
+};
+
+static void family_begin(FILE *out, const char *name, const char *help)
+{
+	fprintf(out, "# HELP moonlane_%s %s\n# TYPE moonlane_%s %s\n", name, help, name,
+		strstr(name, "_total") ? "counter" : "gauge");
+}
+
+static void gauge_write(FILE *out, const char *name, const char *help, uint64_t value)
+{
+	family_begin(out, name, help);
+	fprintf(out, "moonlane_%s %" PRIu64 "\n", name, value);
+}
+
+static struct metrics port_metrics(const struct control *control, unsigned int id)
+{
+	const struct counters *rx = &control->state->stages[STAGE_RX];
+	const struct counters *tx = &control->state->stages[STAGE_TX];
+	const struct device_report *device = &control->devices[id];
+
+	return (struct metrics){ {
+		{ "port_up", "Whether the link is up.", device->link_up },
+		{ "port_speed_bytes", "The link's speed a second, or 0 if unknown.",
+		  (uint64_t)device->mbps * 1000000 / 8 },
+		{ "port_receive_packets_total", "Frames received.", PEEK(rx->ports[id].packets) },
+		{ "port_receive_bytes_total", "Bytes received.", PEEK(rx->ports[id].bytes) },
+		{ "port_transmit_packets_total", "Frames sent.", PEEK(tx->ports[id].packets) },
+		{ "port_transmit_bytes_total", "Bytes sent.", PEEK(tx->ports[id].bytes) },
+		{ "port_receive_missed_total", "Frames that the device lost for lack of room.",
+		  device->rx_missed },
+		{ "port_receive_errors_total", "Bad frames that the device saw.",
+		  device->rx_errors },
+		{ "port_transmit_errors_total", "Frames that the device failed to send.",
+		  device->tx_errors },
+	} };
+}
+
+static void ports_write(FILE *out, const struct control *control)
+{
+	const struct metrics all = port_metrics(control, 0);
+
+	for (size_t i = 0; all.items[i].name; i++) {
+		family_begin(out, all.items[i].name, all.items[i].help);
+		for (unsigned int id = 0; id < control->state->port_count; id++)
+			fprintf(out, "moonlane_%s{port=\"%s\"} %" PRIu64 "\n", all.items[i].name,
+				control->config->ports[id].name,
+				port_metrics(control, id).items[i].value);
+	}
+}
+
+static struct metrics peer_metrics(const struct control_peer *peer)
+{
+	const struct peer *shared = &peer->shared;
+
+	return (struct metrics){ {
+		{ "peer_up", "Whether the peer answered when it last had to.", peer->up },
+		{ "peer_last_handshake_timestamp_seconds", "Since 1970, or 0 for never.",
+		  shared->wg.last_handshake / SECOND },
+		{ "peer_handshakes_total", "Completed handshakes.", peer->handshakes },
+		{ "peer_receive_packets_total", "Packets opened.", PEEK(shared->tx.packets) },
+		{ "peer_receive_bytes_total", "Bytes received.", PEEK(shared->tx.bytes) },
+		{ "peer_transmit_packets_total", "Packets sealed.", PEEK(shared->rx.packets) },
+		{ "peer_transmit_bytes_total", "Bytes sent.", PEEK(shared->rx.bytes) },
+		{ "peer_mtu_bytes", "The longest inner packet.", shared->mtu },
+	} };
+}
+
+static void peers_write(FILE *out, const struct control *control)
+{
+	static const struct control_peer nobody;
+	const struct metrics all = peer_metrics(&nobody);
+
+	for (size_t i = 0; all.items[i].name; i++) {
+		family_begin(out, all.items[i].name, all.items[i].help);
+		for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
+			const struct control_peer *peer =
+				control_peer_of(control->state->peers[slot]);
+
+			if (peer)
+				fprintf(out, "moonlane_%s{tunnel=\"%s\",peer=\"%s\"} %" PRIu64 "\n",
+					all.items[i].name, peer->tunnel->config->name,
+					peer->config->name, peer_metrics(peer).items[i].value);
+		}
+	}
+}
+
+static void tunnels_write(FILE *out, const struct control *control)
+{
+	family_begin(out, "tunnel_active", "0 while the host lacks the tunnel's ListenAddress.");
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		if (control->tunnels[id])
+			fprintf(out, "moonlane_tunnel_active{tunnel=\"%s\"} %d\n",
+				control->tunnels[id]->config->name,
+				control->tunnels[id]->listening);
+}
+
+static void filter_write(FILE *out, const char *tunnel, const char *peer,
+			 const struct filter *filter)
+{
+	for (size_t i = 0; filter && i < filter->rules->count; i++)
+		fprintf(out,
+			"moonlane_filter_packets_total{tunnel=\"%s\",peer=\"%s\",rule=\"%s\"} "
+			"%" PRIu64 "\n",
+			tunnel, peer, filter->rules->items[i].text,
+			PEEK(filter->counters[i]->packets));
+}
+
+static void filters_write(FILE *out, const struct control *control)
+{
+	family_begin(out, "filter_packets_total", "Packets that a rule has allowed or denied.");
+	for (size_t id = 0; id < TUNNELS_MAX; id++) {
+		const struct control_tunnel *tunnel = control->tunnels[id];
+
+		if (!tunnel)
+			continue;
+		filter_write(out, tunnel->config->name, "", tunnel->filter);
+		for (struct control_peer **peer = tunnel->peers; *peer; peer++)
+			filter_write(out, tunnel->config->name, (*peer)->config->name,
+				     filter_own((*peer)->shared.filter));
+	}
+}
+
+static void busy_write(FILE *out, const char *stage, uint64_t ticks, uint64_t hertz)
+{
+	fprintf(out, "moonlane_stage_busy_seconds_total{stage=\"%s\"} %.6f\n", stage,
+		(double)ticks / (double)hertz);
+}
+
+static void stages_write(FILE *out, const struct control *control)
+{
+	const struct state *state = control->state;
+
+	family_begin(out, "stage_busy_seconds_total", "Time spent on work, without idle polling.");
+	for (unsigned int i = 0; i < state->stage_count; i++)
+		busy_write(out, stage_name(i).text, PEEK(state->stages[i].cycles),
+			   rte_get_tsc_hz());
+	busy_write(out, "host", host_cpu_time(control->host), SECOND);
+	busy_write(out, "control", clock_read(CLOCK_THREAD_CPUTIME_ID), SECOND);
+	family_begin(out, "stage_packets_total", "Packets handled.");
+	for (unsigned int i = 0; i <= state->stage_count; i++)
+		fprintf(out, "moonlane_stage_packets_total{stage=\"%s\"} %" PRIu64 "\n",
+			i < state->stage_count ? stage_name(i).text : "host",
+			PEEK((i < state->stage_count ? &state->stages[i] : &state->host)->packets));
+}
+
+void metrics_write(FILE *out, const struct control *control)
+{
+	const struct state *state = control->state;
+
+	family_begin(out, "info", "The version, mode and cipher engine in use.");
+	fprintf(out, "moonlane_info{version=\"%s\",mode=\"%s\",engine=\"%s\"} 1\n",
+		MOONLANE_VERSION, control->config->mode == MODE_SINGLE ? "single" : "pipeline",
+		state->engine->name);
+	gauge_write(out, "stalled", "Whether the data path has stopped making progress.",
+		    control->health.stall[0] != '\0');
+	gauge_write(out, "last_reload_failed", "Whether the last reload was refused.",
+		    control->reload_failed);
+	gauge_write(out, "restart_pending", "Whether the last reload left a change for a restart.",
+		    control->config->restart_count > 0);
+	gauge_write(out, "buffers", "Packet buffers.", state->pool->size + state->long_pool->size);
+	gauge_write(out, "buffers_free", "Packet buffers that are not in use.",
+		    rte_mempool_avail_count(state->pool) +
+			    rte_mempool_avail_count(state->long_pool));
+	family_begin(out, "drops_total", "Packets dropped.");
+	for (enum drop reason = DROP_NONE + 1; reason < DROP_COUNT; reason++)
+		fprintf(out, "moonlane_drops_total{reason=\"%s\"} %" PRIu64 "\n", drop_name(reason),
+			state_drops(state, reason));
+	stages_write(out, control);
+	ports_write(out, control);
+	tunnels_write(out, control);
+	peers_write(out, control);
+	filters_write(out, control);
+}

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Serves a tunnel's socket for wg(8). Control thread. */
+#include <errno.h>
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "control/reload/reload.h"
+#include "moonlane/util/secret.h"
+#include "moonlane/util/server.h"
+
+#define DIRECTORY "/var/run/wireguard"
+/* More than the lines about the tunnel or one peer can take, and those about one prefix. */
+#define SECTION_ROOM 512
+#define PREFIX_ROOM 64
+#define ANSWER_ROOM 32
+
+/* Of a fixed size, since a buffer that grows leaves copies of the keys behind. */
+struct sheet {
+	char *text;
+	size_t len, room;
+};
+
+__attribute__((format(printf, 2, 3))) static void sheet_add(struct sheet *sheet, const char *format,
+							    ...)
+{
+	va_list arguments;
+	int len;
+
+	va_start(arguments, format);
+	len = vsnprintf(sheet->text + sheet->len, sheet->room - sheet->len, format, arguments);
+	va_end(arguments);
+	sheet->len = MIN(sheet->len + (size_t)MAX(len, 0), sheet->room - 1);
+}
+
+static void key_add(struct sheet *sheet, const char *name, const uint8_t key[WG_KEY_LEN])
+{
+	char hex[2 * WG_KEY_LEN + 1];
+
+	sheet_add(sheet, "%s=%s\n", name, sodium_bin2hex(hex, sizeof(hex), key, WG_KEY_LEN));
+	sodium_memzero(hex, sizeof(hex));
+}
+
+static void peer_add(struct sheet *sheet, const struct control_peer *peer)
+{
+	const struct config_peer *config = peer->config;
+	uint64_t handshake = peer->shared.wg.last_handshake;
+
+	key_add(sheet, "public_key", config->public_key);
+	key_add(sheet, "preshared_key", config->preshared_key);
+	if (peer->endpoint.remote.addr.family)
+		sheet_add(sheet, "endpoint=%s\n", endpoint_text(&peer->endpoint.remote).text);
+	sheet_add(sheet,
+		  "protocol_version=1\n"
+		  "last_handshake_time_sec=%" PRIu64 "\nlast_handshake_time_nsec=%" PRIu64 "\n"
+		  "tx_bytes=%" PRIu64 "\nrx_bytes=%" PRIu64 "\n"
+		  "persistent_keepalive_interval=%u\n",
+		  handshake / SECOND, handshake % SECOND, PEEK(peer->shared.rx.bytes),
+		  PEEK(peer->shared.tx.bytes), config->persistent_keepalive);
+	for (size_t i = 0; i < config->allowed_ips.count; i++)
+		sheet_add(sheet, "allowed_ip=%s\n",
+			  prefix_text(&config->allowed_ips.items[i]).text);
+}
+
+static char *tunnel_text(const struct control_tunnel *tunnel)
+{
+	const struct config_tunnel *config = tunnel->config;
+	struct sheet sheet = { .room = (1 + config->peer_count) * SECTION_ROOM +
+				       config_prefix_count(config) * PREFIX_ROOM };
+
+	sheet.text = secret_alloc(sheet.room);
+	if (!sheet.text)
+		return NULL;
+	key_add(&sheet, "private_key", config->private_key);
+	sheet_add(&sheet, "listen_port=%u\n", tunnel->listen_port);
+	sheet_add(&sheet, "fwmark=%" PRIu32 "\n",
+		  kernel_fwmark(tunnel->control->kernel, tunnel->id));
+	for (struct control_peer **peer = tunnel->peers; *peer; peer++)
+		peer_add(&sheet, *peer);
+	sheet_add(&sheet, "errno=0\n\n");
+	return sheet.text;
+}
+
+static char *request_answer(void *context, char *request)
+{
+	struct control_tunnel *tunnel = context;
+	char *answer;
+
+	if (request && strcmp(request, "get=1") == 0)
+		return tunnel_text(tunnel);
+	if (!request)
+		log_error("%s: a request from wg(8) is over %d MiB, which is the limit; split it",
+			  tunnel->config->name, CONFIG_BYTES_MAX >> 20);
+	/* First, or a request might be applied and not answered. */
+	answer = malloc(ANSWER_ROOM);
+	if (answer)
+		snprintf(answer, ANSWER_ROOM, "errno=%d\n\n",
+			 request ? reload_request(tunnel, request) : -E2BIG);
+	return answer;
+}
+
+int wg_socket_open(struct control_tunnel *tunnel, const char *name)
+{
+	static const struct server_protocol protocol = { .terminator = "\n\n",
+							 .request_max = CONFIG_BYTES_MAX,
+							 .answer = request_answer };
+	char path[sizeof(DIRECTORY "/.sock") + IFNAMSIZ];
+	int error;
+
+	if (tunnel->wg_socket)
+		return 0;
+	snprintf(path, sizeof(path), DIRECTORY "/%s.sock", name);
+	mkdir(DIRECTORY, 0755);
+	error = server_open_path(tunnel->control->loop, path, &protocol, tunnel,
+				 &tunnel->wg_socket);
+	if (error == -ENOMEM || error == -EMFILE) {
+		log_error("%s: cannot listen on %s: %s", name, path, strerror(-error));
+		return error;
+	}
+	if (error == -EADDRINUSE)
+		log_warning("%s: wg(8) will not see this tunnel, as another program has %s; stop "
+			    "that one and reload, or rename the tunnel",
+			    name, path);
+	else if (error)
+		log_warning("%s: wg(8) will not see this tunnel: cannot listen on %s: %s", name,
+			    path, strerror(-error));
+	return 0;
+}

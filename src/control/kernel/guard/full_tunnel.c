@@ -1,0 +1,251 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The table and the policy rules of a tunnel for everything. Main or control thread.
+ *
+ * STEP_SPECIFIC and STEP_TUNNEL are wg-quick's rules. The two exceptions jump over the second, to
+ * the host's own rules and the main table's default route. That is why /1 is in our table too.
+ */
+#include "full_tunnel.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+
+#include "control/kernel/netlink/route_message.h"
+#include "control/kernel/netlink/rules.h"
+#include "moonlane/util/log.h"
+
+#define FIRST_TABLE 51820
+
+enum step {
+	STEP_SPECIFIC,	    /* lookup main suppress_prefixlength 0 */
+	STEP_TUNNEL_SOURCE, /* from a tunnel's address: goto STEP_TUNNEL */
+	STEP_DNS,	    /* to a name server: goto STEP_END */
+	STEP_PORT_SOURCE,   /* from a port's address: goto STEP_TUNNEL */
+	STEP_LISTENER,	    /* from a TCP port that is listened on: goto STEP_END */
+	STEP_TUNNEL,	    /* not fwmark TABLE lookup TABLE */
+	STEP_END,	    /* nop */
+	STEP_COUNT,
+};
+
+const struct prefix wide_prefixes[WIDE_PREFIXES] = {
+	{ { .family = AF_INET }, 0 },
+	{ { .family = AF_INET }, 1 },
+	{ { .bytes = { 0x80 }, .family = AF_INET }, 1 },
+	{ { .family = AF_INET6 }, 0 },
+	{ { .family = AF_INET6 }, 1 },
+	{ { .bytes = { 0x80 }, .family = AF_INET6 }, 1 },
+};
+
+static bool wide_exists(const struct guard_set *guards, unsigned int family, unsigned int len)
+{
+	for (const struct prefix *wide = wide_prefixes; wide < wide_prefixes + WIDE_PREFIXES;
+	     wide++)
+		if (wide->addr.family == family && wide->len == len &&
+		    guard_is_wide(guard_find(guards, wide)))
+			return true;
+	return false;
+}
+
+bool full_tunnel_has_halves(const struct guard_set *guards, unsigned int family)
+{
+	return wide_exists(guards, family, 1);
+}
+
+bool full_tunnel_wanted(const struct guard_set *guards, unsigned int family)
+{
+	return wide_exists(guards, family, 0) || wide_exists(guards, family, 1);
+}
+
+static void sources_add(struct rule_set *set, struct policy_rule rule,
+			const struct prefix_set *addresses)
+{
+	set->failed |= addresses->failed;
+	for (size_t i = 0; i < addresses->count; i++) {
+		rule.source = addresses->items[i].addr;
+		if (rule.source.family == rule.family)
+			rule_set_add(set, &rule);
+	}
+}
+
+static void server_add(struct rule_set *set, struct policy_rule rule, uint32_t port)
+{
+	rule.destination_port = port;
+	rule.protocol = IPPROTO_TCP;
+	rule_set_add(set, &rule);
+	rule.protocol = IPPROTO_UDP;
+	if (port == PORT_DNS)
+		rule_set_add(set, &rule);
+}
+
+static void dns_add(struct rule_set *set, struct policy_rule rule, const struct services *services)
+{
+	if (services->local_resolver) {
+		server_add(set, rule, PORT_DNS);
+		server_add(set, rule, PORT_DNS_TLS);
+		return;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(services->name_servers); i++) {
+		rule.destination = services->name_servers[i];
+		if (rule.destination.family == rule.family)
+			server_add(set, rule, PORT_DNS);
+	}
+}
+
+static void family_plan(struct rule_set *set, const struct full_tunnel *full,
+			const struct full_tunnel_plan *plan, unsigned int family)
+{
+	const struct policy_rule bypass = { .family = family,
+					    .target = full->priority + STEP_END,
+					    .local = true };
+	const struct policy_rule skip = { .family = family,
+					  .target = full->priority + STEP_TUNNEL,
+					  .local = true };
+	struct policy_rule rule = { .family = family,
+				    .priority = full->priority + STEP_SPECIFIC,
+				    .table = RT_TABLE_MAIN,
+				    .least_len = 1 + full_tunnel_has_halves(plan->guards, family) };
+
+	rule_set_add(set, &rule);
+	rule = skip;
+	rule.priority = full->priority + STEP_TUNNEL_SOURCE;
+	sources_add(set, rule, &plan->tunnel_addresses);
+	rule = bypass;
+	rule.priority = full->priority + STEP_DNS;
+	if (plan->dns[family == AF_INET6])
+		dns_add(set, rule, plan->services);
+	rule = skip;
+	rule.priority = full->priority + STEP_PORT_SOURCE;
+	sources_add(set, rule, &plan->port_addresses);
+	rule = bypass;
+	rule.priority = full->priority + STEP_LISTENER;
+	rule.protocol = IPPROTO_TCP;
+	for (rule.source_port = 1; rule.source_port <= UINT16_MAX; rule.source_port++)
+		if (port_set_has(&plan->services->listeners, (uint16_t)rule.source_port))
+			rule_set_add(set, &rule);
+	/* rp_filter sees a packet's ports only if some rule without `iif lo` selects by protocol.
+	 */
+	rule_set_add(set, &(struct policy_rule){ .family = family,
+						 .priority = full->priority + STEP_END,
+						 .protocol = family == AF_INET ? IPPROTO_TCP : 0 });
+	rule_set_add(set, &(struct policy_rule){ .family = family,
+						 .priority = full->priority + STEP_TUNNEL,
+						 .table = full->table,
+						 .unless_mark = full->table });
+}
+
+/* What a table holds. Only a route for a tunnel that is about to go shares a prefix. */
+struct contents {
+	struct route_key routes[2 * WIDE_PREFIXES];
+	size_t count;
+	bool foreign;
+};
+
+static void contents_note(const struct nlmsghdr *message, void *context)
+{
+	struct contents *contents = context;
+	struct route_message route;
+
+	if (!route_parse(message, NULL, &route) || !route.key.owner)
+		contents->foreign = true;
+	else if (route.key.owner != OWNER_GUARD && contents->count < ARRAY_SIZE(contents->routes))
+		contents->routes[contents->count++] = route.key;
+}
+
+/* As wg-quick does: the first table that is free, and rules that come before all there are. */
+static int place_choose(struct netlink *netlink, struct full_tunnel *full,
+			const struct rule_set *present, uint32_t first_foreign)
+{
+	for (size_t i = 0; i < present->count && !full->table; i++)
+		if (present->items[i].unless_mark)
+			*full = (struct full_tunnel){ present->items[i].table,
+						      present->items[i].priority - STEP_TUNNEL };
+	for (uint32_t table = FIRST_TABLE; !full->table; table++) {
+		struct contents contents = { 0 };
+		int error = fib_dump(netlink, 0, table, contents_note, &contents);
+
+		if (error)
+			return error;
+		if (!contents.foreign)
+			*full = (struct full_tunnel){ table, MAX(first_foreign, STEP_COUNT + 1) -
+								     STEP_COUNT };
+	}
+	return 0;
+}
+
+static int routes_write(struct netlink *netlink, uint32_t table,
+			const struct full_tunnel_plan *plan)
+{
+	struct fib_batch batch = { .netlink = netlink };
+	struct contents old = { 0 };
+
+	batch.error = fib_dump(netlink, FIB_PROTOCOL, table, contents_note, &old);
+	for (size_t i = 0; i < WIDE_PREFIXES; i++) {
+		struct fib_route route = { .prefix = wide_prefixes[i],
+					   .table = table,
+					   .metric = METRIC_WORST };
+
+		if (guard_is_wide(guard_find(plan->guards, &route.prefix)))
+			fib_add(&batch, &route);
+		route.metric = metric_best(route.prefix.addr.family);
+		route.ifindex = plan->ifindexes[i];
+		if (route.ifindex)
+			fib_add(&batch, &route);
+	}
+	for (size_t i = 0; i < WIDE_PREFIXES && !plan->only_adds; i++) {
+		const struct fib_route guard = { .prefix = wide_prefixes[i],
+						 .table = table,
+						 .metric = METRIC_WORST };
+
+		for (size_t k = 0; k < old.count; k++) {
+			struct fib_route route = route_key_fib(&old.routes[k]);
+
+			if (prefix_compare(&route.prefix, &guard.prefix) == 0 &&
+			    route.ifindex != plan->ifindexes[i])
+				fib_delete(&batch, &route);
+		}
+		if (!guard_is_wide(guard_find(plan->guards, &guard.prefix)))
+			fib_delete(&batch, &guard);
+	}
+	return fib_finish(&batch);
+}
+
+int full_tunnel_write(struct netlink *netlink, struct full_tunnel *full,
+		      const struct full_tunnel_plan *plan)
+{
+	static const unsigned int families[] = { AF_INET, AF_INET6 };
+	struct rule_set present = { 0 }, wanted = { 0 };
+	uint32_t first_foreign;
+	int error = rules_list(netlink, &present, &first_foreign);
+
+	if (!error)
+		error = place_choose(netlink, full, &present, first_foreign);
+	for (size_t i = 0; i < ARRAY_SIZE(families); i++)
+		if (full_tunnel_wanted(plan->guards, families[i]))
+			family_plan(&wanted, full, plan, families[i]);
+	if (!error && wanted.failed) {
+		log_limited(LOG_ERR, "out of memory for the policy rules");
+		error = -ENOMEM;
+	}
+	if (!error)
+		error = routes_write(netlink, full->table, plan);
+	if (!error)
+		error = rules_add(netlink, &wanted, &present);
+	if (!error && !plan->only_adds)
+		error = rules_delete(netlink, &wanted, &present);
+	free(present.items);
+	free(wanted.items);
+	return error;
+}
+
+int full_tunnel_remove(struct netlink *netlink)
+{
+	struct rule_set present = { 0 };
+	uint32_t first_foreign;
+	int error = rules_list(netlink, &present, &first_foreign);
+
+	if (!error)
+		error = rules_delete(netlink, &(struct rule_set){ 0 }, &present);
+	free(present.items);
+	return error;
+}

@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Writes and reads the text of StateDir/guards; docs/operations.md has its format. Any thread. */
+#include "guard_file.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <unistd.h>
+
+#include "moonlane/util/array.h"
+#include "moonlane/util/log.h"
+#include "moonlane/util/word.h"
+
+#define FIRST_LINE "moonlane-guards 1\n"
+
+static const char *const kind_words[GUARD_KINDS] = {
+	[GUARD_TUNNEL] = "tunnel",   [GUARD_CONNECTED] = "connected", [GUARD_ROUTE] = "route",
+	[GUARD_REMOVED] = "removed", [GUARD_DORMANT] = "dormant",
+};
+
+char *guard_file_format(const struct guard_file *file)
+{
+	char *text = NULL;
+	size_t len;
+	FILE *out = open_memstream(&text, &len);
+	bool whole;
+
+	if (!out)
+		return NULL;
+	whole = fputs(FIRST_LINE, out) >= 0;
+	for (size_t i = 0; i < PORTS_MAX; i++)
+		if (file->interfaces[i][0])
+			whole &= fprintf(out, "device %s\n", file->interfaces[i]) > 0;
+	for (unsigned int port = 1; port <= UINT16_MAX; port++)
+		if (port_set_has(&file->listeners, (uint16_t)port))
+			whole &= fprintf(out, "listener %u\n", port) > 0;
+	for (size_t i = 0; i < file->guards.count; i++) {
+		const struct guard *guard = &file->guards.items[i];
+
+		if (guard->settled)
+			whole &= fprintf(out, "%s %s\n", kind_words[guard->settled],
+					 prefix_text(&guard->prefix).text) > 0;
+	}
+	if (fclose(out) == 0 && whole)
+		return text;
+	free(text);
+	return NULL;
+}
+
+struct parser {
+	struct guard_file *file;
+	size_t capacity, interface_count;
+};
+
+static int guard_parse(struct parser *parser, const char *word, const char *value)
+{
+	struct guard_set *set = &parser->file->guards;
+	struct guard guard = { .settled = GUARD_TUNNEL };
+
+	while (guard.settled < GUARD_KINDS && strcmp(word, kind_words[guard.settled]) != 0)
+		guard.settled++;
+	if (guard.settled == GUARD_KINDS || !prefix_parse(value, &guard.prefix) ||
+	    prefix_mask(&guard.prefix) ||
+	    (set->count && prefix_compare(&set->items[set->count - 1].prefix, &guard.prefix) >= 0))
+		return -EBADMSG;
+	if (!ARRAY_RESERVE(set->items, set->count, parser->capacity))
+		return -ENOMEM;
+	set->items[set->count++] = guard;
+	return 0;
+}
+
+static int line_parse(struct parser *parser, char *rest)
+{
+	const char *word = strsep(&rest, " "), *value = strsep(&rest, "\n");
+	unsigned int port;
+
+	if (!rest)
+		return -EBADMSG;
+	if (strcmp(word, "device") == 0) {
+		if (!*value || strlen(value) >= IFNAMSIZ || parser->interface_count == PORTS_MAX)
+			return -EBADMSG;
+		snprintf(parser->file->interfaces[parser->interface_count++], IFNAMSIZ, "%s",
+			 value);
+		return 0;
+	}
+	if (strcmp(word, "listener") != 0)
+		return guard_parse(parser, word, value);
+	if (!word_number(value, 1, UINT16_MAX, &port))
+		return -EBADMSG;
+	port_set_add(&parser->file->listeners, (uint16_t)port);
+	return 0;
+}
+
+int guard_file_parse(FILE *in, struct guard_file *file)
+{
+	struct parser parser = { .file = file };
+	char line[80];
+	int error = 0;
+
+	*file = (struct guard_file){ 0 };
+	if (!fgets(line, sizeof(line), in) || strcmp(line, FIRST_LINE) != 0)
+		return -EBADMSG;
+	while (fgets(line, sizeof(line), in)) {
+		int result = line_parse(&parser, line);
+
+		error = error ? error : result;
+	}
+	return ferror(in) ? -EIO : error;
+}
+
+bool guard_file_read(const char *state_dir, struct guard_file *file)
+{
+	char path[PATH_MAX];
+	FILE *in;
+	int error;
+
+	snprintf(path, sizeof(path), "%s/" GUARD_FILE, state_dir);
+	in = fopen(path, "re");
+	error = -errno;
+	*file = (struct guard_file){ 0 };
+	if (in) {
+		error = guard_file_parse(in, file);
+		fclose(in);
+	}
+	if (error && error != -ENOENT && error != -ENOTDIR)
+		log_warning("cannot use all of %s: %s; removed prefixes may have lost their guards",
+			    path, error == -EBADMSG ? "it is damaged" : strerror(-error));
+	return in != NULL;
+}
+
+int guard_file_erase(const char *state_dir)
+{
+	char path[PATH_MAX];
+	int error;
+
+	snprintf(path, sizeof(path), "%s/" GUARD_FILE, state_dir);
+	error = unlink(path) == 0 || errno == ENOENT ? 0 : -errno;
+	if (error)
+		log_error("cannot erase %s: %s", path, strerror(-error));
+	return error;
+}

@@ -1,0 +1,308 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Requests to rtnetlink, and its events. Control thread. */
+#include "netlink.h"
+
+#include <errno.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+#include "moonlane/util/log.h"
+
+#define DATAGRAM_MAX 32768	      /* the most that the kernel puts in one */
+#define SUBSCRIPTION_BUFFER (4 << 20) /* the kernel doubles it: some 10,000 events */
+#define ERRNO_MAX 4095
+
+union datagram {
+	struct nlmsghdr first;
+	char bytes[DATAGRAM_MAX];
+};
+
+static int socket_open(struct mnl_socket **out, int bus, int flags)
+{
+	int error;
+
+	*out = mnl_socket_open2(bus, SOCK_CLOEXEC | flags);
+	if (!*out)
+		return -errno;
+	if (mnl_socket_bind(*out, 0, MNL_SOCKET_AUTOPID) == 0)
+		return 0;
+	error = -errno;
+	mnl_socket_close(*out);
+	*out = NULL;
+	return error;
+}
+
+static int netlink_fail(struct netlink *netlink, int error)
+{
+	snprintf(netlink->reason, sizeof(netlink->reason), "%s%s", strerror(-error),
+		 error == -EPERM ? " (run as root, or with CAP_NET_ADMIN)" : "");
+	return error;
+}
+
+int netlink_open(struct netlink *netlink, int bus)
+{
+	int on = 1, error = socket_open(&netlink->socket, bus, 0);
+
+	netlink->sequence = netlink->created = 0;
+	if (error) {
+		log_limited(LOG_ERR, "cannot open a netlink socket: %s", strerror(-error));
+		return error;
+	}
+	netlink->port_id = mnl_socket_get_portid(netlink->socket);
+	/* Errors come with a sentence, and without a copy of the request. */
+	mnl_socket_setsockopt(netlink->socket, NETLINK_EXT_ACK, &on, sizeof(on));
+	mnl_socket_setsockopt(netlink->socket, NETLINK_CAP_ACK, &on, sizeof(on));
+	/* Keeps cached exceptions, such as a learnt path MTU, out of route dumps. */
+	mnl_socket_setsockopt(netlink->socket, NETLINK_GET_STRICT_CHK, &on, sizeof(on));
+	return 0;
+}
+
+void netlink_close(struct netlink *netlink)
+{
+	if (netlink->socket)
+		mnl_socket_close(netlink->socket);
+	netlink->socket = NULL;
+}
+
+unsigned int netlink_ifindex(const struct netlink *netlink, const char *name)
+{
+	struct ifreq request = { 0 };
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+	if (!*name || ioctl(mnl_socket_get_fd(netlink->socket), SIOCGIFINDEX, &request) != 0)
+		return 0;
+	return (unsigned int)request.ifr_ifindex;
+}
+
+void *request_start(struct request *request, uint16_t type, uint16_t flags, size_t size)
+{
+	memset(request, 0, sizeof(*request));
+	mnl_nlmsg_put_header(request);
+	request->header.nlmsg_type = type;
+	request->header.nlmsg_flags = NLM_F_REQUEST | flags;
+	return mnl_nlmsg_put_extra_header(&request->header, size);
+}
+
+void request_put_addr(struct request *request, uint16_t type, const struct addr *addr)
+{
+	mnl_attr_put(&request->header, type, family_bits(addr->family) / 8, addr->bytes);
+}
+
+/* mnl_nlmsg_ok takes a length of 2 GB or more for a negative one, and lets it pass. */
+static bool message_is_whole(const struct nlmsghdr *message, int length)
+{
+	return mnl_nlmsg_ok(message, length) && message->nlmsg_len <= (unsigned int)length;
+}
+
+/* Both NLMSG_ERROR and NLMSG_DONE begin with the result. */
+static int result_read(struct netlink *netlink, const struct nlmsghdr *message)
+{
+	const struct nlattr *table[NLMSGERR_ATTR_MSG + 1];
+	int result = -EPROTO;
+
+	if (mnl_nlmsg_get_payload_len(message) >= sizeof(result))
+		result = MAX(*(const int *)mnl_nlmsg_get_payload(message), -ERRNO_MAX);
+	if (result >= 0)
+		return 0;
+	netlink_fail(netlink, result);
+	if (message->nlmsg_type == NLMSG_ERROR && message->nlmsg_flags & NLM_F_CAPPED &&
+	    message_parse(message, sizeof(struct nlmsgerr), table, ARRAY_SIZE(table)) &&
+	    table[NLMSGERR_ATTR_MSG])
+		snprintf(netlink->reason, sizeof(netlink->reason), "%.*s",
+			 mnl_attr_get_payload_len(table[NLMSGERR_ATTR_MSG]),
+			 mnl_attr_get_str(table[NLMSGERR_ATTR_MSG]));
+	return result;
+}
+
+static int datagram_receive(struct mnl_socket *socket, union datagram *datagram)
+{
+	ssize_t length;
+
+	do
+		length = mnl_socket_recvfrom(socket, datagram, sizeof(*datagram));
+	while (length < 0 && errno == EINTR);
+	return length < 0 ? -errno : (int)length;
+}
+
+static int result_count(struct netlink *netlink, const struct request *request, int result)
+{
+	netlink->created += !result && request->header.nlmsg_flags & NLM_F_CREATE;
+	return result;
+}
+
+int netlink_call(struct netlink *netlink, struct request *request, netlink_reader *reader,
+		 void *context)
+{
+	union datagram datagram;
+	bool interrupted = false;
+
+	request->header.nlmsg_flags |= NLM_F_ACK;
+	request->header.nlmsg_seq = ++netlink->sequence;
+	if (mnl_socket_sendto(netlink->socket, request, request->header.nlmsg_len) < 0)
+		return netlink_fail(netlink, -errno);
+	for (;;) {
+		int length = datagram_receive(netlink->socket, &datagram);
+
+		if (length < 0)
+			return netlink_fail(netlink, length);
+		for (const struct nlmsghdr *message = &datagram.first;
+		     message_is_whole(message, length);
+		     message = mnl_nlmsg_next(message, &length)) {
+			if (message->nlmsg_seq != netlink->sequence)
+				continue;
+			interrupted |= message->nlmsg_flags & NLM_F_DUMP_INTR;
+			if (message->nlmsg_type == NLMSG_ERROR || message->nlmsg_type == NLMSG_DONE)
+				return interrupted ? netlink_fail(netlink, -EINTR)
+						   : result_count(netlink, request,
+								  result_read(netlink, message));
+			if (reader)
+				reader(message, context);
+		}
+	}
+}
+
+int netlink_dump(struct netlink *netlink, uint16_t type, size_t size, uint8_t family,
+		 netlink_reader *reader, void *context)
+{
+	struct request request;
+	struct rtgenmsg *header = request_start(&request, type, NLM_F_DUMP, size);
+
+	header->rtgen_family = family;
+	return netlink_call(netlink, &request, reader, context);
+}
+
+/* Only failures are answered, and the last request, which thus ends the batch. */
+int netlink_batch(struct netlink *netlink, struct request *requests, size_t count, int *results)
+{
+	struct iovec parts[NETLINK_BATCH];
+	uint32_t first = netlink->sequence + 1, index = UINT32_MAX;
+	union datagram datagram;
+
+	requests[count - 1].header.nlmsg_flags |= NLM_F_ACK;
+	for (size_t i = 0; i < count; i++) {
+		requests[i].header.nlmsg_seq = ++netlink->sequence;
+		parts[i] = (struct iovec){ &requests[i], requests[i].header.nlmsg_len };
+		results[i] = 0;
+	}
+	if (sendmsg(mnl_socket_get_fd(netlink->socket),
+		    &(struct msghdr){ .msg_iov = parts, .msg_iovlen = count }, 0) < 0)
+		return netlink_fail(netlink, -errno);
+	while (index != count - 1) {
+		int length = datagram_receive(netlink->socket, &datagram);
+
+		if (length < 0)
+			return netlink_fail(netlink, length);
+		if (!message_is_whole(&datagram.first, length))
+			continue;
+		index = datagram.first.nlmsg_seq - first;
+		if (index < count)
+			results[index] = result_read(netlink, &datagram.first);
+	}
+	for (size_t i = 0; i < count; i++)
+		result_count(netlink, &requests[i], results[i]);
+	return 0;
+}
+
+int subscription_open(struct subscription *subscription, struct loop *loop,
+		      const unsigned int *groups)
+{
+	int error = socket_open(&subscription->socket, NETLINK_ROUTE, SOCK_NONBLOCK);
+	int size = SUBSCRIPTION_BUFFER, fd;
+
+	if (error)
+		return error;
+	fd = subscription->watch.fd = mnl_socket_get_fd(subscription->socket);
+	if (setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)) < 0)
+		setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, sizeof(size));
+	/* EINVAL is a group that this kernel is too old for, and thus has no events in. */
+	for (; *groups != RTNLGRP_NONE; groups++)
+		if (setsockopt(fd, SOL_NETLINK, NETLINK_ADD_MEMBERSHIP, groups, sizeof(*groups)) &&
+		    errno != EINVAL)
+			return -errno;
+	return loop_watch(loop, &subscription->watch, EPOLLIN);
+}
+
+void subscription_close(struct subscription *subscription, struct loop *loop)
+{
+	if (!subscription->socket)
+		return;
+	loop_forget(loop, &subscription->watch);
+	mnl_socket_close(subscription->socket);
+	subscription->socket = NULL;
+}
+
+bool subscription_read(struct subscription *subscription, unsigned int limit,
+		       netlink_reader *reader, void *context)
+{
+	union datagram datagram;
+
+	while (limit--) {
+		int length = datagram_receive(subscription->socket, &datagram);
+
+		if (length == -EAGAIN)
+			return true;
+		if (length < 0) {
+			subscription->overrun = true;
+			continue;
+		}
+		for (const struct nlmsghdr *message = &datagram.first;
+		     message_is_whole(message, length); message = mnl_nlmsg_next(message, &length))
+			reader(message, context);
+	}
+	return false;
+}
+
+void attributes_index(const void *start, size_t length, const struct nlattr **table, size_t count)
+{
+	const char *end = (const char *)start + length;
+
+	for (size_t i = 0; i < count; i++)
+		table[i] = NULL;
+	for (const struct nlattr *attribute = start;
+	     mnl_attr_ok(attribute, (int)(end - (const char *)attribute));
+	     attribute = mnl_attr_next(attribute))
+		if (mnl_attr_get_type(attribute) < count)
+			table[mnl_attr_get_type(attribute)] = attribute;
+}
+
+const void *message_parse(const struct nlmsghdr *message, size_t size, const struct nlattr **table,
+			  size_t count)
+{
+	size_t length = mnl_nlmsg_get_payload_len(message);
+
+	if (length < NLMSG_ALIGN(size))
+		return NULL;
+	attributes_index(mnl_nlmsg_get_payload_offset(message, size), length - NLMSG_ALIGN(size),
+			 table, count);
+	return mnl_nlmsg_get_payload(message);
+}
+
+uint8_t attribute_u8(const struct nlattr *attribute, uint8_t otherwise)
+{
+	if (!attribute || mnl_attr_get_payload_len(attribute) != sizeof(uint8_t))
+		return otherwise;
+	return mnl_attr_get_u8(attribute);
+}
+
+uint32_t attribute_u32(const struct nlattr *attribute, uint32_t otherwise)
+{
+	if (!attribute || mnl_attr_get_payload_len(attribute) != sizeof(uint32_t))
+		return otherwise;
+	return mnl_attr_get_u32(attribute);
+}
+
+const char *attribute_text(const struct nlattr *attribute)
+{
+	if (!attribute || mnl_attr_validate(attribute, MNL_TYPE_NUL_STRING) != 0)
+		return "";
+	return mnl_attr_get_str(attribute);
+}
+
+struct addr attribute_addr(const struct nlattr *attribute, unsigned int family)
+{
+	if (!attribute || (family != AF_INET && family != AF_INET6) ||
+	    mnl_attr_get_payload_len(attribute) != family_bits(family) / 8)
+		return (struct addr){ 0 };
+	return addr_from(family, mnl_attr_get_payload(attribute));
+}

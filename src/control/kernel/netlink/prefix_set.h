@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Growing lists of prefixes, which serve as sets once sorted. Control thread. */
+#pragma once
+
+#include "moonlane/net/addr.h"
+
+struct prefix_set {
+	struct prefix *items;
+	size_t count, capacity;
+	bool failed; /* memory was short, and something is missing */
+};
+
+void prefix_set_add(struct prefix_set *set, const struct prefix *prefix);
+/* Drops duplicates too. */
+void prefix_set_sort(struct prefix_set *set);
+/* The set is sorted. */
+bool prefix_set_has(const struct prefix_set *set, const struct prefix *prefix);
+void prefix_set_clear(struct prefix_set *set);

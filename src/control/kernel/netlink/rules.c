@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Writes our policy routing rules. Main or control thread. */
+#include "rules.h"
+
+#include <errno.h>
+#include <linux/fib_rules.h>
+
+#include "moonlane/util/array.h"
+#include "moonlane/util/log.h"
+
+#define PRIORITY_MAIN 32766
+
+void rule_set_add(struct rule_set *set, const struct policy_rule *rule)
+{
+	if (ARRAY_RESERVE(set->items, set->count, set->capacity))
+		set->items[set->count++] = *rule;
+	else
+		set->failed = true;
+}
+
+static bool rule_set_has(const struct rule_set *set, const struct policy_rule *rule)
+{
+	for (size_t i = 0; i < set->count; i++)
+		if (memcmp(&set->items[i], rule, sizeof(*rule)) == 0)
+			return true;
+	return false;
+}
+
+static uint32_t port_parse(const struct nlattr *attribute)
+{
+	const struct fib_rule_port_range *range;
+
+	if (!attribute || mnl_attr_get_payload_len(attribute) != sizeof(*range))
+		return 0;
+	range = mnl_attr_get_payload(attribute);
+	return range->start;
+}
+
+struct listing {
+	struct rule_set *ours;
+	uint32_t first_foreign;
+};
+
+static void rule_note(const struct nlmsghdr *message, void *context)
+{
+	const struct nlattr *table[FRA_MAX + 1];
+	const struct fib_rule_hdr *header =
+		message_parse(message, sizeof(*header), table, ARRAY_SIZE(table));
+	struct listing *listing = context;
+	struct policy_rule rule;
+
+	if (!header || (header->family != AF_INET && header->family != AF_INET6))
+		return;
+	rule = (struct policy_rule){
+		.family = header->family,
+		.priority = attribute_u32(table[FRA_PRIORITY], 0),
+		.table = attribute_u32(table[FRA_TABLE], 0),
+		.target = attribute_u32(table[FRA_GOTO], 0),
+		.unless_mark = attribute_u32(table[FRA_FWMARK], 0),
+		.least_len = attribute_u32(table[FRA_SUPPRESS_PREFIXLEN], UINT32_MAX) + 1,
+		.local = table[FRA_IIFNAME] != NULL,
+		.protocol = attribute_u8(table[FRA_IP_PROTO], 0),
+		.source_port = port_parse(table[FRA_SPORT_RANGE]),
+		.destination_port = port_parse(table[FRA_DPORT_RANGE]),
+		.source = attribute_addr(table[FRA_SRC], header->family),
+		.destination = attribute_addr(table[FRA_DST], header->family),
+	};
+	if (attribute_u8(table[FRA_PROTOCOL], 0) == FIB_PROTOCOL)
+		rule_set_add(listing->ours, &rule);
+	else if (rule.priority)
+		listing->first_foreign = MIN(listing->first_foreign, rule.priority);
+}
+
+int rules_list(struct netlink *netlink, struct rule_set *ours, uint32_t *first_foreign)
+{
+	struct listing listing = { ours, PRIORITY_MAIN };
+	int error = netlink_dump(netlink, RTM_GETRULE, sizeof(struct fib_rule_hdr), AF_UNSPEC,
+				 rule_note, &listing);
+
+	*first_foreign = listing.first_foreign;
+	if (error == -EOPNOTSUPP) /* a kernel without policy routing */
+		return 0;
+	if (!error && ours->failed)
+		error = -ENOMEM;
+	if (error)
+		log_limited(LOG_ERR, "cannot list the policy rules: %s", strerror(-error));
+	return error;
+}
+
+static void port_put(struct request *request, uint16_t type, uint32_t port)
+{
+	const struct fib_rule_port_range range = { (uint16_t)port, (uint16_t)port };
+
+	if (port)
+		mnl_attr_put(&request->header, type, sizeof(range), &range);
+}
+
+static int rule_change(struct netlink *netlink, uint16_t type, const struct policy_rule *rule)
+{
+	uint8_t bits = (uint8_t)family_bits(rule->family);
+	bool adding = type == RTM_NEWRULE;
+	struct request request;
+	/* With NLM_F_EXCL, the kernel would take a rule that selects more for the same one. */
+	struct fib_rule_hdr *header =
+		request_start(&request, type, adding ? NLM_F_CREATE : 0, sizeof(*header));
+	int error;
+
+	*header = (struct fib_rule_hdr){ .family = (uint8_t)rule->family,
+					 .src_len = rule->source.family ? bits : 0,
+					 .dst_len = rule->destination.family ? bits : 0,
+					 .action = rule->target ? FR_ACT_GOTO : FR_ACT_NOP,
+					 .flags = rule->unless_mark ? FIB_RULE_INVERT : 0 };
+	mnl_attr_put_u8(&request.header, FRA_PROTOCOL, FIB_PROTOCOL);
+	mnl_attr_put_u32(&request.header, FRA_PRIORITY, rule->priority);
+	if (rule->table) {
+		header->action = FR_ACT_TO_TBL;
+		mnl_attr_put_u32(&request.header, FRA_TABLE, rule->table);
+	}
+	if (rule->target)
+		mnl_attr_put_u32(&request.header, FRA_GOTO, rule->target);
+	if (rule->unless_mark)
+		mnl_attr_put_u32(&request.header, FRA_FWMARK, rule->unless_mark);
+	if (rule->least_len)
+		mnl_attr_put_u32(&request.header, FRA_SUPPRESS_PREFIXLEN, rule->least_len - 1);
+	if (rule->local)
+		mnl_attr_put_strz(&request.header, FRA_IIFNAME, "lo");
+	if (rule->protocol)
+		mnl_attr_put_u8(&request.header, FRA_IP_PROTO, (uint8_t)rule->protocol);
+	port_put(&request, FRA_SPORT_RANGE, rule->source_port);
+	port_put(&request, FRA_DPORT_RANGE, rule->destination_port);
+	if (rule->source.family)
+		request_put_addr(&request, FRA_SRC, &rule->source);
+	if (rule->destination.family)
+		request_put_addr(&request, FRA_DST, &rule->destination);
+
+	error = netlink_call(netlink, &request, NULL, NULL);
+	/* A kernel without IPv6 has nothing to leak. */
+	if (!error || (!adding && error == -ENOENT) ||
+	    (rule->family == AF_INET6 && error == -EAFNOSUPPORT))
+		return 0;
+	log_limited(LOG_ERR, "cannot %s the policy rule with priority %u for a /0 or /1: %s",
+		    adding ? "add" : "remove", rule->priority, netlink->reason);
+	return error;
+}
+
+int rules_add(struct netlink *netlink, const struct rule_set *wanted,
+	      const struct rule_set *present)
+{
+	int error = 0;
+
+	for (size_t i = 0; i < wanted->count && !error; i++) {
+		const struct rule_set earlier = { .items = wanted->items, .count = i };
+
+		if (!rule_set_has(present, &wanted->items[i]) &&
+		    !rule_set_has(&earlier, &wanted->items[i]))
+			error = rule_change(netlink, RTM_NEWRULE, &wanted->items[i]);
+	}
+	return error;
+}
+
+int rules_delete(struct netlink *netlink, const struct rule_set *wanted,
+		 const struct rule_set *present)
+{
+	int error = 0;
+
+	for (size_t i = present->count; i-- > 0 && !error;)
+		if (!rule_set_has(wanted, &present->items[i]))
+			error = rule_change(netlink, RTM_DELRULE, &present->items[i]);
+	return error;
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * TAP and TUN interfaces that outlive the daemon. Their owner is our user, or anyone could attach
+ * to one and read what is routed into it. Their alias names the instance. One thread.
+ */
+#pragma once
+
+#include "moonlane/config/config.h"
+#include "netlink.h"
+
+/* Makes the interface, or attaches to the one that an earlier run left. Returns the descriptor. */
+int tuntap_open(struct netlink *netlink, const char *name, bool tap, const char *instance,
+		bool *adopted);
+/* Whether an interface has the name that tuntap_open could not adopt. Attaches for a moment. */
+bool tuntap_name_is_taken(struct netlink *netlink, const char *name);
+/* Whether the interface stays when the descriptor is closed. */
+int tuntap_persist(int fd, bool persistent);
+
+struct tuntap_census {
+	bool own_running, others_running;
+	bool others; /* another instance has interfaces here, running or not */
+};
+
+int tuntap_survey(struct netlink *netlink, const char *instance, struct tuntap_census *census);
+/* Deletes this instance's interfaces that its configuration does not name. */
+int tuntap_prune(struct netlink *netlink, const struct config *config);
+/* Deletes those of all instances, and any others of ours that the configuration names. */
+int tuntap_remove_all(struct netlink *netlink, const struct config *config);

@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Judges whether the data path makes progress, and tells systemd. Control thread. */
+#include <inttypes.h>
+#include <systemd/sd-daemon.h>
+
+#include "control/plane.h"
+#include "moonlane/util/clock.h"
+
+/*
+ * An idle thread still turns five times a second. Samples are counted, not seconds, so that a
+ * pause of the whole machine is not taken for a stall.
+ */
+#define SAMPLE_INTERVAL (250 * MILLISECOND)
+#define STALL_SAMPLES 8
+
+struct stage_name stage_name(unsigned int stage)
+{
+	struct stage_name name;
+
+	if (stage < STAGE_WORKER)
+		snprintf(name.text, sizeof(name.text), "%s", stage == STAGE_RX ? "rx" : "tx");
+	else
+		snprintf(name.text, sizeof(name.text), "worker%u", stage - STAGE_WORKER);
+	return name;
+}
+
+static bool pulse_stopped(struct pulse *pulse, uint64_t value, bool excused)
+{
+	pulse->misses = value != pulse->value || excused ? 0 : pulse->misses + 1;
+	pulse->value = value;
+	return pulse->misses >= STALL_SAMPLES;
+}
+
+/* A stopped stage stops the items too, so it is named in preference. */
+static void stall_find(struct health *health, const struct state *state)
+{
+	uint64_t finished = ACQUIRE(state->finished);
+	char *stall = health->stall;
+
+	stall[0] = '\0';
+	if (pulse_stopped(&health->items, finished, finished == ACQUIRE(state->dealt)))
+		snprintf(stall, sizeof(health->stall), "tx finishes no packets");
+	if (pulse_stopped(&health->host, PEEK(state->host.turns), false))
+		snprintf(stall, sizeof(health->stall), "the host thread has stopped");
+	for (unsigned int stage = state->stage_count; stage-- > 0;)
+		if (pulse_stopped(&health->stages[stage], PEEK(state->stages[stage].turns), false))
+			snprintf(stall, sizeof(health->stall), "%s has stopped on CPU %d",
+				 stage_name(stage).text, state->stage_cpus[stage]);
+}
+
+static void problem_find(const struct control *control, char *problem, size_t room)
+{
+	problem[0] = '\0';
+	for (unsigned int id = control->state->port_count; id-- > 0;)
+		if (!control->devices[id].link_up)
+			snprintf(problem, room, "the link of %s is down",
+				 control->config->ports[id].name);
+	if (kernel_is_damaged(control->kernel))
+		snprintf(problem, room, "a route, rule, address or guard cannot be restored");
+	if (control->health.stall[0])
+		snprintf(problem, room, "the data path is stalled: %s", control->health.stall);
+}
+
+static const char *status_text(const struct health *health)
+{
+	return health->problem[0] ? health->problem : "forwarding";
+}
+
+static void health_sample(struct control *control)
+{
+	struct health *health = &control->health;
+	bool was_stalled = health->stall[0];
+	char problem[sizeof(health->problem)];
+
+	stall_find(health, control->state);
+	problem_find(control, problem, sizeof(problem));
+	if (health->stall[0] && !was_stalled)
+		log_error("%s; see what else runs on its CPU, or restart the daemon", problem);
+	else if (was_stalled && !health->stall[0])
+		log_info("the data path moves again");
+	if (strcmp(problem, health->problem) == 0)
+		return;
+	memcpy(health->problem, problem, sizeof(problem));
+	sd_notifyf(0, "STATUS=%s", status_text(health));
+}
+
+uint64_t health_advance(struct control *control, uint64_t now)
+{
+	struct health *health = &control->health;
+
+	if (now < health->next_sample)
+		return health->next_sample;
+	health->next_sample = now + SAMPLE_INTERVAL;
+	health_sample(control);
+	/* A link that is down does not count here: a restart would not bring it back. */
+	if (health->feed_interval && now >= health->next_feed && !health->stall[0]) {
+		health->next_feed = now + health->feed_interval;
+		sd_notify(0, "WATCHDOG=1");
+	}
+	return health->next_sample;
+}
+
+void health_ready(struct control *control)
+{
+	struct health *health = &control->health;
+	uint64_t microseconds;
+
+	if (sd_watchdog_enabled(0, &microseconds) > 0)
+		health->feed_interval = microseconds * MICROSECOND / 4;
+	problem_find(control, health->problem, sizeof(health->problem));
+	sd_notifyf(0, "READY=1\nSTATUS=%s", status_text(health));
+}
+
+void health_reloading(void)
+{
+	sd_notifyf(0, "RELOADING=1\nSTATUS=reloading\nMONOTONIC_USEC=%" PRIu64,
+		   clock_read(CLOCK_MONOTONIC) / MICROSECOND);
+}
+
+void health_stopping(void)
+{
+	sd_notify(0, "STOPPING=1\nSTATUS=stopping");
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Judges whether the data path makes progress, and tells systemd. Control thread. */
+#pragma once
+
+#include "moonlane/state/state.h"
+
+struct control;
+
+/* A counter that must keep moving. */
+struct pulse {
+	uint64_t value;
+	unsigned int misses; /* samples in a row that found it still */
+};
+
+struct health {
+	struct pulse stages[STAGES_MAX], host, items;
+	uint64_t next_sample, next_feed;
+	uint64_t feed_interval; /* 0 without a watchdog */
+	char stall[64];		/* what has stopped, or "" */
+	char problem[96];	/* a stall or a link that is down, or "" */
+};
+
+struct stage_name {
+	char text[20];
+};
+
+struct stage_name stage_name(unsigned int stage);
+
+/* These three tell systemd, if it listens. */
+void health_ready(struct control *control);
+void health_reloading(void);
+void health_stopping(void);
+/* Samples the counters and feeds the watchdog, if it is time. Returns when it next is. */
+uint64_t health_advance(struct control *control, uint64_t now);

@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Notes what goes wrong in handshakes, and forgets it when it goes right. Control thread. */
+#include "control/plane.h"
+
+#define CLOCK_LEAD_MIN 2 /* seconds; less may be rounding and delay */
+
+static void streak_add(struct streak *streak, uint64_t now)
+{
+	if (!evidence_fresh(streak->last, now))
+		*streak = (struct streak){ .first = now };
+	streak->last = now;
+	streak->count++;
+}
+
+void evidence_called(struct control_peer *peer, uint64_t now)
+{
+	streak_add(&peer->evidence.calls, now);
+}
+
+static bool calls_overdue(const struct streak *calls, uint64_t now)
+{
+	return evidence_fresh(calls->last, now) && now > calls->first + ANSWER_TIME;
+}
+
+bool evidence_ignores_us(const struct control_peer *peer, uint64_t now)
+{
+	uint64_t stray = state_stray_time(peer->control->state, peer->tunnel->id,
+					  &peer->endpoint.remote.addr);
+	uint64_t alive = MAX(stray, PEEK(peer->shared.tx.received));
+
+	return calls_overdue(&peer->evidence.calls, now) && evidence_fresh(alive, now) &&
+	       alive > peer->evidence.calls.first;
+}
+
+/* One place for each address, so that a single caller cannot push out the others. */
+static struct stranger *stranger_place(struct control_tunnel *tunnel, const struct addr *address)
+{
+	struct stranger *oldest = tunnel->strangers;
+
+	for (struct stranger *each = oldest; each < tunnel->strangers + STRANGERS_MAX; each++) {
+		if (addr_equal(&each->source.addr, address))
+			return each;
+		if (each->last < oldest->last)
+			oldest = each;
+	}
+	return oldest;
+}
+
+int64_t evidence_timestamp_lead(const struct control_peer *peer, uint64_t wall)
+{
+	int64_t lead = (int64_t)(wg_peer_timestamp(&peer->shared.wg) / SECOND - wall / SECOND);
+
+	return lead < CLOCK_LEAD_MIN ? 0 : lead;
+}
+
+static void call_accepted(struct control_peer *peer, struct wg_now now)
+{
+	struct evidence *evidence = &peer->evidence;
+
+	evidence->clock_lead = evidence_timestamp_lead(peer, now.wall);
+	if (evidence_ignores_us(peer, now.boot) ||
+	    (evidence->clock_lead && calls_overdue(&evidence->calls, now.boot)))
+		evidence->snubbed = now.boot;
+	evidence->stale_calls = (struct streak){ 0 };
+	streak_add(&evidence->responses, now.boot);
+}
+
+static void response_accepted(struct control_peer *peer, uint64_t now)
+{
+	peer->evidence.snubbed = 0;
+	if (peer->shared.wg.has_standby && evidence_ignores_us(peer, now))
+		peer->evidence.relented = now;
+}
+
+void evidence_received(struct control_tunnel *tunnel, const struct endpoint *source,
+		       enum wg_verdict verdict, const struct wg_output *output, struct wg_now now)
+{
+	struct stranger *stranger = stranger_place(tunnel, &source->addr);
+	struct control_peer *peer = control_peer_of_wg(output->peer);
+
+	if (verdict == WG_BAD_MAC1 || verdict == WG_UNKNOWN_KEY) {
+		*stranger = (struct stranger){ *source, now.boot, verdict, { 0 } };
+		memcpy(stranger->key, output->caller, WG_KEY_LEN);
+	} else if (verdict == WG_BAD_RESPONSE) {
+		streak_add(&peer->evidence.bad_responses, now.boot);
+	} else if (verdict == WG_STALE) {
+		streak_add(&peer->evidence.stale_calls, now.boot);
+	} else if (peer && output->roam) {
+		if (addr_equal(&stranger->source.addr, &source->addr))
+			*stranger = (struct stranger){ 0 };
+		if (output->len)
+			call_accepted(peer, now);
+		else
+			response_accepted(peer, now.boot);
+	}
+}
+
+void evidence_completed(struct control_peer *peer, uint64_t now)
+{
+	peer->evidence = (struct evidence){ .completed = now,
+					    .snubbed = peer->evidence.snubbed,
+					    .relented = peer->evidence.relented,
+					    .clock_lead = peer->evidence.clock_lead };
+}
+
+void evidence_advance(struct control_peer *peer, uint64_t now)
+{
+	struct evidence *evidence = &peer->evidence;
+	const struct path *path = peer->shared.path;
+	uint64_t needed = MAX(MAX(evidence->calls.last, evidence->responses.last),
+			      PEEK(peer->shared.rx.blocked));
+
+	/* What never left says nothing about the peer. */
+	if (!path || !peer->control->devices[path->port].link_up) {
+		evidence->calls = evidence->responses = (struct streak){ 0 };
+		needed = 0;
+	}
+	if (!evidence_fresh(needed, now) || path->resolved)
+		evidence->unresolved_since = 0;
+	else if (!evidence->unresolved_since)
+		evidence->unresolved_since = now;
+}

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Carries handshake messages between the data path and the protocol core. Control thread. */
+#include <sodium.h>
+
+#include "control/api/capture.h"
+#include "control/plane.h"
+#include "moonlane/util/clock.h"
+
+#define TOS_HANDSHAKE 0x88 /* AF41, as Linux marks them */
+#define UNDER_LOAD_LINGER SECOND
+#define UNPROVEN_INTERVAL (50 * MILLISECOND)
+
+static const enum drop verdict_drops[] = {
+	[WG_MALFORMED] = DROP_BAD_MESSAGE,	     [WG_BAD_MAC1] = DROP_BAD_MAC1,
+	[WG_COOKIE_NEEDED] = DROP_COOKIE_NEEDED,     [WG_RATE_LIMITED] = DROP_HANDSHAKE_RATE,
+	[WG_BAD_HANDSHAKE] = DROP_BAD_HANDSHAKE,     [WG_UNKNOWN_KEY] = DROP_UNKNOWN_KEY,
+	[WG_STALE] = DROP_STALE_HANDSHAKE,	     [WG_TOO_SOON] = DROP_HANDSHAKE_RATE,
+	[WG_UNEXPECTED] = DROP_UNEXPECTED_HANDSHAKE, [WG_BAD_RESPONSE] = DROP_BAD_HANDSHAKE,
+	[WG_OUT_OF_SESSIONS] = DROP_NO_BUFFER,
+};
+
+/*
+ * A cookie reply goes to an unproven address. Forged ones on our own link would take every place
+ * in which packets wait for a neighbour, so few may wait.
+ */
+static bool cookie_may_leave(struct control *control, const struct way *way)
+{
+	if (neighbour_find(&control->state->neighbours, way->port, &way->next_hop))
+		return true;
+	if (clock_boot() < control->next_unproven)
+		return false;
+	control->next_unproven = clock_boot() + UNPROVEN_INTERVAL;
+	return true;
+}
+
+void handshake_send(struct control_tunnel *tunnel, const struct peer_source *endpoint,
+		    const struct wg_output *output)
+{
+	uint8_t ip[sizeof(struct ipv6) + sizeof(struct udp) + sizeof(output->message)];
+	struct message message = { .kind = MESSAGE_OUTER };
+	struct way way;
+	unsigned int at;
+
+	if (!way_find(tunnel, endpoint, &way)) {
+		control_drop(tunnel->control, DROP_NO_ENDPOINT);
+		return;
+	}
+	if (output->len == WG_COOKIE_REPLY_LEN && !cookie_may_leave(tunnel->control, &way)) {
+		control_drop(tunnel->control, DROP_NO_NEIGHBOUR);
+		return;
+	}
+	at = udp_build(ip, &(struct endpoint){ way.source, tunnel->listen_port }, &endpoint->remote,
+		       TOS_HANDSHAKE, (unsigned int)output->len);
+	if (way.source.family == AF_INET)
+		ipv4_id_set(ip, (uint16_t)randombytes_random());
+	memcpy(ip + at, output->message, output->len);
+	udp_checksum_set(ip, (struct udp *)(ip + at) - 1);
+	message.len = (uint16_t)(at + output->len);
+	message.id = way.port;
+	message.next_hop = way.next_hop;
+	capture_handshake(tunnel->control, ip, message.len, true, DROP_NONE);
+	if (!message_send(&tunnel->control->state->queues[CONTROL_TO_TX], message, ip))
+		control_drop(tunnel->control, DROP_PORT_FULL);
+	/* tx asks too, but not while a scan of the LAN has taken all the room in its hold. */
+	kernel_neighbour_use(tunnel->control->kernel, way.port, &way.next_hop);
+}
+
+static bool tunnel_listens(const struct control_tunnel *tunnel, const struct addr *local)
+{
+	return tunnel && tunnel->listening &&
+	       (!tunnel->config->listen_address.family ||
+		addr_equal(&tunnel->config->listen_address, local));
+}
+
+static enum drop message_handle(struct control_tunnel *tunnel, const struct udp *udp,
+				const struct peer_source *source, bool crowded)
+{
+	struct control *control = tunnel->control;
+	struct wg_now now = control_now();
+	struct control_peer *peer;
+	struct wg_output output;
+	enum wg_verdict verdict;
+
+	if (crowded)
+		control->under_load_until = now.boot + UNDER_LOAD_LINGER;
+	verdict = wg_receive(&tunnel->device, (const uint8_t *)(udp + 1),
+			     ntohs(udp->length) - sizeof(*udp), &source->remote,
+			     now.boot < control->under_load_until, now, &output);
+	evidence_received(tunnel, &source->remote, verdict, &output, now);
+	peer = control_peer_of_wg(output.peer);
+	/* If a doubtful call is genuine, the data that confirms it moves the endpoint. */
+	if (peer && output.roam && !(output.doubtful && peer->endpoint.remote.addr.family)) {
+		peer_move(peer, source, now.boot);
+		peer->started = true;
+		peer->call_wanted = false;
+	}
+	if (output.len)
+		handshake_send(tunnel, source, &output);
+	if (peer)
+		peer_follow(peer, &output, now.boot);
+	return verdict_drops[verdict];
+}
+
+void handshake_receive(struct control *control, const struct message *message, bool crowded)
+{
+	struct control_tunnel *tunnel = control->tunnels[message->id];
+	const uint8_t *ip = message->data;
+	unsigned int family = ip_family(ip);
+	const struct udp *udp = (const void *)(ip + ip_header_len(family, ip));
+	struct peer_source source = {
+		.remote = { addr_from(family, ip_source(family, ip)), ntohs(udp->source) },
+		.local = addr_from(family, ip_destination(family, ip)),
+	};
+	enum drop reason;
+
+	capture_handshake(control, ip, message->len, false, DROP_NONE);
+	if (!message->checksum_good && !udp_checksum_holds(ip, udp))
+		reason = DROP_BAD_CHECKSUM;
+	else if (!tunnel_listens(tunnel, &source.local))
+		reason = DROP_NOT_LISTENING;
+	else
+		reason = message_handle(tunnel, udp, &source, crowded);
+	if (!reason)
+		return;
+	capture_handshake(control, ip, message->len, false, reason);
+	control_drop(control, reason);
+}

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Decides when a peer's name is looked up, and what becomes of the answer. Control thread. */
+#include "control/plane.h"
+#include "dns.h"
+#include "moonlane/util/clock.h"
+
+#define RETRY_DOUBLINGS 4 /* after 1, 2, 4, 8 and then every 16 s */
+
+void lookup_advance(struct control_peer *peer, uint64_t now)
+{
+	struct lookup *lookup = &peer->lookup;
+
+	if (!lookup->due || now < lookup->due || lookup->running)
+		return;
+	bypass_follow(peer->control);
+	if (!dns_ask(peer->control->dns, peer->shared.id, peer->config->endpoint_name))
+		return;
+	lookup->running = true;
+	lookup->started = now;
+	lookup->due = 0;
+}
+
+/* Each answer starts at another of the addresses, so that all that have a route get their turn. */
+static struct peer_source endpoint_choose(struct control_peer *peer, const struct addr *addresses,
+					  unsigned int count)
+{
+	struct peer_source endpoint = { .remote.port = peer->config->endpoint.port };
+	unsigned int first = peer->lookup.answers++;
+	struct way way;
+
+	for (unsigned int i = 0; i <= count; i++) {
+		endpoint.remote.addr = addresses[(first + i) % count];
+		if (way_find(peer->tunnel, &endpoint, &way))
+			break;
+	}
+	return endpoint;
+}
+
+/* It may have called us from somewhere else meanwhile, and then that is where it is. */
+static bool peer_heard_since(const struct control_peer *peer, uint64_t when)
+{
+	return peer->up || MAX(peer->endpoint_since, PEEK(peer->shared.tx.received)) > when;
+}
+
+void lookup_answered(void *context, uint32_t peer_id, const char *name,
+		     const struct addr *addresses, unsigned int count, const char *failure)
+{
+	struct control *control = context;
+	struct control_peer *peer = control_peer_of(state_peer(control->state, peer_id));
+	struct peer_source endpoint;
+	uint64_t now = clock_boot();
+
+	if (!peer)
+		return;
+	peer->lookup.running = false;
+	if (!peer->config->endpoint_name || strcmp(peer->config->endpoint_name, name) != 0)
+		return;
+	if (count) {
+		peer->lookup.failures = 0;
+		endpoint = endpoint_choose(peer, addresses, count);
+		if (peer->lookup.insisted || !peer_heard_since(peer, peer->lookup.started))
+			peer_move(peer, &endpoint, now);
+		peer->lookup.insisted = false;
+	} else {
+		if (!peer->lookup.failures)
+			log_peer(LOG_WARNING, peer, "has an Endpoint that does not resolve, %s: %s",
+				 name, failure);
+		if (!peer->up || peer->lookup.insisted)
+			peer->lookup.due =
+				now + (SECOND << MIN(peer->lookup.failures, RETRY_DOUBLINGS));
+		peer->lookup.failures++;
+		peer->lookup.failure = failure;
+	}
+	STAMP(peer->shared.expected, false);
+	peer_advance(peer);
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Keeps endpoints and timestamps in StateDir. Control thread. A failure costs only a warning. */
+#pragma once
+
+#include <limits.h>
+#include <pthread.h>
+
+#include "saved_state.h"
+
+struct control;
+
+struct keeper {
+	const char *directory;
+	char path[PATH_MAX]; /* "" until the file has been read */
+	uint64_t next_look;
+	size_t written_count;
+	bool failing;
+
+	/* While `writing`, the rest is that thread's. */
+	bool writing;
+	pthread_t thread;
+	struct memo memo;
+	int error;
+};
+
+/* Gives the peers what the file knows. Call it before any of them sends a handshake. */
+void keeper_open(struct control *control);
+/* Starts to write the file if there is news, and never waits for the disk. */
+void keeper_advance(struct control *control, uint64_t now);
+/* Writes what is left, and waits for it. */
+void keeper_close(struct control *control);

@@ -1,0 +1,293 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Changes the peers of one tunnel, and leaves alone all that need not change. Control thread. */
+#include "peer_set.h"
+
+#include <errno.h>
+#include <search.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "moonlane/filter/filter.h"
+#include "moonlane/util/clock.h"
+#include "moonlane/util/secret.h"
+
+#define LOG_WINDOW (10 * SECOND)
+#define LOG_REPEATS 4 /* of one kind of line, by one peer */
+#define LOG_LINES 100 /* of one kind, by all peers */
+
+bool peer_log_admit(struct control_peer *peer, struct log_limit *place)
+{
+	uint64_t now = clock_boot();
+
+	if (peer->log.place != place || now >= peer->log.window_end)
+		peer->log = (struct peer_log){ place, now + LOG_WINDOW, 0 };
+	if (peer->log.lines > LOG_REPEATS || !log_admit_up_to(place, LOG_LINES))
+		return false;
+	if (peer->log.lines++ < LOG_REPEATS)
+		return true;
+	log_info("%s: peer %s repeats itself; such lines are left out for up to %d s",
+		 peer->tunnel->config->name, peer->config->name, (int)(LOG_WINDOW / SECOND));
+	return false;
+}
+
+static struct control_peer *peer_new(struct control_tunnel *tunnel, const uint8_t key[WG_KEY_LEN])
+{
+	struct control *control = tunnel->control;
+	struct control_peer *peer;
+	unsigned int slot;
+
+	if (!control->free_slot_count && control->slot_limit == PEER_SLOTS)
+		return NULL;
+	peer = secret_alloc(sizeof(*peer));
+	if (!peer)
+		return NULL;
+	slot = control->free_slot_count ? control->free_slots[--control->free_slot_count]
+					: control->slot_limit++;
+	peer->shared.id = (uint32_t)control->peer_serial++ * PEER_SLOTS + slot;
+	peer->shared.tunnel = (uint16_t)tunnel->id;
+	peer->tunnel = tunnel;
+	peer->control = control;
+	memcpy(peer->shared.wg.public_key, key, WG_KEY_LEN);
+	return peer;
+}
+
+/* Only now can the slot be used again: until here, an old table might have led to it. */
+static void peer_free(void *block)
+{
+	struct control_peer *peer = block;
+	struct control *control = peer->control;
+
+	control->free_slots[control->free_slot_count++] = (uint16_t)peer_slot(peer->shared.id);
+	free(peer->shared.path);
+	/* Until here, tx might have had packets of this peer to screen. */
+	if (peer->shared.filter)
+		COUNT(control->state->filtered_peers, -1);
+	filter_release(peer->shared.filter);
+	sodium_memzero(peer, sizeof(*peer));
+	free(peer);
+}
+
+static void peer_remove(struct control_peer *peer)
+{
+	peer->control->departed_timestamp =
+		MAX(peer->control->departed_timestamp, peer->shared.wg.last_timestamp);
+	PUBLISH(peer->control->state->peers[peer_slot(peer->shared.id)], NULL);
+	PUBLISH(peer->shared.session, NULL);
+	peer_count_familiar(peer, -1);
+	wg_peer_wipe(&peer->shared.wg);
+	retire(&peer->control->retirement, peer, peer_free);
+}
+
+/* An endpoint that the peer has taught us stands until the configured one is edited. */
+static void endpoint_configure(struct control_peer *peer)
+{
+	const struct config_peer *config = peer->config;
+
+	peer->lookup.due = config->endpoint_name ? clock_boot() : 0;
+	peer->lookup.failures = 0;
+	STAMP(peer->shared.expected, config->endpoint_name != NULL);
+	peer->lookup.insisted = config->endpoint_name && peer->up;
+	if (config->endpoint.addr.family &&
+	    !endpoint_equal(&config->endpoint, &peer->endpoint.remote)) {
+		peer_move(peer, &(struct peer_source){ .remote = config->endpoint }, clock_boot());
+		/* A call to the old place would put off the first to the new one by 5 s. */
+		if (!peer->shared.session)
+			peer_restart(peer);
+	}
+	peer->call_wanted |= !peer->shared.session;
+}
+
+/* The timestamps outlast our key, since it may be changed back. */
+static void peer_key(struct control_peer *peer)
+{
+	struct wg_peer *wg = &peer->shared.wg;
+	uint8_t theirs[WG_TIMESTAMP_LEN];
+	bool restored = wg->handshake.timestamp_restored;
+	uint64_t ours = wg->last_timestamp;
+
+	memcpy(theirs, wg->handshake.newest_timestamp, sizeof(theirs));
+	if (wg_peer_init(wg, &peer->tunnel->device, peer->config->public_key) != 0)
+		log_peer(LOG_WARNING, peer, "has a PublicKey that can never be used: replace it");
+	wg_peer_reset(wg); /* or it would take the data path's old stamps for news */
+	memcpy(wg->handshake.newest_timestamp, theirs, sizeof(theirs));
+	wg->handshake.timestamp_restored = restored;
+	wg->last_timestamp = ours;
+}
+
+static void peer_configure(struct control_peer *peer, const struct config_peer *config,
+			   bool rekeyed)
+{
+	const struct config_peer *old = peer->config;
+	struct wg_peer *wg = &peer->shared.wg;
+
+	peer->config = config;
+	if (old && rekeyed)
+		peer_restart(peer);
+	if (!old || rekeyed)
+		peer_key(peer);
+	memcpy(wg->preshared_key, config->preshared_key, WG_KEY_LEN);
+	wg->persistent_keepalive = (uint16_t)config->persistent_keepalive;
+	if (!old || config->endpoint_insisted || !config_endpoints_equal(old, config))
+		endpoint_configure(peer);
+	path_refresh(peer);
+	PUBLISH(peer->control->state->peers[peer_slot(peer->shared.id)], &peer->shared);
+}
+
+static bool table_holds(const struct members *members, const struct config_tunnel *old)
+{
+	const struct config_tunnel *config = members->config;
+	const struct prefix_list none = { 0 };
+
+	if (!old || config_prefix_count(old) != config_prefix_count(config))
+		return false;
+	for (size_t i = 0; i < config->peer_count; i++) {
+		const struct config_peer *was = members->peers[i]->config;
+
+		if (!prefixes_equal(was ? &was->allowed_ips : &none, &config->peers[i].allowed_ips))
+			return false;
+	}
+	return true;
+}
+
+static int table_prepare(struct members *members)
+{
+	const struct config_tunnel *config = members->config;
+	struct prefix_entry *entries = calloc(config_prefix_count(config) + 1, sizeof(*entries));
+	size_t count = 0;
+
+	if (!entries)
+		return -ENOMEM;
+	for (size_t i = 0; i < config->peer_count; i++) {
+		const struct prefix_list *list = &config->peers[i].allowed_ips;
+		unsigned int slot = peer_slot(members->peers[i]->shared.id);
+
+		for (size_t k = 0; k < list->count; k++)
+			entries[count++] = (struct prefix_entry){ list->items[k], slot };
+	}
+	members->allowed = prefix_table_build(entries, count);
+	free(entries);
+	return members->allowed ? 0 : -ENOMEM;
+}
+
+static bool filters_prepare(struct members *members, const struct control_tunnel *tunnel)
+{
+	const struct config_tunnel *config = members->config;
+
+	members->filters = calloc(config->peer_count + 1, sizeof(*members->filters));
+	if (!members->filters || !filter_of_tunnel(&members->filter, config->rules, tunnel->filter))
+		return false;
+	for (size_t i = 0; i < config->peer_count; i++)
+		if (!filter_of_peer(&members->filters[i], config->peers[i].rules,
+				    members->peers[i]->shared.filter, members->filter))
+			return false;
+	return true;
+}
+
+int members_prepare(struct members *members, struct control_tunnel *tunnel,
+		    const struct config_tunnel *config)
+{
+	members->config = config;
+	members->peers = (struct control_peer **)calloc(config->peer_count + 1, sizeof(void *));
+	if (!members->peers)
+		return -ENOMEM;
+	for (size_t i = 0; i < config->peer_count; i++) {
+		const uint8_t *key = config->peers[i].public_key;
+		struct control_peer *peer = tunnel_peer(tunnel, key);
+
+		members->peers[i] = peer = peer ? peer : peer_new(tunnel, key);
+		if (!peer ||
+		    !tsearch(peer->shared.wg.public_key, &members->peers_by_key, key_compare))
+			return -ENOMEM;
+	}
+	if (!filters_prepare(members, tunnel))
+		return -ENOMEM;
+	return table_holds(members, tunnel->config) ? 0 : table_prepare(members);
+}
+
+static void key_keep(void *key UNUSED)
+{
+}
+
+static void table_free(void *table)
+{
+	prefix_table_free(table);
+}
+
+static void filter_retire(void *filter)
+{
+	filter_release(filter);
+}
+
+/* One pointer leads to a peer's rules and its tunnel's: a packet meets all old or all new ones. */
+static void filters_commit(struct members *members, struct control *control)
+{
+	struct state *state = control->state;
+
+	for (size_t i = 0; i < members->config->peer_count; i++) {
+		struct peer *peer = &members->peers[i]->shared;
+		struct filter *old = peer->filter, *new = members->filters[i];
+
+		if (new == old)
+			continue;
+		PUBLISH(peer->filter, new);
+		PUBLISH(state->filtered_peers, state->filtered_peers + !old - !new);
+		retire(&control->retirement, old, filter_retire);
+		members->filters[i] = NULL;
+	}
+	PUBLISH(state->filter_version, state->filter_version + 1);
+}
+
+/* Publishes the new table, and then removes the peers that are not among the new members. */
+static void members_replace(struct members *members, struct control_tunnel *tunnel)
+{
+	struct tunnel *shared = &tunnel->control->state->tunnels[tunnel->id];
+	struct control_peer **old_peers = tunnel->peers;
+	void *old_tree = tunnel->peers_by_key;
+
+	if (members->allowed || !members->peers) {
+		retire(&tunnel->control->retirement, shared->allowed, table_free);
+		PUBLISH(shared->allowed, members->allowed);
+	}
+	filter_release(tunnel->filter);
+	tunnel->filter = members->filter;
+	tunnel->peers = members->peers;
+	tunnel->peers_by_key = members->peers_by_key;
+	for (struct control_peer **peer = old_peers; peer && *peer; peer++)
+		if (!tunnel_peer(tunnel, (*peer)->shared.wg.public_key))
+			peer_remove(*peer);
+	tdestroy(old_tree, key_keep);
+	free((void *)old_peers);
+	members->allowed = NULL;
+	members->filter = NULL;
+	members->peers = NULL;
+	members->peers_by_key = NULL;
+}
+
+void members_commit(struct members *members, struct control_tunnel *tunnel, bool rekeyed)
+{
+	/* First, so that no new peer or prefix is ever without its rules. */
+	filters_commit(members, tunnel->control);
+	for (size_t i = 0; i < members->config->peer_count; i++)
+		peer_configure(members->peers[i], &members->config->peers[i], rekeyed);
+	members_replace(members, tunnel);
+}
+
+void members_remove_all(struct control_tunnel *tunnel)
+{
+	members_replace(&(struct members){ 0 }, tunnel);
+}
+
+void members_discard(struct members *members)
+{
+	tdestroy(members->peers_by_key, key_keep);
+	for (struct control_peer **peer = members->peers; peer && *peer; peer++)
+		if (!(*peer)->config)
+			peer_free(*peer);
+	free((void *)members->peers);
+	for (size_t i = 0; members->filters && i < members->config->peer_count; i++)
+		filter_release(members->filters[i]);
+	free(members->filters);
+	filter_release(members->filter);
+	if (members->allowed)
+		prefix_table_free(members->allowed);
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Changes the peers of one tunnel in two steps, of which only the first can fail. Control thread.
+ */
+#pragma once
+
+#include "control/plane.h"
+
+struct members {
+	const struct config_tunnel *config;
+	struct control_peer *
+		*peers; /* the running ones that stay, and new ones without a `config` */
+	void *peers_by_key;
+	struct prefix_table *allowed; /* NULL if the running one still holds */
+	struct filter *filter;	      /* the tunnel's */
+	struct filter **filters;      /* one for each of `peers` */
+};
+
+/* Changes nothing that runs. Returns 0 or a negative errno; call members_discard either way. */
+int members_prepare(struct members *members, struct control_tunnel *tunnel,
+		    const struct config_tunnel *config);
+/* `rekeyed` says that the tunnel has a new private key. */
+void members_commit(struct members *members, struct control_tunnel *tunnel, bool rekeyed);
+/* Frees whatever was not committed. */
+void members_discard(struct members *members);
+/* Takes all peers off a tunnel that is about to go. */
+void members_remove_all(struct control_tunnel *tunnel);

@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Changes the running configuration: from the files, or for wg(8). Control thread. */
+#include "reload.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "control/api/report.h"
+
+#define LOG_LINES_MAX 20 /* of one kind, for one transaction */
+#define BRIEF_ROOM 96
+
+/* What a transaction has to say. */
+struct account {
+	struct stream {
+		FILE *file;
+		char *text;
+		size_t len;
+	} messages, changes;
+};
+
+static bool stream_open(struct stream *stream)
+{
+	*stream = (struct stream){ 0 };
+	stream->file = open_memstream(&stream->text, &stream->len);
+	return stream->file;
+}
+
+static const char *stream_text(struct stream *stream)
+{
+	fflush(stream->file);
+	return stream->text;
+}
+
+static void stream_close(struct stream *stream)
+{
+	if (stream->file)
+		fclose(stream->file);
+	free(stream->text);
+}
+
+static void account_close(struct account *account)
+{
+	stream_close(&account->messages);
+	stream_close(&account->changes);
+}
+
+static bool account_open(struct account *account)
+{
+	bool opened = stream_open(&account->messages);
+
+	if (stream_open(&account->changes) && opened)
+		return true;
+	account_close(account);
+	return false;
+}
+
+/* The configuration's messages carry their level in their text, and the log has its own. */
+static void stream_log(struct stream *stream, int priority, const char *subject)
+{
+	static const char level[] = ": warning";
+	const char *line = stream_text(stream), *end, *mark;
+	size_t count = 0;
+
+	for (; (end = strchr(line, '\n')); line = end + 1) {
+		if (count++ >= LOG_LINES_MAX)
+			continue;
+		mark = priority == LOG_ERR ? memmem(line, end - line, level, strlen(level)) : NULL;
+		if (mark)
+			log_warning("%s: %.*s%.*s", subject, (int)(mark - line), line,
+				    (int)(end - mark - strlen(level)), mark + strlen(level));
+		else
+			log_line(priority, "%s: %.*s", subject, (int)(end - line), line);
+	}
+	if (count > LOG_LINES_MAX)
+		log_info("%s: %zu more such lines are left out", subject, count - LOG_LINES_MAX);
+}
+
+static bool files_apply(struct control *control, struct config *config, bool release,
+			struct account *account)
+{
+	bool applied;
+
+	stream_log(&account->messages, LOG_ERR, "reload");
+	log_copy_to(account->messages.file);
+	applied = config &&
+		  tunnels_apply(control, config->tunnels, config->tunnel_count, release) == 0;
+	if (applied) {
+		config_tunnels_swap(control->config, config);
+		kernel_store(control->kernel);
+	}
+	if (!applied)
+		log_error("the reload has failed, and changed nothing");
+	else if (control->config->restart_count)
+		log_error("the tunnels are reloaded, but the rest waits for a restart");
+	log_copy_to(NULL);
+	if (!applied)
+		return false;
+	stream_log(&account->changes, LOG_INFO, "reload");
+	log_info("reloaded%s", account->changes.len ? "" : ", with no change to the tunnels");
+	return true;
+}
+
+static void release_print(void *out, const struct prefix *prefix)
+{
+	fprintf(out, "release the guard of %s\n", prefix_text(prefix).text);
+}
+
+static char *answer_make(struct account *account, bool applied, bool done)
+{
+	const char *changes = stream_text(&account->changes);
+
+	return report_finish(json_pack("{sb so ss?}", "done", done, "messages",
+				       report_string(stream_text(&account->messages)), "changes",
+				       !applied	  ? NULL
+				       : *changes ? changes
+						  : "no change to the tunnels\n"));
+}
+
+char *reload_files(struct control *control, bool dry_run, bool release)
+{
+	/* The status must be true even if there is no memory left for more. */
+	char *brief = malloc(BRIEF_ROOM), *answer;
+	struct account account;
+	struct config *config;
+	bool applied, done;
+
+	if (!brief || !account_open(&account)) {
+		log_error("out of memory; the configuration stays as it was");
+		free(brief);
+		return NULL;
+	}
+	if (!dry_run)
+		health_reloading();
+	config = config_reload(control->config, account.messages.file);
+	if (config)
+		difference_of_all(account.changes.file, control, config);
+	if (config && release)
+		kernel_list_removed(control->kernel, release_print, account.changes.file);
+	applied = dry_run ? config != NULL : files_apply(control, config, release, &account);
+	done = applied && (dry_run || !control->config->restart_count);
+	config_free(config);
+	if (!dry_run) {
+		control->reload_failed = !applied;
+		health_ready(control);
+	}
+	answer = answer_make(&account, applied, done);
+	account_close(&account);
+	if (answer) {
+		free(brief);
+		return answer;
+	}
+	snprintf(brief, BRIEF_ROOM,
+		 "{\"done\": %s, \"messages\": \"memory is short; see the daemon's log\\n\"}",
+		 done ? "true" : "false");
+	return brief;
+}
+
+int reload_request(struct control_tunnel *tunnel, char *request)
+{
+	struct config *config = tunnel->control->config;
+	struct config_tunnel *running = &config->tunnels[tunnel->config - config->tunnels], edited;
+	struct account account;
+	int error = -EINVAL;
+
+	if (!account_open(&account))
+		return -ENOMEM;
+	if (config_tunnel_edit(config, running, request, &edited, account.messages.file)) {
+		difference_of_tunnel(account.changes.file, tunnel, &edited);
+		error = tunnel_apply(tunnel->control, &edited);
+	}
+	stream_log(&account.messages, LOG_ERR, running->name);
+	if (!error) {
+		stream_log(&account.changes, LOG_INFO, "wg(8)");
+		config_tunnel_clear(running);
+		*running = edited;
+		tunnel->config = running;
+		explicit_bzero(&edited, sizeof(edited));
+	}
+	config_tunnel_clear(&edited);
+	account_close(&account);
+	return error;
+}

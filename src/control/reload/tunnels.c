@@ -1,0 +1,314 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Brings the running tunnels to a configuration, as one transaction. Control thread. */
+#include <errno.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "control/peer/standby.h"
+#include "moonlane/host/host.h"
+#include "moonlane/util/secret.h"
+#include "moonlane/util/server.h"
+#include "peer_set.h"
+#include "reload.h"
+#include "udp_port.h"
+
+/* All that one tunnel needs for its new configuration, made before anything changes. */
+struct plan {
+	struct control_tunnel *tunnel; /* it has no `config` yet if it is new */
+	struct members members;
+	struct wg_device device; /* if `rekeyed` */
+	bool rekeyed;
+	struct udp_port port;
+};
+
+struct control_tunnel *tunnel_named(const struct control *control, const char *name)
+{
+	for (size_t id = 0; id < TUNNELS_MAX; id++) {
+		struct control_tunnel *tunnel = control->tunnels[id];
+
+		if (tunnel && tunnel->config && strcmp(tunnel->config->name, name) == 0)
+			return tunnel;
+	}
+	return NULL;
+}
+
+static void tunnel_free(struct control_tunnel *tunnel)
+{
+	server_close(tunnel->wg_socket);
+	udp_port_release(tunnel);
+	members_remove_all(tunnel);
+	tunnel->control->tunnels[tunnel->id] = NULL;
+	wg_device_wipe(&tunnel->device);
+	free(tunnel);
+}
+
+static void tunnel_remove(struct control_tunnel *tunnel)
+{
+	struct control *control = tunnel->control;
+	unsigned int id = tunnel->id;
+
+	tunnel_free(tunnel);
+	host_tunnel_remove(control->host, id);
+	kernel_tunnel_remove(control->kernel, id);
+}
+
+static int tunnel_add(struct control *control, const char *name, struct control_tunnel **out)
+{
+	struct control_tunnel *tunnel;
+	unsigned int id = 0;
+	int tun;
+
+	while (id < TUNNELS_MAX && control->tunnels[id])
+		id++;
+	if (id == TUNNELS_MAX) {
+		log_error("%s: old and new tunnels together are more than %d: remove some first",
+			  name, TUNNELS_MAX);
+		return -ENOSPC;
+	}
+	tunnel = secret_alloc(sizeof(*tunnel));
+	if (!tunnel)
+		log_error("%s: out of memory", name);
+	tun = tunnel ? kernel_tunnel_add(control->kernel, id, name) : -ENOMEM;
+	if (tun < 0) {
+		free(tunnel);
+		return tun;
+	}
+	*tunnel = (struct control_tunnel){ .control = control, .id = id, .socket = -1 };
+	*out = control->tunnels[id] = tunnel;
+	return host_tunnel_add(control->host, id, tun);
+}
+
+static int interface_set(const struct control_tunnel *tunnel, const struct config_tunnel *config)
+{
+	size_t count = config->table ? config_prefix_count(config) : 0;
+	struct prefix_list routed = { calloc(count + 1, sizeof(struct prefix)), 0 };
+	int error;
+
+	if (!routed.items) {
+		log_error("%s: out of memory for %zu routes", config->name, count);
+		return -ENOMEM;
+	}
+	for (size_t i = 0; routed.count < count; i++)
+		for (size_t k = 0; k < config->peers[i].allowed_ips.count; k++)
+			routed.items[routed.count++] = config->peers[i].allowed_ips.items[k];
+	error = kernel_tunnel_set(tunnel->control->kernel, tunnel->id, config->mtu,
+				  &config->addresses, &routed);
+	free(routed.items);
+	return error;
+}
+
+static bool interface_differs(const struct plan *plan)
+{
+	const struct config_tunnel *old = plan->tunnel->config, *new = plan->members.config;
+
+	return !old || old->mtu != new->mtu || old->table != new->table ||
+	       !prefixes_equal(&old->addresses, &new->addresses) ||
+	       (new->table && plan->members.allowed);
+}
+
+static int plan_prepare(struct control *control, struct plan *plan,
+			const struct config_tunnel *config)
+{
+	int error = 0;
+
+	plan->port.socket = -1;
+	plan->tunnel = tunnel_named(control, config->name);
+	if (!plan->tunnel)
+		error = tunnel_add(control, config->name, &plan->tunnel);
+	if (!error)
+		error = udp_port_prepare(&plan->port, plan->tunnel, config);
+	if (!error)
+		error = wg_socket_open(plan->tunnel, config->name);
+	if (error)
+		return error;
+	plan->rekeyed =
+		!plan->tunnel->config || sodium_memcmp(plan->tunnel->config->private_key,
+						       config->private_key, WG_KEY_LEN) != 0;
+	if (plan->rekeyed &&
+	    wg_device_init(&plan->device, &control_owner, config->private_key) != 0) {
+		log_error("%s: the PrivateKey cannot be used: make one with `moonlane genkey`",
+			  config->name);
+		return -EINVAL;
+	}
+	error = members_prepare(&plan->members, plan->tunnel, config);
+	if (error)
+		log_error("%s: out of memory for %zu peers", config->name, config->peer_count);
+	return error;
+}
+
+static bool tunnel_may_listen(const struct control_tunnel *tunnel)
+{
+	const struct addr *address = &tunnel->config->listen_address;
+
+	return !address->family ||
+	       routes_lookup(tunnel->control->state->routes, address->family, address->bytes)
+			       ->kind == ROUTE_LOCAL;
+}
+
+static void plan_commit(struct plan *plan)
+{
+	struct control_tunnel *tunnel = plan->tunnel;
+	struct queue *to_rx = &tunnel->control->state->queues[CONTROL_TO_RX];
+	bool fresh = !tunnel->config, moved;
+
+	tunnel->config = plan->members.config;
+	if (fresh)
+		tunnel->listening = tunnel_may_listen(tunnel);
+	if (plan->rekeyed)
+		tunnel->device = plan->device;
+	moved = udp_port_commit(&plan->port, tunnel);
+	members_commit(&plan->members, tunnel, plan->rekeyed);
+	/* A peer that only sends would never learn the new port otherwise. */
+	for (struct control_peer **peer = tunnel->peers; moved && *peer; peer++)
+		if ((*peer)->shared.session)
+			message_hint(to_rx, MESSAGE_KEEPALIVE, (*peer)->shared.id);
+}
+
+static void plan_discard(struct plan *plan)
+{
+	members_discard(&plan->members);
+	if (plan->port.socket >= 0)
+		close(plan->port.socket);
+	if (plan->tunnel && !plan->tunnel->config)
+		tunnel_remove(plan->tunnel);
+	sodium_memzero(plan, sizeof(*plan));
+}
+
+struct transaction {
+	struct plan *plans;
+	size_t count;
+	bool exclusive; /* tunnels without a plan go */
+	bool release;
+	bool doomed[TUNNELS_MAX];
+	bool touches_kernel;
+};
+
+/* The kernel can refuse, so it goes before the commit. The fast path sees none of this yet. */
+static int kernel_stage(struct control *control, struct transaction *transaction)
+{
+	int error = 0;
+
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		transaction->doomed[id] = transaction->exclusive && control->tunnels[id];
+	for (size_t i = 0; i < transaction->count && !error; i++) {
+		const struct plan *plan = &transaction->plans[i];
+
+		transaction->doomed[plan->tunnel->id] = false;
+		if (!interface_differs(plan))
+			continue;
+		transaction->touches_kernel = true;
+		error = interface_set(plan->tunnel, plan->members.config);
+	}
+	for (unsigned int id = 0; id < TUNNELS_MAX && !error; id++) {
+		if (!transaction->doomed[id])
+			continue;
+		transaction->touches_kernel = true;
+		kernel_tunnel_retire(control->kernel, id);
+	}
+	if (!error && transaction->touches_kernel)
+		error = kernel_prepare(control->kernel, transaction->release);
+	if (error)
+		kernel_abort(control->kernel);
+	return error;
+}
+
+/* A prefix that passes from one tunnel to another finds its peer there, so the old goes last. */
+static void transaction_commit(struct control *control, const struct transaction *transaction)
+{
+	for (size_t i = 0; i < transaction->count; i++)
+		plan_commit(&transaction->plans[i]);
+	if (transaction->touches_kernel)
+		kernel_commit(control->kernel);
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		if (transaction->doomed[id])
+			tunnel_remove(control->tunnels[id]);
+	tunnels_inherit_timestamp(control);
+	bypass_find_peers(control);
+	control->paths_stale = true; /* a ListenAddress may have changed, or a peer be due a call */
+}
+
+static int transaction_run(struct control *control, const struct config_tunnel *tunnels,
+			   struct transaction *transaction)
+{
+	struct plan *plans = secret_alloc((transaction->count + 1) * sizeof(*plans));
+	size_t prepared = 0;
+	int error = 0;
+
+	if (!plans) {
+		log_error("out of memory for %zu tunnels", transaction->count);
+		return -ENOMEM;
+	}
+	transaction->plans = plans;
+	for (; prepared < transaction->count && !error; prepared++)
+		error = plan_prepare(control, &plans[prepared], &tunnels[prepared]);
+	if (!error)
+		error = kernel_stage(control, transaction);
+	if (!error)
+		transaction_commit(control, transaction);
+	for (size_t i = 0; i < prepared; i++)
+		plan_discard(&plans[i]);
+	free(plans);
+	return error;
+}
+
+int tunnels_apply(struct control *control, const struct config_tunnel *tunnels, size_t count,
+		  bool release)
+{
+	/* A start without tunnels has the guards of earlier runs to look after. */
+	struct transaction transaction = { .count = count,
+					   .exclusive = true,
+					   .release = release,
+					   .touches_kernel = release || !count };
+
+	return transaction_run(control, tunnels, &transaction);
+}
+
+int tunnel_apply(struct control *control, const struct config_tunnel *config)
+{
+	return transaction_run(control, config, &(struct transaction){ .count = 1 });
+}
+
+void tunnels_inherit_timestamp(struct control *control)
+{
+	for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
+		struct peer *peer = control->state->peers[slot];
+
+		if (peer && !peer->wg.last_timestamp)
+			peer->wg.last_timestamp = control->departed_timestamp;
+	}
+}
+
+static void tunnel_refresh(struct control_tunnel *tunnel)
+{
+	bool changed = tunnel->listening != tunnel_may_listen(tunnel);
+
+	tunnel->listening ^= changed;
+	if (changed)
+		log_info(tunnel->listening ? "%s: active, since the host has %s"
+					   : "%s: standing by, since the host lacks %s",
+			 tunnel->config->name, addr_text(&tunnel->config->listen_address).text);
+	if (changed)
+		standby_announce(tunnel);
+	for (struct control_peer **peer = tunnel->peers; *peer; peer++) {
+		if (changed)
+			peer_restart(*peer);
+		path_refresh(*peer);
+		if ((*peer)->call_wanted && (*peer)->shared.path)
+			tunnel->control->next_tick = 0;
+	}
+}
+
+void tunnels_refresh(struct control *control)
+{
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		if (control->tunnels[id])
+			tunnel_refresh(control->tunnels[id]);
+}
+
+void tunnels_close(struct control *control)
+{
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		if (control->tunnels[id])
+			tunnel_free(control->tunnels[id]);
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Where the data path shows its packets to a capture. Without one, each is a single branch. */
+#pragma once
+
+#include "moonlane/state/state.h"
+
+struct item;
+struct rte_mbuf;
+
+/* rx, before it lets go of the item. */
+void tap_dealt(struct tap *tap, const struct item *item);
+/* tx, before it acts on the item. */
+void tap_collected(struct tap *tap, const struct item *item);
+/* All that the buffer's data spans is shown: an IP packet, a frame, or the outer headers alone. */
+void tap_dropped(struct tap *tap, const struct rte_mbuf *buffer, enum drop reason);
+
+#define TAP(counters, point, ...)                            \
+	do {                                                 \
+		struct tap *tap_ = ACQUIRE((counters)->tap); \
+		if (UNLIKELY(tap_))                          \
+			point(tap_, __VA_ARGS__);            \
+	} while (0)

@@ -1,0 +1,155 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Looks up the rule of each packet in a burst. rx and tx stages. Finding a packet's rows and
+ * matching them are each a long chain of loads, so each has a loop of its own: the CPU then works
+ * on several packets at once.
+ */
+#include "filter_burst.h"
+
+#ifdef __x86_64__
+#define WITH_AVX2 __attribute__((target("avx2,bmi"), flatten))
+#define HAS_AVX2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi"))
+#else
+#define WITH_AVX2
+#define HAS_AVX2 false
+#endif
+
+/* A packet between the two loops. */
+struct probe {
+	const struct filter_side *side; /* NULL if it has no rules to meet */
+	struct rows rows;
+};
+
+static __attribute__((noinline)) bool probe_start_any(struct probe *probe, const uint8_t *ip,
+						      unsigned int len)
+{
+	const struct classifier *classifier = &probe->side->classifier;
+	struct flow flow;
+
+	if (!flow_read_plain(&flow, ip_family(ip), ip, len))
+		flow = flow_read(ip, len);
+	if (!flow.addresses)
+		probe->side = NULL;
+	else if (ip_family(ip) == AF_INET)
+		probe->rows = rows_find(classifier, AF_INET, flow);
+	else
+		probe->rows = rows_find(classifier, AF_INET6, flow);
+	return flow.addresses;
+}
+
+/* False if the packet is unreadable. Only the quickest case is inlined, to spare registers. */
+INLINE bool probe_start(struct probe *probe, const struct filter_side *side, bool ipv4,
+			const uint8_t *ip, unsigned int len)
+{
+	struct flow flow;
+
+	probe->side = side;
+	if (UNLIKELY(!side))
+		return true;
+	if (UNLIKELY(!ipv4 || !side->classifier.slots || !flow_read_plain(&flow, AF_INET, ip, len)))
+		return probe_start_any(probe, ip, len);
+	probe->rows = rows_find(&side->classifier, AF_INET, flow);
+	return true;
+}
+
+/* Returns a bit for each packet that is denied, or has its tunnel's rules yet to meet. */
+INLINE uint64_t probes_scan(struct screen *screen, const struct probe *probes, size_t count,
+			    bool avx2)
+{
+	uint64_t open = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		const struct filter_side *side = probes[i].side;
+		struct rule_counter *counter =
+			LIKELY(side) ? side->counters[rows_match(&side->classifier, probes[i].rows,
+								 avx2)]
+				     : NULL;
+
+		screen->counters[i] = counter;
+		if (UNLIKELY(counter ? !counter->allows : side && side->next))
+			open |= UINT64_C(1) << i;
+	}
+	return open;
+}
+
+WITH_AVX2 static uint64_t probes_scan_avx2(struct screen *screen, const struct probe *probes,
+					   size_t count)
+{
+	return probes_scan(screen, probes, count, true);
+}
+
+static uint64_t probes_match(struct screen *screen, const struct probe *probes, size_t count)
+{
+	return HAS_AVX2 ? probes_scan_avx2(screen, probes, count)
+			: probes_scan(screen, probes, count, false);
+}
+
+/* For a packet that probes_match has left open. Says whether it passes. */
+static bool probe_settle(struct rule_counter **counter, struct probe *probe, const uint8_t *ip,
+			 unsigned int len)
+{
+	struct screen one;
+
+	if (*counter)
+		return false;
+	probe_start(probe, probe->side->next, ip_family(ip) == AF_INET, ip, len);
+	if (probes_match(&one, probe, 1))
+		return false;
+	*counter = one.counters[0];
+	return true;
+}
+
+INLINE const struct filter_side *peer_side(const struct peer *peer, enum direction direction)
+{
+	return filter_first(ACQUIRE(peer->filter), direction);
+}
+
+void screen_clear(struct screen *screen, unsigned int family, struct rte_mbuf *const *frames,
+		  struct found *found, unsigned int count)
+{
+	struct probe probes[ITEM_PACKETS];
+
+	for (size_t i = 0; i < count; i++)
+		if (UNLIKELY(!probe_start(&probes[i], peer_side(found[i].peer, DIRECTION_OUT),
+					  family == AF_INET, buffer_data(frames[i]) + ETHER_LEN,
+					  found[i].len)))
+			found[i].len = UINT32_MAX;
+	for (uint64_t open = count ? probes_match(screen, probes, count) : 0; open;
+	     open &= open - 1) {
+		int i = __builtin_ctzll(open);
+
+		if (!probe_settle(&screen->counters[i], &probes[i],
+				  buffer_data(frames[i]) + ETHER_LEN, found[i].len))
+			found[i].len = UINT32_MAX;
+	}
+}
+
+void screen_opened(struct screen *screen, struct item *item, bool from_other_core)
+{
+	struct item_result *results = item->open.results;
+	const struct filter_side *sides[ITEM_PACKETS];
+	struct probe probes[ITEM_PACKETS];
+	size_t count = item->count;
+
+	/* Without a filter, tx reads nothing behind a packet's Ethernet header. */
+	for (size_t i = 0; from_other_core && i < count; i++)
+		__builtin_prefetch(item->packets[i].data + sizeof(struct ipv4) + TCP_FLAGS_OFFSET);
+	for (size_t i = 0; i < item->clone_count; i++)
+		sides[i] = peer_side(session_peer(item->open.sessions[i]), DIRECTION_IN);
+	for (size_t i = 0; i < count; i++) {
+		if (UNLIKELY(results[i].verdict || !results[i].len))
+			probes[i].side = NULL;
+		else if (UNLIKELY(!probe_start(&probes[i], sides[results[i].clone],
+					       !(results[i].flags & RESULT_IPV6),
+					       item->packets[i].data, results[i].len)))
+			results[i].flags |= RESULT_SCREENED;
+	}
+	for (uint64_t open = count ? probes_match(screen, probes, count) : 0; open;
+	     open &= open - 1) {
+		int i = __builtin_ctzll(open);
+
+		if (!probe_settle(&screen->counters[i], &probes[i], item->packets[i].data,
+				  results[i].len))
+			results[i].flags |= RESULT_SCREENED;
+	}
+}

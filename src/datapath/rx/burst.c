@@ -1,0 +1,317 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The fast path: takes runs of plain packets to seal or to open. rx stage. It drops nothing and
+ * knows no special case: a run ends at the first frame in doubt, which rx_classify then takes.
+ * Every packet is looked up, but what a look-up's result means is worked out only when it changes.
+ */
+#include "clone_slot.h"
+#include "datapath/filter_burst.h"
+#include "open.h"
+
+#define PEERS_AHEAD 4
+#define UNKNOWN UINT32_MAX
+
+/* What a run needs of its port, in registers. */
+struct entry {
+	uint64_t mac;
+	unsigned int mtu;
+	const uint32_t *routes;
+};
+
+INLINE struct entry entry_of(const struct rx *rx, unsigned int family, const struct port *port)
+{
+	return (struct entry){ port->mac, port->mtu, prefix_slots(rx->routes->forward, family) };
+}
+
+/* The length of the sound IP packet, without options, in a frame for the port; or 0. */
+INLINE unsigned int plain_length(unsigned int family, struct entry entry,
+				 const struct rte_mbuf *buffer, const uint8_t *ip)
+{
+	unsigned int room = buffer->pkt_len - ETHER_LEN, len;
+	const uint8_t *frame = ip - ETHER_LEN;
+
+	if (UNLIKELY(room > entry.mtu || mac_load(frame) != entry.mac))
+		return 0;
+	if (family == AF_INET) {
+		/* The type, the version and the header's length at one go. */
+		len = ntohs(((const struct ipv4 *)ip)->length);
+		return LIKELY((load32(ip - 2) & htonl(0xffffff00)) ==
+				      htonl(TYPE_IPV4 << 16 | 0x4500) &&
+			      len <= room && len >= sizeof(struct ipv4) &&
+			      ipv4_plain_checksum_holds(ip))
+			       ? len
+			       : 0;
+	}
+	return LIKELY(load16(ip - 2) == htons(TYPE_IPV6)) ? ip_length(family, ip, room) : 0;
+}
+
+/* First pass of sealing: finds the peer of each packet, up to the first in doubt. */
+INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct port *port,
+			       struct rte_mbuf **frames, unsigned int count, struct found *found)
+{
+	uint32_t to_known = UNKNOWN, from_known = UNKNOWN, slot_known = UNKNOWN;
+	const struct entry entry = entry_of(rx, family, port);
+	const uint32_t *allowed = entry.routes; /* replaced along with to_known */
+	struct peer *peer = NULL;
+	unsigned int i = 0;
+
+	for (; i < count; i++) {
+		const uint8_t *ip = buffer_data(frames[i]) + ETHER_LEN;
+		unsigned int len = plain_length(family, entry, frames[i], ip);
+		uint32_t to, from, slot;
+
+		if (UNLIKELY(!len || ip_ttl(family, ip) <= 1 ||
+			     ip_may_be_dhcp_reply(family, ip, len)))
+			break;
+		to = prefix_find(entry.routes, family, ip_destination(family, ip));
+		if (UNLIKELY(to != to_known)) {
+			const struct route *route = &rx->routes->list[to];
+			const struct prefix_table *table =
+				route->kind == ROUTE_TUNNEL
+					? ACQUIRE(rx->state->tunnels[route->link].allowed)
+					: NULL;
+
+			if (!table)
+				break;
+			allowed = prefix_slots(table, family);
+			to_known = to;
+		}
+		from = prefix_find(entry.routes, family, ip_source(family, ip));
+		if (UNLIKELY(from != from_known)) {
+			if (!rx_source_plausible(rx, port, &rx->routes->list[from]))
+				break;
+			from_known = from;
+		}
+		slot = prefix_find(allowed, family, ip_destination(family, ip));
+		if (slot != slot_known) {
+			peer = ACQUIRE(rx->state->peers[slot]);
+			if (UNLIKELY(!peer))
+				break;
+			__builtin_prefetch(peer);
+			__builtin_prefetch(&peer->rx, 1);
+			slot_known = slot;
+		}
+		found[i] = (struct found){ peer, len };
+	}
+	return i;
+}
+
+INLINE void clone_prefetch(const struct peer *peer)
+{
+	const struct wg_session *session = PEEK(peer->session);
+	const char *path = (const char *)PEEK(peer->path);
+
+	if (UNLIKELY(!session || !path))
+		return;
+	__builtin_prefetch(&session->seal);
+	__builtin_prefetch(&session->counter, 1);
+	__builtin_prefetch(path);
+	__builtin_prefetch(path + 64);
+}
+
+/* Second pass: with many peers, their sessions are fetched while earlier packets are added. */
+INLINE unsigned int lanes_fill(struct rx *rx, unsigned int family, struct rte_mbuf **frames,
+			       unsigned int count, const struct found *found)
+{
+	unsigned int i = 0;
+
+	while (i < count) {
+		struct peer *peer = found[i].peer;
+		uint64_t index = lane_find(rx, peer);
+		struct lane_cursor cursor;
+
+		if (i + PEERS_AHEAD < count)
+			clone_prefetch(found[i + PEERS_AHEAD].peer);
+		if (index >= ITEM_PACKETS && LIKELY(!peer->rx.holding))
+			index = lane_start(rx, peer, found[i].len);
+		if (UNLIKELY(index >= ITEM_PACKETS || found[i].len > rx->lanes[index].fit))
+			break;
+		cursor = lane_enter(rx, (unsigned int)index);
+		do
+			lane_add(&cursor, frames[i], ETHER_LEN, found[i].len,
+				 MIN((found[i].len + 15) & ~15U, cursor.lane.fit),
+				 PACKET_FORWARD | (family == AF_INET6 ? PACKET_IPV6 : 0));
+		while (++i < count && found[i].peer == peer &&
+		       LIKELY(found[i].len <= cursor.lane.fit));
+		lane_leave(rx, &cursor);
+	}
+	return i;
+}
+
+INLINE unsigned int seal_run(struct rx *rx, unsigned int family, const struct port *port,
+			     struct rte_mbuf **frames, unsigned int count)
+{
+	struct found found[ITEM_PACKETS];
+	unsigned int done = 0, run = peers_find(rx, family, port, frames, count, found);
+	bool screened = screen_needed(rx->state);
+	struct screen screen;
+
+	if (screened)
+		screen_clear(&screen, family, frames, found, run);
+	while (done < run) {
+		unsigned int first = done;
+
+		done += lanes_fill(rx, family, frames + done, run - done, found + done);
+		if (screened)
+			screen_count(&screen, first, done);
+		if (UNLIKELY(done < run))
+			rx_classify(rx, port, frames[done++]);
+	}
+	return run;
+}
+
+/* The length of the UDP datagram if it is a sound data message, and no fragment; or 0. */
+INLINE unsigned int data_length(unsigned int family, const uint8_t *ip, unsigned int len)
+{
+	const struct udp *udp = (const void *)(ip + family_header_len(family));
+	unsigned int udp_len = len - family_header_len(family);
+
+	if (UNLIKELY(len < family_header_len(family) + sizeof(*udp) + WG_DATA_MIN_LEN ||
+		     ip_next_header(family, ip) != IPPROTO_UDP ||
+		     (family == AF_INET ? ipv4_is_fragment(ip) : !udp->checksum) ||
+		     ntohs(udp->length) != udp_len || load32(udp + 1) != htole32(WG_DATA)))
+		return 0;
+	return udp_len;
+}
+
+/* First pass of opening: finds the data messages for one of our addresses and one UDP port. */
+INLINE unsigned int messages_find(struct rx *rx, unsigned int family, const struct port *port,
+				  struct rte_mbuf **frames, unsigned int count,
+				  unsigned int *tunnel)
+{
+	const struct entry entry = entry_of(rx, family, port);
+	struct wg_session *const *sessions = rx->state->sessions;
+	const uint8_t *first = buffer_data(frames[0]) + ETHER_LEN;
+	const struct udp *first_udp = (const void *)(first + family_header_len(family));
+	unsigned int i = 0;
+
+	for (; i < count; i++) {
+		const uint8_t *ip = buffer_data(frames[i]) + ETHER_LEN;
+		const struct udp *udp = (const void *)(ip + family_header_len(family));
+
+		if (UNLIKELY(!data_length(family, ip, plain_length(family, entry, frames[i], ip)) ||
+			     udp->destination != first_udp->destination ||
+			     memcmp(ip_destination(family, ip), ip_destination(family, first),
+				    family_bits(family) / 8) != 0))
+			break;
+		if (UNLIKELY(!i)) {
+			*tunnel = PEEK(rx->state->listeners[udp->destination]) - 1U;
+			if (*tunnel >= TUNNELS_MAX ||
+			    routes_lookup(rx->routes, family, ip_destination(family, ip))->kind !=
+				    ROUTE_LOCAL)
+				break;
+		}
+		__builtin_prefetch(&sessions[data_index(udp) % SESSION_SLOTS]);
+	}
+	return i;
+}
+
+INLINE struct udp *plain_udp(unsigned int family, const struct rte_mbuf *buffer)
+{
+	return (struct udp *)(buffer_data(buffer) + ETHER_LEN + family_header_len(family));
+}
+
+INLINE void session_prefetch(const struct rx *rx, uint32_t index)
+{
+	const struct wg_session *session = PEEK(rx->state->sessions[index % SESSION_SLOTS]);
+
+	if (UNLIKELY(!session))
+		return;
+	__builtin_prefetch(&session->open);
+	__builtin_prefetch(&session->clone_mark, 1);
+}
+
+INLINE unsigned int open_run(struct rx *rx, unsigned int family, const struct port *port,
+			     struct rte_mbuf **frames, unsigned int count)
+{
+	unsigned int tunnel = 0, run = messages_find(rx, family, port, frames, count, &tunnel),
+		     i = 0;
+	struct item *item = rx->open;
+
+	while (i < run) {
+		uint32_t index = data_index(plain_udp(family, frames[i]));
+		unsigned int clone, at = item->count;
+		enum drop reason;
+
+		if (i + PEERS_AHEAD < run)
+			session_prefetch(rx,
+					 data_index(plain_udp(family, frames[i + PEERS_AHEAD])));
+		reason = clone_find(rx, index, tunnel, &clone);
+		if (UNLIKELY(reason)) {
+			if (reason == DROP_UNKNOWN_SESSION)
+				state_stray_note(rx->state, tunnel,
+						 buffer_data(frames[i]) + ETHER_LEN, rx->now);
+			rx_drop(rx, frames[i++], reason);
+			continue;
+		}
+		do
+			opening_add(item, at++, frames[i], ETHER_LEN, family_header_len(family),
+				    clone, family == AF_INET6 ? PACKET_IPV6 : 0);
+		while (++i < run && data_index(plain_udp(family, frames[i])) == index);
+		item->count = at;
+	}
+	return run;
+}
+
+/* Each of the four loops is compiled on its own, with all registers to itself. */
+#define RUN(name, body, family)                                                                    \
+	static __attribute__((noinline)) unsigned int name(struct rx *rx, const struct port *port, \
+							   struct rte_mbuf **frames,               \
+							   unsigned int count)                     \
+	{                                                                                          \
+		return body(rx, family, port, frames, count);                                      \
+	}
+RUN(seal_run4, seal_run, AF_INET)
+RUN(seal_run6, seal_run, AF_INET6)
+RUN(open_run4, open_run, AF_INET)
+RUN(open_run6, open_run, AF_INET6)
+
+static void port_burst(struct rx *rx, const struct port *port, struct rte_mbuf **frames,
+		       unsigned int count)
+{
+	unsigned int bytes = 0;
+
+	for (unsigned int i = 0; i < count; i++) {
+		__builtin_prefetch(buffer_data(frames[i]));
+		bytes += frames[i]->pkt_len;
+	}
+	COUNT(rx->counters->ports[port->id].packets, count);
+	COUNT(rx->counters->ports[port->id].bytes, bytes);
+
+	if (UNLIKELY(rx->shedding)) {
+		for (unsigned int i = 0; i < count; i++)
+			rx_classify(rx, port, frames[i]);
+		return;
+	}
+	for (unsigned int i = 0, run; i < count; i += run) {
+		bool v6 = ((struct ether *)buffer_data(frames[i]))->type == htons(TYPE_IPV6);
+
+		run = 0;
+		if (port->role & ROLE_LAN)
+			run = (v6 ? seal_run6 : seal_run4)(rx, port, frames + i, count - i);
+		if (!run)
+			run = (v6 ? open_run6 : open_run4)(rx, port, frames + i, count - i);
+		if (!run)
+			rx_classify(rx, port, frames[i + run++]);
+	}
+}
+
+void rx_burst(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
+{
+	const struct port *ports[ITEM_PACKETS];
+
+	if (LIKELY(!rx->door->tagged)) {
+		port_burst(rx, rx->door->untagged, frames, count);
+		return;
+	}
+	for (unsigned int i = 0; i < count; i++)
+		ports[i] = rx_untag(rx, frames[i]);
+	for (unsigned int i = 0, run; i < count; i += run) {
+		for (run = 1; ports[i] && i + run < count && ports[i + run] == ports[i];)
+			run++;
+		if (ports[i])
+			port_burst(rx, ports[i], frames + i, run);
+		else
+			rx_drop(rx, frames[i], DROP_UNKNOWN_VLAN);
+	}
+}

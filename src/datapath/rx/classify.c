@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Decides the fate of any one frame, with all the cases that rx_burst.c leaves out. rx stage. */
+#include "open.h"
+
+bool rx_source_plausible(const struct rx *rx, const struct port *port, const struct route *back)
+{
+	const struct route *hops = back;
+	unsigned int count = 1;
+
+	if (back->flags & ROUTE_SECRET || back->kind == ROUTE_LOCAL || back->kind == ROUTE_LINK ||
+	    back->kind == ROUTE_MARTIAN)
+		return false;
+	if (port->role == ROLE_LAN)
+		return true;
+	if (back->flags & ROUTE_DEFAULT)
+		return false;
+	if (back->kind == ROUTE_MULTIPATH) {
+		hops = &rx->routes->list[back->first_hop];
+		count = back->hop_count;
+	}
+	for (unsigned int i = 0; i < count; i++)
+		if (hops[i].kind == ROUTE_PORT && hops[i].link == port->id)
+			return true;
+	return false;
+}
+
+/* From here on, a buffer starts at its IP packet. */
+static void clear_take(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		       unsigned int tunnel)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	const struct route *back =
+		routes_lookup(rx->routes, ip_family(ip), ip_source(ip_family(ip), ip));
+
+	if (!(back->flags & ROUTE_SECRET) && rx_dhcp_offer(rx, port, buffer))
+		return;
+	if (back->kind == ROUTE_LINK || back->kind == ROUTE_MARTIAN) {
+		rx_drop(rx, buffer, DROP_MARTIAN);
+	} else if (!rx_source_plausible(rx, port, back)) {
+		rx_drop(rx, buffer, DROP_FORGED_SOURCE);
+	} else if (rx->shedding) {
+		rx_drop(rx, buffer, DROP_OVERLOAD);
+	} else {
+		*buffer_note(buffer) = (struct note){ port->id, (uint16_t)tunnel, ORIGIN_PORT };
+		rx_seal(rx, buffer);
+	}
+}
+
+/* rx can queue handshakes faster than control can refuse them, so strangers queue apart. */
+static struct queue *handshake_queue(const struct rx *rx, const uint8_t *ip)
+{
+	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));
+	bool familiar = PEEK(*state_familiar(rx->state, &source));
+
+	return &rx->state->queues[familiar ? RX_TO_CONTROL_FAMILIAR : RX_TO_CONTROL_HANDSHAKES];
+}
+
+static void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const uint8_t *ip,
+			   const struct udp *udp, unsigned int tunnel)
+{
+	static const uint16_t lengths[] = {
+		[WG_INITIATION] = WG_INITIATION_LEN,
+		[WG_RESPONSE] = WG_RESPONSE_LEN,
+		[WG_COOKIE_REPLY] = WG_COOKIE_REPLY_LEN,
+	};
+	unsigned int len = ntohs(udp->length) - sizeof(*udp);
+	uint32_t type = len >= WG_DATA_MIN_LEN ? le32toh(load32(udp + 1)) : 0;
+	struct message message = {
+		.kind = MESSAGE_HANDSHAKE,
+		.len = (uint16_t)((const uint8_t *)(udp + 1) + len - ip),
+		.id = tunnel,
+		.checksum_good = buffer_checksum_good(buffer),
+	};
+
+	if (!type || type >= ARRAY_SIZE(lengths) || len != lengths[type])
+		rx_drop(rx, buffer, DROP_BAD_MESSAGE);
+	else if (!message_send(handshake_queue(rx, ip), message, ip))
+		rx_drop(rx, buffer, DROP_HANDSHAKE_QUEUE_FULL);
+	else
+		rte_pktmbuf_free(buffer);
+}
+
+static void data_take(struct rx *rx, struct rte_mbuf *buffer, const struct udp *udp,
+		      unsigned int tunnel)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int flags = ip_family(ip) == AF_INET6 ? PACKET_IPV6 : 0, clone = 0;
+	enum drop reason =
+		rx->shedding ? DROP_OVERLOAD : clone_find(rx, data_index(udp), tunnel, &clone);
+
+	if (buffer->pool != rx->state->pool)
+		flags |= PACKET_LONG;
+	if (reason == DROP_UNKNOWN_SESSION)
+		state_stray_note(rx->state, tunnel, ip, rx->now);
+	if (reason)
+		rx_drop(rx, buffer, reason);
+	else
+		opening_add(rx->open, rx->open->count++, buffer, 0,
+			    ip_header_len(ip_family(ip), ip), clone, flags);
+}
+
+bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int family = ip_family(ip), room = buffer->data_len - ip_header_len(family, ip);
+	const struct udp *udp = (const void *)(ip + ip_header_len(family, ip));
+	unsigned int listener, len;
+
+	if (ip_next_header(family, ip) != IPPROTO_UDP || room < sizeof(*udp) ||
+	    (family == AF_INET && ipv4_is_fragment(ip)))
+		return false;
+	listener = PEEK(rx->state->listeners[udp->destination]);
+	if (!listener)
+		return false;
+	len = ntohs(udp->length);
+	if (len < sizeof(*udp) || len > room)
+		rx_drop(rx, buffer, DROP_MALFORMED);
+	else if (family == AF_INET6 && !udp->checksum)
+		rx_drop(rx, buffer, DROP_BAD_CHECKSUM);
+	else if (len >= sizeof(*udp) + WG_DATA_MIN_LEN && load32(udp + 1) == htole32(WG_DATA))
+		data_take(rx, buffer, udp, listener - 1);
+	else
+		handshake_take(rx, buffer, ip, udp, listener - 1);
+	return true;
+}
+
+static void ip_classify(struct rx *rx, unsigned int family, const struct port *port,
+			struct rte_mbuf *buffer)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int len = ip_length(family, ip, buffer->data_len);
+	const struct route *route;
+
+	if (!len || !ip_checksum_holds(family, ip)) {
+		rx_drop_frame(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
+		return;
+	}
+	buffer_frame(buffer, 0, len);
+	route = routes_lookup(rx->routes, family, ip_destination(family, ip));
+	if (route->kind == ROUTE_MULTIPATH)
+		route = routes_hop(rx->routes, route, ip_flow_hash(ip, len));
+	if (route->kind == ROUTE_TUNNEL && port->role & ROLE_LAN)
+		clear_take(rx, port, buffer, route->link);
+	else if (route->kind != ROUTE_LOCAL || !rx_datagram(rx, buffer))
+		rx_other_ip(rx, port, buffer, route);
+}
+
+const struct port *rx_vlan_port(const struct rx *rx, unsigned int vlan)
+{
+	const struct state *state = rx->state;
+
+	for (unsigned int i = 0; i < state->port_count; i++)
+		if (state->ports[i].device == rx->door->device && state->ports[i].vlan == vlan)
+			return &state->ports[i];
+	return NULL;
+}
+
+const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer)
+{
+	uint8_t *frame = buffer_data(buffer);
+	unsigned int vlan;
+
+	if (buffer->data_len < ETHER_LEN + VLAN_LEN ||
+	    ((struct ether *)frame)->type != htons(TYPE_VLAN))
+		return rx->door->untagged;
+	vlan = ntohs(load16(frame + ETHER_LEN)) & 0xfff; /* 0 carries a priority only */
+	memmove(frame + VLAN_LEN, frame, offsetof(struct ether, type));
+	rte_pktmbuf_adj(buffer, VLAN_LEN);
+	return rx_vlan_port(rx, vlan);
+}
+
+void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer)
+{
+	const struct ether *ether;
+
+	/* Where no port is on a VLAN, rx_burst does not look for tags. */
+	if (!rx->door->tagged && !rx_untag(rx, buffer)) {
+		rx_drop(rx, buffer, DROP_UNKNOWN_VLAN);
+		return;
+	}
+	if (buffer->pkt_len < ETHER_LEN || buffer->pkt_len - ETHER_LEN > port->mtu) {
+		rx_drop(rx, buffer,
+			buffer->pkt_len < ETHER_LEN ? DROP_MALFORMED : DROP_FRAME_TOO_LONG);
+		return;
+	}
+	ether = (const void *)buffer_data(buffer);
+	buffer_frame(buffer, ETHER_LEN, buffer->data_len - ETHER_LEN);
+	if (mac_load(ether) == port->mac && ether->type == htons(TYPE_IPV4))
+		ip_classify(rx, AF_INET, port, buffer);
+	else if (mac_load(ether) == port->mac && ether->type == htons(TYPE_IPV6))
+		ip_classify(rx, AF_INET6, port, buffer);
+	else
+		rx_other_frame(rx, port, buffer);
+}

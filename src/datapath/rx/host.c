@@ -1,0 +1,269 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Decides which of the frames that are not for a tunnel the kernel gets. rx stage. */
+#include "datapath/answer.h"
+#include "datapath/urgent.h"
+#include "rx.h"
+
+#define DHCP_CLIENT_MAC_OFFSET 28
+
+static struct ether *buffer_ether(const struct rte_mbuf *buffer)
+{
+	return (struct ether *)buffer_data(buffer) - 1;
+}
+
+static bool frame_is_multicast(const struct rte_mbuf *buffer)
+{
+	return buffer_ether(buffer)->destination[0] & 1;
+}
+
+static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *buffer, bool urgent)
+{
+	struct message message = { .kind = MESSAGE_FRAME,
+				   .len = (uint16_t)(ETHER_LEN + buffer->data_len),
+				   .id = port->id };
+
+	if (message_send(&rx->state->queues[urgent ? RX_TO_HOST_URGENT : RX_TO_HOST], message,
+			 buffer_ether(buffer)))
+		rte_pktmbuf_free(buffer);
+	else
+		rx_drop_frame(rx, buffer, DROP_HOST_QUEUE_FULL);
+}
+
+/* If the packet is a DHCP reply, its UDP header, with at least `least` bytes behind; or NULL. */
+static const struct udp *dhcp_reply_find(const uint8_t *ip, unsigned int len, size_t least)
+{
+	struct transport transport = ip_transport(ip, len);
+
+	if (!ip_may_be_dhcp_reply(ip_family(ip), ip, len) || transport.protocol != IPPROTO_UDP ||
+	    transport.len < sizeof(struct udp) + least)
+		return NULL;
+	return (const struct udp *)transport.header;
+}
+
+/* As opposed to one for a client beyond a tunnel. */
+static bool dhcp_reply_is_own(const struct port *port, const uint8_t *ip, unsigned int len)
+{
+	const struct udp *udp =
+		dhcp_reply_find(ip, len, DHCP_CLIENT_MAC_OFFSET + sizeof(port->mac));
+
+	return udp && mac_load((const uint8_t *)(udp + 1) + DHCP_CLIENT_MAC_OFFSET) == port->mac;
+}
+
+/* An offer is sent to an address that is not ours yet. As a broadcast it is not forwarded. */
+static void frame_make_broadcast(struct rte_mbuf *buffer)
+{
+	memset(buffer_ether(buffer)->destination, 0xff, sizeof(buffer_ether(buffer)->destination));
+}
+
+/* Whether it is for the port's own address, or for all or a group on the port's link. */
+static bool port_addressed(const struct rx *rx, const struct port *port, const uint8_t *ip,
+			   const struct route *route)
+{
+	const struct prefix_list *own = &rx->routes->port_addresses[port->id];
+	struct addr to = addr_from(ip_family(ip), ip_destination(ip_family(ip), ip));
+
+	if (address_listed(own, &to))
+		return true;
+	if (route->kind != ROUTE_LINK)
+		return false;
+	if (to.family == AF_INET6)
+		return to.bytes[0] == 0xff;
+	for (size_t i = 0; i < own->count; i++)
+		if (prefix_contains(&own->items[i], &to))
+			return true;
+	return to.bytes[0] >= 224;
+}
+
+/* Linux takes a packet for any of its addresses on any interface, so the WAN is held back here. */
+static bool wan_admits(const struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		       const struct route *route)
+{
+	const uint8_t *ip = buffer_data(buffer);
+
+	if (port_addressed(rx, port, ip, route))
+		return true;
+	if (route->kind == ROUTE_LOCAL || !dhcp_reply_find(ip, buffer->data_len, 0))
+		return false;
+	frame_make_broadcast(buffer);
+	return true;
+}
+
+/*
+ * Anyone can send to BGP's port, and must not crowd out ARP and VRRP by it. What has not provably
+ * come from the link itself (RFC 5082) gets only half of the urgent queue.
+ */
+static bool urgency_granted(const struct rx *rx, const struct rte_mbuf *buffer)
+{
+	const uint8_t *ip = buffer_data(buffer);
+
+	return ip_is_urgent(ip, buffer->data_len) &&
+	       (frame_is_multicast(buffer) || ip_ttl(ip_family(ip), ip) == UINT8_MAX ||
+		!queue_is_half_full(&rx->state->queues[RX_TO_HOST_URGENT]));
+}
+
+static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		     const struct route *route)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int family = ip_family(ip);
+
+	if (port->role == ROLE_WAN && !wan_admits(rx, port, buffer, route)) {
+		rx_drop_frame(rx, buffer, DROP_WAN_CLEAR_TEXT);
+	} else if (routes_lookup(rx->routes, family, ip_source(family, ip))->flags & ROUTE_SECRET) {
+		rx_drop(rx, buffer, DROP_FORGED_SOURCE);
+	} else if (route->kind == ROUTE_BLACKHOLE && !frame_is_multicast(buffer)) {
+		rx_drop(rx, buffer, DROP_BLACKHOLE);
+	} else if (route_refuses(route) && !frame_is_multicast(buffer)) {
+		*buffer_note(buffer) = (struct note){ .from = port->id, .origin = ORIGIN_PORT };
+		rx_refuse(rx, buffer, DROP_UNREACHABLE, route_error(route, family), 0);
+	} else {
+		host_send(rx, port, buffer, urgency_granted(rx, buffer));
+	}
+}
+
+bool rx_dhcp_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer)
+{
+	if (!dhcp_reply_is_own(port, buffer_data(buffer), buffer->data_len))
+		return false;
+	frame_make_broadcast(buffer);
+	host_send(rx, port, buffer, false);
+	return true;
+}
+
+static bool datagram_is_for_tunnel(const struct rx *rx, const struct datagram *datagram)
+{
+	const struct piece *first = &datagram->pieces[0];
+	const struct udp *udp = (const void *)(buffer_data(first->buffer) + first->header_len);
+
+	return first->len >= sizeof(*udp) && PEEK(rx->state->listeners[udp->destination]);
+}
+
+static void datagram_deliver(struct rx *rx, const struct datagram *datagram)
+{
+	unsigned int len = family_header_len(datagram->key.source.family) + datagram->len;
+	struct rte_mbuf *whole = NULL;
+
+	if (len > LONG_POOL_LEN)
+		COUNT(rx->counters->drops[DROP_TOO_BIG], 1);
+	else
+		whole = buffer_new(rx->state, rx->counters, NULL, len);
+	if (whole) {
+		datagram_join(datagram, buffer_data(whole));
+		if (!rx_datagram(rx, whole))
+			rx_drop(rx, whole, DROP_NOT_LISTENING);
+	}
+	for (unsigned int i = 0; i < datagram->count; i++)
+		rte_pktmbuf_free(datagram->pieces[i].buffer);
+}
+
+/* Only the first piece names the UDP port, so all wait until it is clear whose they are. */
+static void fragment_take(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+			  const struct fragment *fragment, const struct route *route)
+{
+	struct datagram *datagram =
+		reassembly_add(&rx->reassembly, port->id, buffer, fragment, rx->now);
+
+	if (!datagram)
+		return;
+	if (datagram_is_for_tunnel(rx, datagram))
+		datagram_deliver(rx, datagram);
+	else
+		for (unsigned int i = 0; i < datagram->count; i++)
+			ip_offer(rx, port, datagram->pieces[i].buffer, route);
+	reassembly_forget(&rx->reassembly, datagram);
+}
+
+/* Control checks that it quotes a live session. The kernel gets it too, for its own sockets. */
+static void too_big_report(struct rx *rx, const uint8_t *ip, unsigned int len)
+{
+	struct icmp_report report;
+
+	if (icmp_read_too_big(ip, len, &report))
+		message_send(&rx->state->queues[RX_TO_CONTROL],
+			     (struct message){ .kind = MESSAGE_TOO_BIG, .len = sizeof(report) },
+			     &report);
+}
+
+static bool udp_is_cut_short(const uint8_t *ip, unsigned int len)
+{
+	struct transport transport = ip_transport(ip, len);
+
+	return transport.protocol == IPPROTO_UDP && transport.len < sizeof(struct udp);
+}
+
+/* If IPv6 extension headers hide a datagram for a tunnel, removes them, and says so. */
+static bool datagram_uncover(const struct rx *rx, struct rte_mbuf *buffer)
+{
+	uint8_t *ip = buffer_data(buffer);
+	struct transport transport = ip_transport(ip, buffer->data_len);
+	const struct udp *udp = (const void *)transport.header;
+	unsigned int len = sizeof(struct ipv6) + transport.len;
+	struct ipv6 *header = (void *)ip;
+
+	if (ip_family(ip) != AF_INET6 || transport.protocol != IPPROTO_UDP || transport.fragment ||
+	    transport.len < sizeof(*udp) || !PEEK(rx->state->listeners[udp->destination]))
+		return false;
+	header->next_header = IPPROTO_UDP;
+	header->payload_length = htons((uint16_t)transport.len);
+	buffer_frame(buffer, (int)(buffer->data_len - len), len);
+	memmove(buffer_data(buffer), header, sizeof(*header));
+	return true;
+}
+
+void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		 const struct route *route)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	struct fragment fragment;
+
+	if (route->kind == ROUTE_LOCAL) {
+		if (fragment_read(ip, buffer->data_len, &fragment) &&
+		    fragment.protocol == IPPROTO_UDP) {
+			fragment_take(rx, port, buffer, &fragment, route);
+			return;
+		}
+		if (udp_is_cut_short(ip, buffer->data_len)) {
+			rx_drop(rx, buffer, DROP_MALFORMED);
+			return;
+		}
+		if (datagram_uncover(rx, buffer)) {
+			if (!rx_datagram(rx, buffer))
+				rx_drop(rx, buffer, DROP_NOT_LISTENING);
+			return;
+		}
+		too_big_report(rx, ip, buffer->data_len);
+	}
+	ip_offer(rx, port, buffer, route);
+}
+
+static void multicast_ip_take(struct rx *rx, unsigned int family, const struct port *port,
+			      struct rte_mbuf *buffer)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int len = ip_length(family, ip, buffer->data_len);
+
+	if (!len || !ip_checksum_holds(family, ip)) {
+		rx_drop_frame(rx, buffer, len ? DROP_BAD_CHECKSUM : DROP_MALFORMED);
+		return;
+	}
+	buffer_frame(buffer, 0, len);
+	ip_offer(rx, port, buffer, routes_lookup(rx->routes, family, ip_destination(family, ip)));
+}
+
+void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buffer)
+{
+	const struct ether *ether = buffer_ether(buffer);
+	unsigned int type = ntohs(ether->type);
+
+	if (!frame_is_multicast(buffer) && mac_load(ether->destination) != port->mac)
+		rx_drop_frame(rx, buffer, DROP_OTHER_MAC);
+	else if (type == TYPE_IPV4 || type == TYPE_IPV6)
+		multicast_ip_take(rx, type == TYPE_IPV4 ? AF_INET : AF_INET6, port, buffer);
+	/* The kernel would look behind a second tag, at a packet that nothing here has checked. */
+	else if (type == TYPE_VLAN || type == TYPE_QINQ)
+		rx_drop_frame(rx, buffer, DROP_UNKNOWN_VLAN);
+	else if (port->role == ROLE_WAN && type != TYPE_ARP && !frame_is_multicast(buffer))
+		rx_drop_frame(rx, buffer, DROP_WAN_CLEAR_TEXT);
+	else
+		host_send(rx, port, buffer, type == TYPE_ARP);
+}

@@ -1,0 +1,346 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Polls the ports and queues, sheds overload, and deals work items. rx stage. */
+#include <sys/random.h>
+
+#include <rte_cycles.h>
+#include <rte_errno.h>
+
+#include "clone_slot.h"
+#include "moonlane/device/device.h"
+#include "moonlane/util/clock.h"
+#include "moonlane/util/secret.h"
+
+#define SWEEP_INTERVAL (200 * MILLISECOND)
+#define ITEM_CACHE 32
+#define GATHER_MAX (100 * MICROSECOND) /* see door_gathers */
+/* See ports_poll. */
+#define FULL_POLLS_TO_DRAIN 256
+#define DRAIN_POLLS 16
+#define DRAIN_LINGER (20 * MILLISECOND)
+
+_Static_assert(DEVICE_BURST <= ITEM_PACKETS, "a burst fits into an item");
+
+/* Cannot fail: the doors close while ITEMS_MAX is still far off. */
+static struct item *item_start(struct rx *rx, enum item_job job)
+{
+	void *object = NULL;
+	struct item *item;
+
+	RTE_VERIFY(rte_mempool_get(rx->items, &object) == 0);
+	item = object;
+	/* Other cores read these lines last. Win them back while the driver is at work. */
+	if (rx->pipeline->worker_count)
+		for (size_t at = 0; at < offsetof(struct item, seal.clones[1]); at += 64)
+			__builtin_prefetch((char *)item + at, 1);
+	item->count = item->clone_count = 0;
+	item->job = (uint8_t)job;
+	item->mixed = false;
+	return item;
+}
+
+static void item_deal(struct rx *rx, struct item *item)
+{
+	const struct pipeline *pipeline = rx->pipeline;
+	struct state *state = rx->state;
+
+	TAP(rx->counters, tap_dealt, item);
+	rx->dealt[state->dealt % ITEM_RING_SIZE] = (struct dealt){ item, rx->door, item->count };
+	rx->door->in_flight += item->count;
+	rx->in_flight += item->count;
+	PUBLISH(state->dealt, state->dealt + 1);
+	if (!pipeline->worker_count)
+		return;
+	pipe_push(&pipeline->to_worker[rx->next_worker], item); /* the ring holds every item */
+	pipe_wake(&pipeline->to_worker[rx->next_worker]);
+	if (++rx->next_worker == pipeline->worker_count)
+		rx->next_worker = 0;
+}
+
+void rx_deal(struct rx *rx)
+{
+	if (rx->seal->count) {
+		lanes_close(rx);
+		item_deal(rx, rx->seal);
+		rx->seal = item_start(rx, ITEM_SEAL);
+		rx->seal_mark += ITEM_PACKETS;
+	}
+	if (rx->open->count) {
+		item_deal(rx, rx->open);
+		rx->open = item_start(rx, ITEM_OPEN);
+		rx->open_mark += ITEM_PACKETS;
+	}
+}
+
+/* rx puts items back itself, so that the pool's ring never crosses cores. */
+static void items_reclaim(struct rx *rx)
+{
+	uint64_t finished = rx->in_flight ? ACQUIRE(rx->state->finished) : rx->reclaimed;
+
+	for (; rx->reclaimed != finished; rx->reclaimed++) {
+		const struct dealt *dealt = &rx->dealt[rx->reclaimed % ITEM_RING_SIZE];
+
+		dealt->door->in_flight -= dealt->count;
+		rx->in_flight -= dealt->count;
+		rte_mempool_put(rx->items, dealt->item);
+	}
+}
+
+/* A door within its fair share stays open, so that one port's overload spares the others. */
+static bool door_shut(const struct rx *rx, const struct door *door)
+{
+	return rx->in_flight > PIPELINE_FULL &&
+	       (door->in_flight > PIPELINE_FULL / (rx->door_count + 1) ||
+		rx->in_flight > PIPELINE_MAX);
+}
+
+static void door_enter(struct rx *rx, struct door *door)
+{
+	rx->door = door;
+	rx->now = clock_boot();
+	rx->shedding = door_shut(rx, door);
+}
+
+/*
+ * Polled without a pause, a port gives a packet or two at a time, and such items cost each stage
+ * several times as much a packet: the workers would fall behind at a third of their capacity. So
+ * while each has its next item already, packets do their waiting in the port, and make a burst.
+ */
+static bool door_gathers(const struct rx *rx, const struct door *door)
+{
+	return door->gather_until &&
+	       rx->state->dealt - rx->reclaimed >= 2 * (uint64_t)rx->pipeline->worker_count &&
+	       clock_boot() < door->gather_until;
+}
+
+static unsigned int door_receive(struct rx *rx, struct door *door, uint64_t *driver_cycles)
+{
+	struct rte_mbuf *frames[DEVICE_BURST];
+	uint64_t start = rte_rdtsc();
+	unsigned int count = device_receive(door->device, frames);
+
+	*driver_cycles += rte_rdtsc() - start;
+	if (!count)
+		return 0;
+	door_enter(rx, door);
+	rx_burst(rx, frames, UNLIKELY(rx->shedding) ? rx_shed_received(rx, frames, count) : count);
+	rx_deal(rx);
+	return count;
+}
+
+/* Returns how many frames it has taken: DEVICE_BURST or more if others may be waiting. */
+static unsigned int door_poll(struct rx *rx, struct door *door, uint64_t *driver_cycles)
+{
+	unsigned int count = 0;
+
+	if (door_gathers(rx, door))
+		return 0;
+	door->gather_until = 0;
+	if (UNLIKELY(door_shut(rx, door))) {
+		door_enter(rx, door);
+		count = rx_shed_waiting(rx);
+	}
+	if (count < DEVICE_BURST)
+		count += door_receive(rx, door, driver_cycles);
+	if (!count)
+		return 0;
+	if (rx->shedding)
+		rx->last_shed = rx->now;
+	if (count < DEVICE_BURST && !rx->shares_thread)
+		door->gather_until = rx->now + MIN(GATHER_MAX, device_nap_limit(door->device));
+	COUNT(rx->counters->packets, count);
+	return count;
+}
+
+/*
+ * A thread that also does the crypto is fastest if it finishes each burst before it takes the
+ * next. But then overload would pile up in the NIC, which drops handshakes and ARP along with the
+ * data. So after a long run of full bursts it drains the ports into the pipeline, and if that
+ * makes a door shed, it keeps doing so.
+ */
+static bool ports_poll(struct rx *rx)
+{
+	unsigned int polls = rx->draining ? DRAIN_POLLS : 1, most, total = 0;
+	uint64_t driver_cycles = 0;
+
+	if (rx->shares_thread && rx->in_flight && !rx->draining)
+		return false;
+	do {
+		most = 0;
+		for (unsigned int i = 0; i < rx->door_count; i++) {
+			unsigned int count = door_poll(rx, &rx->doors[i], &driver_cycles);
+
+			most = MAX(most, count);
+			total += count;
+		}
+	} while (most >= DEVICE_BURST && --polls);
+
+	if (most < DEVICE_BURST) {
+		rx->full_polls = 0;
+		rx->draining &= rx->now - rx->last_shed < DRAIN_LINGER;
+	} else if (rx->shares_thread && ++rx->full_polls >= FULL_POLLS_TO_DRAIN) {
+		rx->full_polls = 0;
+		rx->draining = true;
+	}
+	if (total)
+		COUNT(rx->counters->driver_cycles, driver_cycles);
+	return total;
+}
+
+static void host_packet_take(struct rx *rx, const struct message *message)
+{
+	unsigned int len =
+		message->len ? ip_length(ip_family(message->data), message->data, message->len) : 0;
+	struct rte_mbuf *buffer;
+
+	if (!len) {
+		COUNT(rx->counters->drops[DROP_MALFORMED], 1);
+		return;
+	}
+	buffer = buffer_new(rx->state, rx->counters, message->data, len);
+	if (buffer) {
+		*buffer_note(buffer) = (struct note){ 0, (uint16_t)message->id, ORIGIN_HOST };
+		rx_seal(rx, buffer);
+	}
+}
+
+static void control_hint_take(struct rx *rx, const struct message *message)
+{
+	struct peer *peer = state_peer(rx->state, message->id);
+	struct rte_mbuf *keepalive;
+
+	if (!peer)
+		return;
+	if (peer->rx.holding || message->kind != MESSAGE_KEEPALIVE) {
+		rx_release(rx, peer);
+		return;
+	}
+	keepalive = buffer_new(rx->state, rx->counters, NULL, 0);
+	if (keepalive) {
+		*buffer_note(keepalive) = (struct note){ peer->id, peer->tunnel, ORIGIN_SELF };
+		rx_seal(rx, keepalive);
+	}
+}
+
+static void queue_serve(struct rx *rx, struct queue *queue,
+			void (*take)(struct rx *rx, const struct message *message))
+{
+	const struct message *message;
+
+	for (unsigned int i = 0; i < ITEM_PACKETS && !door_shut(rx, rx->door); i++) {
+		message = queue_peek(queue);
+		if (!message)
+			break;
+		take(rx, message);
+		queue_pop(queue);
+	}
+}
+
+static void hairpin_serve(struct rx *rx)
+{
+	struct rte_mbuf *buffer;
+
+	for (unsigned int i = 0; i < ITEM_PACKETS && !door_shut(rx, rx->door); i++) {
+		buffer = pipe_pop(&rx->pipeline->hairpin);
+		if (!buffer)
+			break;
+		rx_seal(rx, buffer);
+	}
+}
+
+/* What comes from inside is not shed: it waits in its queue, which is bounded. */
+static bool inner_poll(struct rx *rx)
+{
+	struct queue *control = &rx->state->queues[CONTROL_TO_RX];
+	struct queue *host = &rx->state->queues[HOST_TO_RX];
+
+	if (LIKELY(!queue_backlog(control) && !queue_backlog(host) &&
+		   rte_ring_empty(rx->pipeline->hairpin.ring)))
+		return false;
+	/* These always have something to give, so on one thread they would crowd out the ports. */
+	if (rx->shares_thread && rx->inner_door.in_flight)
+		return true;
+	door_enter(rx, &rx->inner_door);
+	queue_serve(rx, control, control_hint_take);
+	queue_serve(rx, host, host_packet_take);
+	hairpin_serve(rx);
+	rx_deal(rx);
+	return true;
+}
+
+static void waiting_poll(struct rx *rx)
+{
+	unsigned int held = rx->hold.count + rx->reassembly.count;
+
+	if (UNLIKELY(held != rx->counters->held))
+		STAMP(rx->counters->held, held);
+	if (LIKELY(!held))
+		return;
+	door_enter(rx, &rx->inner_door);
+	if (rx->now >= rx->next_sweep && rx->in_flight <= PIPELINE_MAX) {
+		rx->next_sweep = rx->now + SWEEP_INTERVAL;
+		rx_sweep(rx);
+	}
+}
+
+bool rx_poll(struct rx *rx)
+{
+	bool worked;
+
+	rx->routes = ACQUIRE(rx->state->routes);
+	items_reclaim(rx);
+	worked = ports_poll(rx);
+	worked |= inner_poll(rx);
+	waiting_poll(rx);
+	return worked;
+}
+
+static void doors_open(struct rx *rx)
+{
+	for (unsigned int i = 0; i < rx->state->port_count; i++) {
+		const struct port *port = &rx->state->ports[i];
+		struct door *door = rx->doors;
+
+		while (door->device && door->device != port->device)
+			door++;
+		rx->door_count += !door->device;
+		door->device = port->device;
+		door->tagged |= port->vlan != 0;
+		if (!port->vlan)
+			door->untagged = port;
+	}
+}
+
+static void items_lock(struct rte_mempool *pool UNUSED, void *context UNUSED,
+		       struct rte_mempool_memhdr *chunk, unsigned int index UNUSED)
+{
+	secret_lock(chunk->addr, chunk->len);
+}
+
+int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
+	    struct pool_place place)
+{
+	rx->state = state;
+	rx->pipeline = pipeline;
+	rx->counters = rx->reassembly.counters = &state->stages[STAGE_RX];
+	rx->seal_mark = rx->open_mark = ITEM_PACKETS;
+	doors_open(rx);
+	if (getrandom(&rx->reassembly.salt, sizeof(rx->reassembly.salt), 0) < 0)
+		return -errno;
+	rx->items = pool_new(place, "work_items", ITEMS_MAX + 2 * ITEM_CACHE, sizeof(struct item),
+			     ITEM_CACHE);
+	if (!rx->items)
+		return -rte_errno;
+	rte_mempool_mem_iter(rx->items, items_lock, NULL);
+	rx->seal = item_start(rx, ITEM_SEAL);
+	rx->open = item_start(rx, ITEM_OPEN);
+	return hold_open(&rx->hold, RX_HOLD_BUFFERS, RX_HOLD_BUFFERS);
+}
+
+void rx_close(struct rx *rx)
+{
+	/* Items that no worker got to still hold keys. */
+	for (; rx->state && rx->reclaimed != rx->state->dealt; rx->reclaimed++)
+		explicit_bzero(rx->dealt[rx->reclaimed % ITEM_RING_SIZE].item, sizeof(struct item));
+	hold_close(&rx->hold);
+	rte_mempool_free(rx->items);
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The rx/lookup stage: classifies, finds sessions, hands out nonces and deals work items. */
+#pragma once
+
+#include "datapath/hold.h"
+#include "datapath/pipe.h"
+#include "moonlane/net/icmp.h"
+#include "reassembly.h"
+
+#define RX_HOLD_BUFFERS 4096
+
+/* Where packets enter: a device, or the queues from inside the daemon. */
+struct door {
+	struct device *device;
+	const struct port *untagged; /* or NULL */
+	bool tagged;		     /* some port is on a VLAN */
+	unsigned int in_flight;
+	uint64_t gather_until; /* 0 unless the last poll gave less than a full burst */
+};
+
+/* rx's own half of a clone in the item being filled for sealing. */
+struct lane {
+	struct peer *peer;
+	struct wg_session *session;
+	uint32_t count;
+	uint32_t bytes; /* of padded text */
+	uint32_t fit;
+	uint16_t header_len;
+	uint16_t port;
+};
+
+struct rx {
+	struct state *state;
+	struct counters *counters;
+	const struct routes *routes; /* for this poll */
+	uint64_t now;		     /* read after the packets at hand had arrived */
+	bool shedding;		     /* data from the door at hand is dropped */
+	struct door *door;
+
+	/* The items being filled. Each is empty when a burst starts, so a whole burst fits. */
+	struct item *seal, *open;
+	/* A peer's or session's mark, less this, is the index of its clone in that item. */
+	uint64_t seal_mark, open_mark;
+	struct lane lanes[ITEM_PACKETS];
+
+	const struct pipeline *pipeline;
+	struct rte_mempool *items;
+	unsigned int next_worker;
+	unsigned int in_flight; /* packets */
+	uint64_t reclaimed;	/* items; state->dealt is the other end of `dealt` */
+
+	struct door doors[PORTS_MAX], inner_door;
+	unsigned int door_count;
+
+	/* For a thread that also does the crypto: see rx_poll. */
+	bool shares_thread, draining;
+	unsigned int full_polls;
+	uint64_t last_shed;
+
+	uint64_t next_sweep;
+	struct icmp_limit icmp_limit;
+	struct dealt {
+		struct item *item;
+		struct door *door;
+		unsigned int count;
+	} dealt[ITEM_RING_SIZE];
+	struct hold hold;
+	struct reassembly reassembly;
+};
+
+/* rx.c. Returns 0 or a negative errno. */
+int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
+	    struct pool_place place);
+void rx_close(struct rx *rx);
+/* Does what there is to do, without blocking. Returns whether there was anything. */
+bool rx_poll(struct rx *rx);
+/* Deals the items being filled, if they hold anything, and starts new ones. */
+void rx_deal(struct rx *rx);
+
+/* The item that tx is to finish next, or NULL. */
+static inline struct item *rx_oldest(const struct rx *rx)
+{
+	uint64_t finished = rx->state->finished;
+
+	return finished != rx->state->dealt ? rx->dealt[finished % ITEM_RING_SIZE].item : NULL;
+}
+
+/* rx_burst.c: the fast path. Takes frames from rx->door. */
+void rx_burst(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
+
+/* rx_shed.c: for rx->door while it sheds. Drops plain data unreceived, and returns how much. */
+unsigned int rx_shed_waiting(struct rx *rx);
+/* Likewise for received frames. Moves the others to the front, and returns how many they are. */
+unsigned int rx_shed_received(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
+
+/* rx_classify.c */
+void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
+/* The port on that VLAN of rx->door, or NULL. */
+const struct port *rx_vlan_port(const struct rx *rx, unsigned int vlan);
+/* Takes any tag out of the frame. Returns the port that is on its VLAN, or NULL. */
+const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer);
+/* Whether clear text may enter a tunnel from this lan port, by the route to its source. */
+bool rx_source_plausible(const struct rx *rx, const struct port *port, const struct route *back);
+/* Takes an IP packet for the host if it is a whole datagram for a tunnel's UDP port. */
+bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer);
+
+/* rx_host.c: whatever is not for a tunnel. Each takes a buffer that starts at its payload. */
+void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
+		 const struct route *route);
+void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
+/* Takes the packet if it is for the port's own DHCP client, although a tunnel covers its address.
+ */
+bool rx_dhcp_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
+
+/* rx_seal.c: the way into a tunnel, with all its cases. Takes an IP packet with a note. */
+void rx_seal(struct rx *rx, struct rte_mbuf *buffer);
+/* Drops an IP packet with a note, and tells its sender. */
+void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum icmp_error error,
+	       unsigned int mtu);
+/* Lets the peer's held packets go, if they can. */
+void rx_release(struct rx *rx, struct peer *peer);
+/* Likewise for all peers, and drops what has waited too long. */
+void rx_sweep(struct rx *rx);
+
+INLINE void rx_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
+{
+	buffer_drop(rx->counters, buffer, reason);
+}
+
+/* Drops a buffer that starts at its payload, with the header that says what that is. */
+INLINE void rx_drop_frame(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
+{
+	buffer_frame(buffer, -ETHER_LEN, ETHER_LEN + buffer->data_len);
+	rx_drop(rx, buffer, reason);
+}

@@ -1,0 +1,173 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The way into a tunnel with all its cases: errors, fragments and waiting. rx stage. */
+#include "clone_slot.h"
+#include "datapath/filter_burst.h"
+
+#define SESSION_WAIT (90 * SECOND) /* as long as the handshake is tried */
+
+/* What the peer's packets have to wait for, as the reason for which they would be dropped. */
+static enum drop peer_obstacle(const struct rx *rx, const struct peer *peer)
+{
+	const struct path *path = ACQUIRE(peer->path);
+
+	if (!session_can_seal(ACQUIRE(peer->session), rx->now))
+		return DROP_NO_SESSION;
+	return path && path->resolved ? DROP_NONE : DROP_NO_NEIGHBOUR;
+}
+
+static void peer_hold(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer)
+{
+	enum drop obstacle = peer_obstacle(rx, peer);
+	struct hold_key key = { .id = peer->id };
+	struct rte_mbuf *evicted = hold_add(&rx->hold, &key, buffer, rx->now);
+	uint64_t *stamp = obstacle == DROP_NO_SESSION ? &peer->rx.wanted : &peer->rx.blocked;
+	bool news = rx->now - *stamp > WG_TICK;
+
+	peer->rx.holding |= evicted != buffer;
+	if (evicted)
+		rx_drop(rx, evicted, obstacle ? obstacle : DROP_OVERLOAD);
+	if (!obstacle)
+		return;
+	STAMP(*stamp, rx->now);
+	if (news)
+		message_hint(&rx->state->queues[RX_TO_CONTROL], MESSAGE_PEER, peer->id);
+}
+
+/* The index of the peer's lane in an item with room, or ITEM_PACKETS if it cannot have one. */
+static unsigned int lane_claim(struct rx *rx, struct peer *peer)
+{
+	if (rx->seal->count == ITEM_PACKETS)
+		rx_deal(rx);
+	return lane_find(rx, peer) < ITEM_PACKETS ? (unsigned int)lane_find(rx, peer)
+						  : lane_start(rx, peer, 0);
+}
+
+static void lane_add_noted(struct rx *rx, unsigned int lane, struct rte_mbuf *buffer)
+{
+	const struct path *path = &rx->seal->seal.clones[lane].path;
+	unsigned int len = buffer->data_len, origin = buffer_note(buffer)->origin, flags = 0;
+	struct lane_cursor cursor = lane_enter(rx, lane);
+	const uint8_t *ip = buffer_data(buffer);
+	bool fits = len <= path->fit;
+
+	if (origin == ORIGIN_PORT || origin == ORIGIN_PEER)
+		flags |= PACKET_FORWARD;
+	if (len && ip_family(ip) == AF_INET6)
+		flags |= PACKET_IPV6;
+	lane_add(&cursor, buffer, 0, len, wg_padded_len(len, fits ? path->fit : path->mtu),
+		 fits ? flags : flags | PACKET_CUT);
+	lane_leave(rx, &cursor);
+	rx->seal->mixed |= !fits;
+}
+
+void rx_release(struct rx *rx, struct peer *peer)
+{
+	struct hold_line *line;
+
+	if (!peer->rx.holding || peer_obstacle(rx, peer))
+		return;
+	line = hold_find(&rx->hold, &(struct hold_key){ .id = peer->id });
+	while (line && rx->in_flight <= PIPELINE_MAX) {
+		unsigned int lane = lane_claim(rx, peer);
+
+		if (lane == ITEM_PACKETS)
+			break;
+		lane_add_noted(rx, lane, hold_take(&rx->hold, &line));
+	}
+	peer->rx.holding = line != NULL;
+	if (line)
+		rx->next_sweep = 0;
+	rx_deal(rx);
+}
+
+static void peer_send(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer)
+{
+	unsigned int lane = ITEM_PACKETS;
+
+	rx_release(rx, peer);
+	if (!peer->rx.holding)
+		lane = lane_claim(rx, peer);
+	if (lane < ITEM_PACKETS)
+		lane_add_noted(rx, lane, buffer);
+	else
+		peer_hold(rx, peer, buffer);
+}
+
+static void peer_send_pieces(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer,
+			     unsigned int mtu)
+{
+	struct cutter cutter = { .ip = buffer_data(buffer), .len = buffer->data_len, .mtu = mtu };
+	struct rte_mbuf *piece;
+
+	while ((piece = buffer_cut(rx->state, rx->counters, &cutter))) {
+		*buffer_note(piece) = *buffer_note(buffer);
+		peer_send(rx, peer, piece);
+	}
+	rte_pktmbuf_free(buffer);
+	rx_deal(rx); /* the pieces took room that the rest of the burst counts on */
+}
+
+static struct peer *peer_find(const struct rx *rx, struct rte_mbuf *buffer)
+{
+	const struct note *note = buffer_note(buffer);
+	const uint8_t *ip = buffer_data(buffer);
+	const struct state *state = rx->state;
+
+	if (note->origin == ORIGIN_SELF)
+		return state_peer(state, note->from);
+	return ACQUIRE(state->peers[state_allowed(state, note->tunnel, ip_family(ip),
+						  ip_destination(ip_family(ip), ip))]);
+}
+
+void rx_seal(struct rx *rx, struct rte_mbuf *buffer)
+{
+	enum origin origin = buffer_note(buffer)->origin;
+	const uint8_t *ip = buffer_data(buffer);
+	struct peer *peer = peer_find(rx, buffer);
+	unsigned int mtu = peer ? PEEK(peer->mtu) : 0;
+
+	if (peer && origin != ORIGIN_SELF &&
+	    filter_drops(rx->counters, peer, DIRECTION_OUT, buffer))
+		return;
+	if ((origin == ORIGIN_PORT || origin == ORIGIN_PEER) && ip_ttl(ip_family(ip), ip) <= 1)
+		rx_refuse(rx, buffer, DROP_TTL_EXPIRED, ICMP_ERROR_TTL, 0);
+	else if (!peer)
+		rx_refuse(rx, buffer, DROP_NO_PEER, ICMP_ERROR_NO_HOST, 0);
+	else if (!PEEK(peer->path) && !PEEK(peer->expected))
+		rx_refuse(rx, buffer, DROP_NO_ENDPOINT, ICMP_ERROR_NO_HOST, 0);
+	else if (buffer->data_len <= mtu)
+		peer_send(rx, peer, buffer);
+	else if (ip_may_fragment(ip))
+		peer_send_pieces(rx, peer, buffer, mtu);
+	else
+		rx_refuse(rx, buffer, DROP_TOO_BIG, ICMP_ERROR_TOO_BIG, mtu);
+}
+
+static void line_sweep(struct rx *rx, struct hold_line *line)
+{
+	struct peer *peer = state_peer(rx->state, line->key.id);
+	enum drop obstacle = peer ? peer_obstacle(rx, peer) : DROP_NO_PEER;
+	uint64_t patience = obstacle == DROP_NO_SESSION ? SESSION_WAIT : NEIGHBOUR_WAIT;
+
+	if (!obstacle) {
+		rx_release(rx, peer);
+		return;
+	}
+	while (line && (!peer || rx->now - hold_oldest(line) > patience))
+		rx_drop(rx, hold_take(&rx->hold, &line), obstacle);
+	if (peer)
+		peer->rx.holding = line != NULL;
+	if (line && obstacle == DROP_NO_NEIGHBOUR)
+		STAMP(peer->rx.blocked, rx->now);
+}
+
+void rx_sweep(struct rx *rx)
+{
+	struct hold_line *line, *next;
+
+	for (line = LIST_FIRST(&rx->hold.lines); line; line = next) {
+		next = LIST_NEXT(line, all);
+		line_sweep(rx, line);
+	}
+	reassembly_expire(&rx->reassembly, rx->now);
+}

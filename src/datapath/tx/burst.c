@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The fast path for opened packets: takes runs of plain ones to known neighbours, and reads none
+ * of their data. tx stage. A run ends at the first packet in doubt, which tx_opened then takes;
+ * up to its replay check, nothing has happened to it.
+ */
+#include "datapath/filter_burst.h"
+#include "tx.h"
+
+#define PEERS_AHEAD 4
+#define PACKETS_AHEAD 16
+#define UNKNOWN UINT32_MAX
+
+/* The session that the packets at hand came by, and what it has yet to be told. */
+struct sender {
+	struct wg_session *session;
+	const uint32_t *allowed;
+	uint64_t source_tag;
+	unsigned int clone, slot;
+	unsigned int packets, text_bytes;
+};
+
+INLINE void sender_leave(const struct tx *tx, struct sender *sender)
+{
+	if (sender->packets)
+		peer_received(session_peer(sender->session), tx->now, sender->packets,
+			      sender->text_bytes);
+	sender->packets = sender->text_bytes = 0;
+}
+
+/* False if the packet would confirm the key, its tunnel is gone, or old rules screened it. */
+INLINE bool sender_enter(const struct tx *tx, unsigned int family, const struct item *item,
+			 unsigned int clone, struct sender *sender)
+{
+	struct wg_session *session = item->open.sessions[clone];
+	const struct peer *peer = session_peer(session);
+	const struct prefix_table *allowed = ACQUIRE(tx->state->tunnels[peer->tunnel].allowed);
+
+	if (UNLIKELY(!allowed || !session->window.next ||
+		     PEEK(tx->state->filter_version) != tx->filter_version))
+		return false;
+	*sender = (struct sender){ .session = session,
+				   .allowed = prefix_slots(allowed, family),
+				   .source_tag = peer->tx.source_tag,
+				   .clone = clone,
+				   .slot = peer_slot(peer->id) };
+	if (clone + PEERS_AHEAD < item->clone_count) {
+		session = item->open.sessions[clone + PEERS_AHEAD];
+		__builtin_prefetch(&session->window, 1);
+		__builtin_prefetch(session_peer(session));
+		__builtin_prefetch(&session_peer(session)->tx, 1);
+	}
+	return true;
+}
+
+/* The neighbour's MAC, or 0 if it is unknown or older packets wait for it. */
+INLINE uint64_t next_hop_mac(struct tx *tx, unsigned int port, unsigned int family,
+			     const uint8_t *address)
+{
+	if (UNLIKELY(tx->hold.count) &&
+	    hold_find(&tx->hold, &(struct hold_key){ port, addr_from(family, address) }))
+		return 0;
+	return tx_neighbour_mac(tx, port, family, address);
+}
+
+INLINE const uint8_t *result_addresses(unsigned int family, const struct item *item, unsigned int i)
+{
+	return family == AF_INET ? item->open.results[i].addresses : item->open.addresses[i];
+}
+
+/* The cipher has pushed the mbuf out of the first cache, or a worker's core has the rest. */
+INLINE void packet_prefetch(const struct item *item, unsigned int i)
+{
+	__builtin_prefetch(&item->open.results[i]);
+	__builtin_prefetch(item->frames[i], 1);
+	__builtin_prefetch(item->packets[i].data - ETHER_LEN, 1);
+}
+
+/* Takes packets from `i` on that leave by this port. Returns the first that it has not taken. */
+INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct item *item,
+				unsigned int i, const struct port port)
+{
+	const uint32_t *routes = prefix_slots(tx->routes->forward, family);
+	struct outbox *outbox = tx_outbox(tx, port.id, item->count - i);
+	unsigned int count = item->count, at = outbox->count, bytes = 0, mtu = 0;
+	struct sender sender = { .clone = UNKNOWN };
+	uint32_t to_known = UNKNOWN, from_known = UNKNOWN;
+	uint64_t gateway_mac = 0;
+
+	for (; i < count; i++) {
+		const struct item_result *result = &item->open.results[i];
+		const uint8_t *source = result_addresses(family, item, i);
+		const uint8_t *destination = source + family_bits(family) / 8;
+		unsigned int len = result->len;
+		uint64_t mac;
+		uint32_t to, from;
+
+		if (i + PACKETS_AHEAD < count)
+			packet_prefetch(item, i + PACKETS_AHEAD);
+		if (UNLIKELY(!result_is_plain(result, family)))
+			break;
+		if (result->clone != sender.clone) {
+			sender_leave(tx, &sender);
+			if (!sender_enter(tx, family, item, result->clone, &sender))
+				break;
+		}
+		if (UNLIKELY(result->source_tag != sender.source_tag ||
+			     prefix_find(sender.allowed, family, source) != sender.slot))
+			break;
+		from = prefix_find(routes, family, source);
+		if (UNLIKELY(from != from_known)) {
+			if (route_may_bar_source(&tx->routes->list[from]))
+				break;
+			from_known = from;
+		}
+		to = prefix_find(routes, family, destination);
+		if (UNLIKELY(to != to_known)) {
+			const struct route *route = &tx->routes->list[to];
+			const struct addr *gateway = &route->gateway;
+
+			if (!route_leads_to_lan(tx, route) || route->link != port.id)
+				break;
+			gateway_mac = gateway->family ? next_hop_mac(tx, port.id, gateway->family,
+								     gateway->bytes)
+						      : 0;
+			if (gateway->family && !gateway_mac)
+				break;
+			mtu = route->mtu;
+			to_known = to;
+		}
+		mac = gateway_mac ? gateway_mac : next_hop_mac(tx, port.id, family, destination);
+		if (UNLIKELY(!mac || len > mtu ||
+			     !wg_window_accept(&sender.session->window, result->counter)))
+			break;
+		sender.packets++;
+		sender.text_bytes += result->text_len;
+		outbox->frames[at++] = item->frames[i];
+		bytes += packet_frame(&port, mac, family, item->frames[i], len);
+	}
+	sender_leave(tx, &sender);
+	outbox->count = at;
+	outbox->bytes += bytes;
+	return i;
+}
+
+/* Starts a run on the port that packet `i` is routed to. Each family is compiled on its own. */
+#define RUN(name, family)                                                                          \
+	static __attribute__((noinline)) unsigned int name(struct tx *tx, const struct item *item, \
+							   unsigned int i)                         \
+	{                                                                                          \
+		const struct route *route = routes_lookup(tx->routes, family,                      \
+							  result_addresses(family, item, i) +      \
+								  family_bits(family) / 8);        \
+                                                                                                   \
+		if (route->kind != ROUTE_PORT)                                                     \
+			return i;                                                                  \
+		return forward_run(tx, family, item, i, tx->state->ports[route->link]);            \
+	}
+RUN(forward_run4, AF_INET)
+RUN(forward_run6, AF_INET6)
+
+void tx_burst(struct tx *tx, struct item *item)
+{
+	struct screen screen;
+	bool screened;
+
+	for (unsigned int i = 0; i < MIN(item->count, PACKETS_AHEAD); i++)
+		packet_prefetch(item, i);
+	tx->filter_version = ACQUIRE(tx->state->filter_version);
+	screened = screen_needed(tx->state);
+	if (screened)
+		screen_opened(&screen, item, tx->pipeline->worker_count);
+	for (unsigned int i = 0, next; i < item->count; i = next) {
+		const struct item_result *result = &item->open.results[i];
+
+		next = i;
+		if (result_is_plain(result, AF_INET))
+			next = forward_run4(tx, item, i);
+		else if (result_is_plain(result, AF_INET6))
+			next = forward_run6(tx, item, i);
+		if (screened)
+			screen_count(&screen, i, next);
+		if (next == i)
+			tx_opened(tx, item, next++);
+	}
+}

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The tx stage: restores order, checks for replays, routes opened packets, and transmits. */
+#pragma once
+
+#include "datapath/buffer.h"
+#include "datapath/hold.h"
+#include "datapath/pipe.h"
+#include "moonlane/net/icmp.h"
+
+/* The kernel's table has 1,024 neighbours by default, for the whole host. */
+#define TX_HOLD_LINES 512
+#define TX_HOLD_BUFFERS 2048
+
+struct outbox {
+	unsigned int count, bytes;
+	bool stuck;	      /* the device took nothing more last time, so it gets no second try */
+	uint64_t stuck_since; /* TSC */
+	unsigned int late_count;
+	struct rte_mbuf *frames[ITEM_PACKETS];
+	/* What the device would not take waits here, through a hiccup of whoever drains it. */
+	struct rte_mbuf *late[ITEM_PACKETS];
+};
+
+struct tx {
+	struct state *state;
+	struct counters *counters;
+	const struct routes *routes; /* for the item at hand */
+	unsigned int filter_version; /* likewise */
+	uint64_t now;
+	const struct pipeline *pipeline;
+	unsigned int next_worker;
+	uint32_t filled; /* a bit for each outbox with frames */
+	uint32_t late;	 /* likewise, with late frames */
+	bool hairpinned;
+	uint32_t fragment_id;
+	uint64_t retry_cycles, patience_cycles;
+	uint64_t next_sweep;
+	struct icmp_limit icmp_limit;
+	struct outbox outboxes[PORTS_MAX];
+	struct hold hold;
+};
+
+/* tx.c. Returns 0 or a negative errno. */
+int tx_open(struct tx *tx, struct state *state, const struct pipeline *pipeline);
+void tx_close(struct tx *tx);
+/* Does what there is to do, without blocking. Returns whether there was anything. */
+bool tx_poll(struct tx *tx);
+/* Sends what a worker has made of the item that was dealt next. */
+void tx_finish(struct tx *tx, struct item *item);
+
+/* tx_burst.c takes an opened item, and leaves to tx_opened.c each packet that is not plain. */
+void tx_burst(struct tx *tx, struct item *item);
+void tx_opened(struct tx *tx, const struct item *item, unsigned int i);
+/* Drops an IP packet that came from the peer, and tells it so. */
+void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, enum drop reason,
+	       enum icmp_error error, unsigned int mtu);
+
+/* tx_port.c */
+void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
+		 unsigned int bytes);
+void tx_flush(struct tx *tx);
+void tx_send_late(struct tx *tx);
+/* Takes an IP packet, which waits if the neighbour's MAC is not known yet. `from` may be NULL. */
+void tx_to_neighbour(struct tx *tx, const struct peer *from, unsigned int port,
+		     const struct addr *next_hop, struct rte_mbuf *buffer);
+/* Lets held packets go if they can, and drops those that have waited too long. */
+void tx_sweep(struct tx *tx);
+
+INLINE void tx_drop(struct tx *tx, struct rte_mbuf *buffer, enum drop reason)
+{
+	buffer_drop(tx->counters, buffer, reason);
+}
+
+/* The port's outbox, with room for that many frames. They leave at the next flush. */
+INLINE struct outbox *tx_outbox(struct tx *tx, unsigned int port, unsigned int room)
+{
+	struct outbox *outbox = &tx->outboxes[port];
+
+	if (UNLIKELY(outbox->count + room > ARRAY_SIZE(outbox->frames)))
+		tx_flush(tx);
+	tx->filled |= UINT32_C(1) << port;
+	return outbox;
+}
+
+/* Takes a whole frame of that length. */
+INLINE void tx_frame(struct tx *tx, unsigned int port, struct rte_mbuf *buffer, unsigned int len)
+{
+	struct outbox *outbox = tx_outbox(tx, port, 1);
+
+	outbox->frames[outbox->count++] = buffer;
+	outbox->bytes += len;
+}
+
+/* Makes a frame of an IP packet of that length, and returns the frame's. */
+INLINE unsigned int packet_frame(const struct port *port, uint64_t mac, unsigned int family,
+				 struct rte_mbuf *buffer, unsigned int len)
+{
+	uint8_t *ip = buffer_data(buffer);
+	unsigned int ether_len = port_ether_len(port);
+
+	buffer_frame(buffer, -(int)ether_len, ether_len + len);
+	port_ether_write(port, ip, mac, family_ether_type(family));
+	return ether_len + len;
+}
+
+/* Takes an IP packet of that length. */
+INLINE void tx_packet(struct tx *tx, const struct port *port, uint64_t mac, unsigned int family,
+		      struct rte_mbuf *buffer, unsigned int len)
+{
+	tx_frame(tx, port->id, buffer, packet_frame(port, mac, family, buffer, len));
+}
+
+/* The neighbour's MAC, or 0. The stamp has control keep the kernel's entry fresh. */
+INLINE uint64_t tx_neighbour_mac(struct tx *tx, unsigned int port, unsigned int family,
+				 const uint8_t *address)
+{
+	struct neighbour *neighbour =
+		neighbour_lookup(&tx->state->neighbours, port, family, address);
+
+	if (UNLIKELY(!neighbour))
+		return 0;
+	STAMP(neighbour->used, tx->now);
+	return PEEK(neighbour->mac);
+}
+
+/* Towards the WAN a packet needs NAT, which is the kernel's business. */
+INLINE bool route_leads_to_lan(const struct tx *tx, const struct route *route)
+{
+	enum role role;
+
+	if (route->kind != ROUTE_PORT)
+		return false;
+	role = tx->state->ports[route->link].role;
+	return role == ROLE_LAN || (role == ROLE_BOTH && !(route->flags & ROUTE_DEFAULT));
+}
+
+/* False only if a peer may surely send from an address with this route. */
+INLINE bool route_may_bar_source(const struct route *back)
+{
+	return back->kind == ROUTE_LOCAL || back->kind == ROUTE_LINK || back->kind == ROUTE_MARTIAN;
+}
+
+/* For authentic, fresh packets only. */
+INLINE void peer_received(struct peer *peer, uint64_t now, unsigned int packets,
+			  unsigned int text_bytes)
+{
+	PUBLISH(peer->tx.received, now);
+	if (LIKELY(text_bytes))
+		STAMP(peer->tx.data_received, now);
+	COUNT(peer->tx.packets, packets);
+	COUNT(peer->tx.bytes, text_bytes + packets * WG_DATA_MIN_LEN);
+}

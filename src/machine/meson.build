@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: BSD-3-Clause
+sources += files(
+  'machine.c',
+  'pci.c',
+  'pci_bind.c',
+  'pmd.c',
+)

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Addresses, prefixes and endpoints of both families. Any thread. */
+#include "moonlane/net/addr.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+bool addr_parse(const char *text, struct addr *addr)
+{
+	*addr = (struct addr){ .family = strchr(text, ':') ? AF_INET6 : AF_INET };
+	return inet_pton((int)addr->family, text, addr->bytes) == 1;
+}
+
+bool prefix_parse(const char *text, struct prefix *prefix)
+{
+	char address[INET6_ADDRSTRLEN] = "";
+	size_t length = strcspn(text, "/");
+	unsigned long bits;
+	char *end;
+
+	if (length >= sizeof(address))
+		return false;
+	memcpy(address, text, length);
+	if (!addr_parse(address, &prefix->addr))
+		return false;
+	prefix->len = family_bits(prefix->addr.family);
+	if (!text[length])
+		return true;
+	if (text[length + 1] < '0' || text[length + 1] > '9')
+		return false;
+	bits = strtoul(text + length + 1, &end, 10);
+	if (*end || bits > prefix->len)
+		return false;
+	prefix->len = (uint32_t)bits;
+	return true;
+}
+
+bool prefix_mask(struct prefix *prefix)
+{
+	struct addr before = prefix->addr;
+
+	for (unsigned int i = prefix->len / 8; i < sizeof(before.bytes); i++)
+		prefix->addr.bytes[i] &= i == prefix->len / 8 ? 0xff00 >> prefix->len % 8 : 0;
+	return !addr_equal(&before, &prefix->addr);
+}
+
+bool prefix_contains(const struct prefix *prefix, const struct addr *addr)
+{
+	struct prefix network = *prefix, other = { *addr, prefix->len };
+
+	prefix_mask(&network);
+	prefix_mask(&other);
+	return addr_equal(&network.addr, &other.addr);
+}
+
+int prefix_compare(const struct prefix *a, const struct prefix *b)
+{
+	if (a->addr.family != b->addr.family)
+		return a->addr.family < b->addr.family ? -1 : 1;
+	for (size_t i = 0; i < ARRAY_SIZE(a->addr.words); i++)
+		if (a->addr.words[i] != b->addr.words[i])
+			return ntohl(a->addr.words[i]) < ntohl(b->addr.words[i]) ? -1 : 1;
+	return (int)a->len - (int)b->len;
+}
+
+struct addr_text addr_text(const struct addr *addr)
+{
+	struct addr_text out = { "none" };
+
+	if (addr->family)
+		inet_ntop((int)addr->family, addr->bytes, out.text, sizeof(out.text));
+	return out;
+}
+
+struct addr_text prefix_text(const struct prefix *prefix)
+{
+	struct addr_text out;
+
+	snprintf(out.text, sizeof(out.text), "%.45s/%hhu", addr_text(&prefix->addr).text,
+		 (uint8_t)prefix->len);
+	return out;
+}
+
+struct addr_text endpoint_text(const struct endpoint *endpoint)
+{
+	struct addr_text out = { "none" };
+
+	if (endpoint->addr.family)
+		snprintf(out.text, sizeof(out.text),
+			 endpoint->addr.family == AF_INET ? "%.45s:%hu" : "[%.45s]:%hu",
+			 addr_text(&endpoint->addr).text, (uint16_t)endpoint->port);
+	return out;
+}

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Cuts IP packets into fragments, and reads the pieces' headers. Any thread. */
+#include "moonlane/net/fragment.h"
+
+#include <netinet/ip.h>
+
+/* Options that belong in the first fragment alone become no-ops: RFC 791, 3.2. */
+static void options_thin(uint8_t *ip, unsigned int header_len)
+{
+	for (unsigned int at = sizeof(struct ipv4); at + 1 < header_len && ip[at] != IPOPT_END;) {
+		unsigned int len = ip[at] == IPOPT_NOOP ? 1 : MAX(ip[at + 1], 2U);
+
+		len = MIN(len, header_len - at);
+		if (!IPOPT_COPIED(ip[at]))
+			memset(ip + at, IPOPT_NOOP, len);
+		at += len;
+	}
+}
+
+static void ipv4_cut(const struct cutter *cutter, uint8_t *out, unsigned int len, bool more)
+{
+	struct ipv4 *header = (void *)out;
+	unsigned int flags = ntohs(header->fragment);
+	unsigned int offset = ((flags & IPV4_OFFSET) + cutter->done / 8) & IPV4_OFFSET;
+
+	/* The packet may itself be a fragment, whose offset and flag carry over. */
+	more |= (flags & IPV4_MORE_FRAGMENTS) != 0;
+	header->fragment = htons((uint16_t)(offset | (more ? IPV4_MORE_FRAGMENTS : 0)));
+	header->length = htons((uint16_t)len);
+	if (cutter->done)
+		options_thin(out, ip_header_len(AF_INET, out));
+	ipv4_checksum_set(header);
+}
+
+static void ipv6_cut(const struct cutter *cutter, uint8_t *out, unsigned int len, bool more)
+{
+	struct ipv6 *header = (void *)out;
+
+	*(struct ipv6_fragment *)(header + 1) = (struct ipv6_fragment){
+		.next_header = header->next_header,
+		.offset_more = htons((uint16_t)(cutter->done | more)),
+		.id = cutter->id,
+	};
+	header->next_header = IPPROTO_FRAGMENT;
+	header->payload_length = htons((uint16_t)(len - sizeof(*header)));
+}
+
+unsigned int cutter_next(struct cutter *cutter, uint8_t *out)
+{
+	unsigned int family = ip_family(cutter->ip), header_len = ip_header_len(family, cutter->ip);
+	unsigned int at = header_len + (family == AF_INET6 ? sizeof(struct ipv6_fragment) : 0);
+	unsigned int left = cutter->len - header_len - cutter->done;
+	unsigned int take = at + left <= cutter->mtu ? left : (cutter->mtu - at) & ~7U;
+
+	memcpy(out, cutter->ip, header_len);
+	memcpy(out + at, cutter->ip + header_len + cutter->done, take);
+	if (family == AF_INET)
+		ipv4_cut(cutter, out, at + take, take < left);
+	else
+		ipv6_cut(cutter, out, at + take, take < left);
+	cutter->done += take;
+	return at + take;
+}
+
+bool fragment_read(const uint8_t *ip, unsigned int len, struct fragment *fragment)
+{
+	const struct ipv6_fragment *v6 = (const void *)(ip + family_header_len(ip_family(ip)));
+	const struct ipv4 *v4 = (const void *)ip;
+
+	if (ip_family(ip) == AF_INET) {
+		if (!ipv4_is_fragment(ip))
+			return false;
+		*fragment = (struct fragment){
+			.id = ntohs(v4->id),
+			.header_len = (uint16_t)ip_header_len(AF_INET, ip),
+			.offset = (uint16_t)((ntohs(v4->fragment) & IPV4_OFFSET) * 8),
+			.protocol = v4->protocol,
+			.more = ntohs(v4->fragment) & IPV4_MORE_FRAGMENTS,
+		};
+	} else {
+		if (ip_next_header(AF_INET6, ip) != IPPROTO_FRAGMENT ||
+		    len < sizeof(struct ipv6) + sizeof(*v6))
+			return false;
+		*fragment = (struct fragment){
+			.id = ntohl(v6->id),
+			.header_len = sizeof(struct ipv6) + sizeof(*v6),
+			.offset = ntohs(v6->offset_more) & ~7U,
+			.protocol = v6->next_header,
+			.more = ntohs(v6->offset_more) & 1,
+		};
+	}
+	fragment->len = (uint16_t)(len - fragment->header_len);
+	return true;
+}
