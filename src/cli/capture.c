@@ -39,9 +39,9 @@ static uint32_t sides_parse(const struct cli_call *call, char *list)
 		const char *word = strsep(&list, ",");
 		unsigned int side = 0;
 
-		while (side < TAP_SIDE_COUNT && strcmp(word, pcapng_side_names[side]) != 0)
+		while (side < CAPTURE_SIDE_COUNT && strcmp(word, pcapng_side_names[side]) != 0)
 			side++;
-		if (side == TAP_SIDE_COUNT)
+		if (side == CAPTURE_SIDE_COUNT)
 			cli_usage_error(call, "%s is no side; choose clear, encrypted or drops",
 					word_quote(word).text);
 		sides |= 1U << side;
@@ -50,7 +50,7 @@ static uint32_t sides_parse(const struct cli_call *call, char *list)
 }
 
 /* Here and not in the daemon, since a filter's names may have to be looked up. */
-static void filter_compile(const struct cli_call *call, struct tap_request *request)
+static void filter_compile(const struct cli_call *call, struct capture_request *request)
 {
 	static char text[8192];
 	struct bpf_program program;
@@ -62,11 +62,11 @@ static void filter_compile(const struct cli_call *call, struct tap_request *requ
 		len += (size_t)snprintf(text + len, sizeof(text) - len, "%s ", call->words[i]);
 	if (len >= sizeof(text))
 		cli_usage_error(call, "the filter is too long");
-	pcap = pcap_open_dead(DLT_LINUX_SLL, TAP_SNAP_MAX);
+	pcap = pcap_open_dead(DLT_LINUX_SLL, CAPTURE_SNAP_MAX);
 	if (pcap && pcap_compile(pcap, &program, text, true, PCAP_NETMASK_UNKNOWN) == 0) {
 		request->filter_len = program.bf_len;
 		memcpy(request->filter, program.bf_insns,
-		       MIN(program.bf_len, TAP_FILTER_MAX) * sizeof(request->filter[0]));
+		       MIN(program.bf_len, CAPTURE_FILTER_MAX) * sizeof(request->filter[0]));
 		pcap_freecode(&program);
 	} else {
 		snprintf(problem, sizeof(problem), "%s", pcap ? pcap_geterr(pcap) : "no memory");
@@ -75,7 +75,7 @@ static void filter_compile(const struct cli_call *call, struct tap_request *requ
 		pcap_close(pcap);
 	if (problem[0])
 		cli_usage_error(call, "bad filter: %s; see pcap-filter(7)", problem);
-	if (request->filter_len > TAP_FILTER_MAX)
+	if (request->filter_len > CAPTURE_FILTER_MAX)
 		cli_usage_error(call, "the filter is too long");
 }
 
@@ -86,7 +86,7 @@ static bool daemon_connect(const char *config_path)
 
 	if (!config)
 		return false;
-	snprintf(path, sizeof(path), "%s/" TAP_SOCKET, config->runtime_dir);
+	snprintf(path, sizeof(path), "%s/" CAPTURE_SOCKET, config->runtime_dir);
 	config_free(config);
 	daemon_socket = unix_connect(path, 0);
 	if (daemon_socket < 0)
@@ -96,17 +96,17 @@ static bool daemon_connect(const char *config_path)
 	return daemon_socket >= 0;
 }
 
-static bool daemon_agrees(const struct tap_request *request)
+static bool daemon_agrees(const struct capture_request *request)
 {
-	struct tap_record answer;
+	struct capture_record answer;
 
 	/* A busy daemon hangs up unread, so its answer counts even if this fails. */
 	send(daemon_socket, request, sizeof(*request), MSG_NOSIGNAL);
 	if (recv(daemon_socket, &answer, sizeof(answer), MSG_WAITALL) != sizeof(answer))
 		log_error("the daemon did not answer; see its log");
-	else if (answer.kind == TAP_BUSY)
+	else if (answer.kind == CAPTURE_BUSY)
 		log_error("another capture is running: end it first; one can take several sides");
-	else if (answer.kind != TAP_STARTED)
+	else if (answer.kind != CAPTURE_STARTED)
 		log_error("the daemon refuses this filter: one that loops, as `protochain` does, "
 			  "could stall the data path");
 	else
@@ -201,18 +201,18 @@ static int input_await(struct recording *recording, size_t len)
 static int packets_record(struct recording *recording)
 {
 	while (!recording->limit || recording->captured < recording->limit) {
-		struct tap_record record;
+		struct capture_record record;
 		int error = input_await(recording, sizeof(record));
 
 		if (error)
 			return error;
 		memcpy(&record, recording->input + recording->start, sizeof(record));
 		recording->start += sizeof(record);
-		if (record.kind == TAP_ENDED) {
+		if (record.kind == CAPTURE_ENDED) {
 			recording->missed = record.missed;
 			break;
 		}
-		if (record.len > TAP_SNAP_MAX || record.reason >= DROP_COUNT)
+		if (record.len > CAPTURE_SNAP_MAX || record.reason >= DROP_COUNT)
 			return -ECONNRESET;
 		error = input_await(recording, record.len);
 		if (error)
@@ -252,7 +252,7 @@ static int recording_run(struct recording *recording, unsigned int snap_len)
 int command_capture(struct cli_call *call)
 {
 	static struct recording recording;
-	struct tap_request request = { .snap_len = TAP_SNAP_MAX };
+	struct capture_request request = { .snap_len = CAPTURE_SNAP_MAX };
 	const char *config_path, *path = "-";
 	const struct cli_option options[] = {
 		{ "write", "FILE", "write there, and not to standard output", .text = &path,
@@ -260,7 +260,7 @@ int command_capture(struct cli_call *call)
 		{ "count", "N", "end after N packets", .number = &recording.limit, .min = 1,
 		  .max = UINT_MAX, .letter = 'n' },
 		{ "snaplen", "BYTES", "keep only so much of each packet",
-		  .number = &request.snap_len, .min = TAP_SNAP_MIN, .max = TAP_SNAP_MAX,
+		  .number = &request.snap_len, .min = CAPTURE_SNAP_MIN, .max = CAPTURE_SNAP_MAX,
 		  .letter = 's' },
 		{ 0 },
 	};

@@ -21,15 +21,15 @@
 #define FLAG_INBOUND 1
 #define FLAG_OUTBOUND 2
 
-const char *const pcapng_side_names[TAP_SIDE_COUNT] = {
-	[TAP_CLEAR] = "clear",
-	[TAP_ENCRYPTED] = "encrypted",
-	[TAP_DROPS] = "drops",
+const char *const pcapng_side_names[CAPTURE_SIDE_COUNT] = {
+	[CAPTURE_CLEAR] = "clear",
+	[CAPTURE_ENCRYPTED] = "encrypted",
+	[CAPTURE_DROPS] = "drops",
 };
 
 struct block {
 	size_t len;
-	uint8_t body[TAP_SNAP_MAX + 256];
+	uint8_t body[CAPTURE_SNAP_MAX + 256];
 };
 
 static void block_add(struct block *block, const void *data, size_t len)
@@ -85,7 +85,7 @@ void pcapng_start(FILE *out, unsigned int snap_len)
 	block_start(&block, &section, sizeof(section));
 	block_text(&block, OPTION_SECTION_APPLICATION, "moonlane " MOONLANE_VERSION);
 	block_write(out, BLOCK_SECTION, &block);
-	for (size_t side = 0; side < TAP_SIDE_COUNT; side++) {
+	for (size_t side = 0; side < CAPTURE_SIDE_COUNT; side++) {
 		block_start(&block, &interface, sizeof(interface));
 		block_text(&block, OPTION_INTERFACE_NAME, pcapng_side_names[side]);
 		block_option(&block, OPTION_INTERFACE_RESOLUTION, &nanoseconds, 1);
@@ -93,7 +93,7 @@ void pcapng_start(FILE *out, unsigned int snap_len)
 	}
 }
 
-void pcapng_packet(FILE *out, const struct tap_record *record, const uint8_t *data)
+void pcapng_packet(FILE *out, const struct capture_record *record, const uint8_t *data)
 {
 	const uint32_t header[] = { record->side, (uint32_t)(record->time >> 32),
 				    (uint32_t)record->time, record->len, record->whole_len };

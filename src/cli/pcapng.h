@@ -6,8 +6,8 @@
 
 #include "moonlane/state/capture.h"
 
-extern const char *const pcapng_side_names[TAP_SIDE_COUNT];
+extern const char *const pcapng_side_names[CAPTURE_SIDE_COUNT];
 
 /* A failure to write shows in ferror. */
 void pcapng_start(FILE *out, unsigned int snap_len);
-void pcapng_packet(FILE *out, const struct tap_record *record, const uint8_t *data);
+void pcapng_packet(FILE *out, const struct capture_record *record, const uint8_t *data);

@@ -58,9 +58,9 @@ static void on_interface_lost(void *context, const char *name)
 	control->error = -ENODEV;
 }
 
-static void on_bell(struct watch *watch, uint32_t events UNUSED)
+static void on_wakeup(struct watch *watch, uint32_t events UNUSED)
 {
-	bell_drain(&CONTAINER_OF(watch, struct control, bell)->state->control_bell);
+	wakeup_drain(&CONTAINER_OF(watch, struct control, wakeup)->state->control_wakeup);
 }
 
 static void on_signal(struct watch *watch, uint32_t events UNUSED)
@@ -160,7 +160,7 @@ static uint64_t tick_advance(struct control *control)
 	return control->next_tick;
 }
 
-/* Returns when there is next something to do, unless a descriptor or the bell says otherwise. */
+/* Returns when there is next something to do, unless a descriptor or the wakeup says otherwise. */
 static uint64_t control_turn(struct control *control)
 {
 	uint64_t due, mirror_due, health_due;
@@ -176,7 +176,7 @@ static uint64_t control_turn(struct control *control)
 	due = tick_advance(control);
 	bypass_follow(control);
 	mirror_due = kernel_advance(control->kernel, clock_boot());
-	keeper_advance(control, clock_boot());
+	state_file_advance(control, clock_boot());
 	health_due = health_advance(control, clock_boot());
 	due = MIN(due, MIN(mirror_due, health_due));
 	if (retirement_advance(&control->retirement))
@@ -194,7 +194,7 @@ int control_run(struct control *control)
 
 		secret_stack_wipe(); /* the libraries leave parts of keys behind */
 		if (due > now) {
-			bell_arm(&state->control_bell);
+			wakeup_arm(&state->control_wakeup);
 			if (queue_backlog(&state->queues[TX_TO_CONTROL]) ||
 			    queue_backlog(&state->queues[RX_TO_CONTROL]) ||
 			    queue_backlog(&state->queues[RX_TO_CONTROL_FAMILIAR]) ||
@@ -202,7 +202,7 @@ int control_run(struct control *control)
 				due = now;
 		}
 		loop_turn(control->loop, due > now ? due - now : 0);
-		bell_disarm(&state->control_bell);
+		wakeup_disarm(&state->control_wakeup);
 	}
 	health_stopping();
 	return control->error;
@@ -229,7 +229,7 @@ static int thread_equip(struct control *control)
 		pages_touch((void *)control->claims, SESSION_SLOTS * sizeof(void *));
 	control->free_slots = calloc(PEER_SLOTS, sizeof(*control->free_slots));
 	control->loop = loop_new();
-	control->bell = (struct watch){ control->state->control_bell.fd, on_bell };
+	control->wakeup = (struct watch){ control->state->control_wakeup.fd, on_wakeup };
 	control->signals =
 		(struct watch){ signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), on_signal };
 	if (control->loop)
@@ -237,7 +237,7 @@ static int thread_equip(struct control *control)
 	if (!control->claims || !control->free_slots || control->signals.fd < 0 || !control->dns)
 		error = errno ? -errno : -ENOMEM;
 	else
-		error = loop_watch(control->loop, &control->bell, EPOLLIN);
+		error = loop_watch(control->loop, &control->wakeup, EPOLLIN);
 	if (!error)
 		error = loop_watch(control->loop, &control->signals, EPOLLIN);
 	if (error)
@@ -304,7 +304,7 @@ int control_open(struct state *state, struct config *config, struct control **ou
 		control_close(control);
 		return error;
 	}
-	keeper_open(control);
+	state_file_open(control);
 	*out = control;
 	return 0;
 }
@@ -316,7 +316,7 @@ void control_close(struct control *control)
 	server_close(control->commands);
 	capture_close(control);
 	exporter_close(control->exporter);
-	keeper_close(control);
+	state_file_close(control);
 	host_close(control->host);
 	tunnels_close(control);
 	if (control->kernel)

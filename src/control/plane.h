@@ -85,8 +85,8 @@ struct control {
 	struct retirement retirement;
 	struct exporter *exporter;
 	struct health health;
-	struct keeper keeper;
-	struct watch bell, signals;
+	struct state_file state_file;
+	struct watch wakeup, signals;
 	bool stopping;
 	int error; /* why */
 
@@ -141,7 +141,7 @@ static inline void control_drop(struct control *control, enum drop reason)
 	COUNT(control->state->control.drops[reason], 1);
 }
 
-/* members.c. A peer that keeps repeating itself is silenced before it can crowd out the others. */
+/* set.c. A peer that keeps repeating itself is silenced before it can crowd out the others. */
 bool peer_log_admit(struct control_peer *peer, struct log_limit *place);
 
 #define log_peer(priority, peer, format, ...)                                                   \

@@ -50,7 +50,7 @@ INLINE void buffer_frame(struct rte_mbuf *buffer, int shift, unsigned int len)
 /* A capture sees all that the data spans, so frame it first to what is whole and authentic. */
 INLINE void buffer_drop(struct counters *counters, struct rte_mbuf *buffer, enum drop reason)
 {
-	TAP(counters, tap_dropped, buffer, reason);
+	CAPTURE(counters, capture_dropped, buffer, reason);
 	COUNT(counters->drops[reason], 1);
 	rte_pktmbuf_free(buffer);
 }

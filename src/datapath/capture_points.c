@@ -6,41 +6,41 @@
 #include "item.h"
 #include "moonlane/state/capture.h"
 
-static struct tap_packet frame_packet(const struct rte_mbuf *buffer, bool outbound)
+static struct capture_packet frame_packet(const struct rte_mbuf *buffer, bool outbound)
 {
 	const uint8_t *frame = buffer_data(buffer);
 	const struct ether *ether = (const void *)frame;
 	unsigned int len = buffer->data_len, skip = ETHER_LEN;
 
 	if (len < ETHER_LEN)
-		return (struct tap_packet){ .data = frame, .len = len };
+		return (struct capture_packet){ .data = frame, .len = len };
 	if (ether->type == htons(TYPE_VLAN) && len >= ETHER_LEN + VLAN_LEN)
 		skip += VLAN_LEN;
-	return (struct tap_packet){ .data = frame + skip,
-				    .len = len - skip,
-				    .hidden = buffer->pkt_len - len,
-				    .type = load16(frame + skip - sizeof(ether->type)),
-				    .source_mac = ether->source,
-				    .outbound = outbound };
+	return (struct capture_packet){ .data = frame + skip,
+					.len = len - skip,
+					.hidden = buffer->pkt_len - len,
+					.type = load16(frame + skip - sizeof(ether->type)),
+					.source_mac = ether->source,
+					.outbound = outbound };
 }
 
-COLD void tap_dealt(struct tap *tap, const struct item *item)
+COLD void capture_dealt(struct capture_queue *capture, const struct item *item)
 {
-	enum tap_side side = item->job == ITEM_SEAL ? TAP_CLEAR : TAP_ENCRYPTED;
+	enum capture_side side = item->job == ITEM_SEAL ? CAPTURE_CLEAR : CAPTURE_ENCRYPTED;
 
-	for (unsigned int i = 0; i < item->count && tap_wants(tap, side); i++) {
+	for (unsigned int i = 0; i < item->count && capture_wants(capture, side); i++) {
 		const struct item_packet *each = &item->packets[i];
-		struct tap_packet packet;
+		struct capture_packet packet;
 
-		if (side == TAP_ENCRYPTED)
-			packet = tap_ip_packet(each->data - each->outer_len,
-					       each->outer_len + each->text_len + AEAD_TAG_LEN,
-					       false);
+		if (side == CAPTURE_ENCRYPTED)
+			packet = capture_ip_packet(each->data - each->outer_len,
+						   each->outer_len + each->text_len + AEAD_TAG_LEN,
+						   false);
 		else if (each->len)
-			packet = tap_ip_packet(each->data, each->len, true);
+			packet = capture_ip_packet(each->data, each->len, true);
 		else
 			continue; /* a keepalive */
-		tap_offer(tap, side, &packet, DROP_NONE);
+		capture_offer(capture, side, &packet, DROP_NONE);
 	}
 }
 
@@ -63,36 +63,36 @@ static uint64_t opened_foresee(const struct item *item)
 	return fresh;
 }
 
-static void opened_show(struct tap *tap, const struct item *item)
+static void opened_show(struct capture_queue *capture, const struct item *item)
 {
 	for (uint64_t fresh = opened_foresee(item); fresh; fresh &= fresh - 1) {
 		unsigned int i = (unsigned int)__builtin_ctzll(fresh);
 		const struct item_result *result = &item->open.results[i];
-		struct tap_packet packet;
+		struct capture_packet packet;
 
 		if (!result->len)
 			continue;
-		packet = tap_ip_packet(item->packets[i].data, result->len, false);
+		packet = capture_ip_packet(item->packets[i].data, result->len, false);
 		packet.hop_taken = !(result->flags & RESULT_LAST_HOP);
-		tap_offer(tap, TAP_CLEAR, &packet, DROP_NONE);
+		capture_offer(capture, CAPTURE_CLEAR, &packet, DROP_NONE);
 	}
 }
 
-static void sealed_show(struct tap *tap, const struct item *item)
+static void sealed_show(struct capture_queue *capture, const struct item *item)
 {
 	for (unsigned int i = 0; i < item->count; i++) {
-		struct tap_packet packet = frame_packet(item->frames[i], true);
+		struct capture_packet packet = frame_packet(item->frames[i], true);
 
-		tap_offer(tap, TAP_ENCRYPTED, &packet, DROP_NONE);
+		capture_offer(capture, CAPTURE_ENCRYPTED, &packet, DROP_NONE);
 	}
 }
 
-COLD void tap_collected(struct tap *tap, const struct item *item)
+COLD void capture_collected(struct capture_queue *capture, const struct item *item)
 {
-	if (item->job == ITEM_OPEN && tap_wants(tap, TAP_CLEAR))
-		opened_show(tap, item);
-	else if (item->job == ITEM_SEAL && tap_wants(tap, TAP_ENCRYPTED))
-		sealed_show(tap, item);
+	if (item->job == ITEM_OPEN && capture_wants(capture, CAPTURE_CLEAR))
+		opened_show(capture, item);
+	else if (item->job == ITEM_SEAL && capture_wants(capture, CAPTURE_ENCRYPTED))
+		sealed_show(capture, item);
 }
 
 /*
@@ -100,11 +100,11 @@ COLD void tap_collected(struct tap *tap, const struct item *item)
  * An IP packet is known by a header that accounts for exactly its length, or by the headers of a
  * data message with nothing behind them. A wrong guess only labels the same bytes wrongly.
  */
-static struct tap_packet dropped_packet(const struct rte_mbuf *buffer)
+static struct capture_packet dropped_packet(const struct rte_mbuf *buffer)
 {
 	const uint8_t *ip = buffer_data(buffer);
 	unsigned int len = buffer->data_len, family, claimed;
-	struct tap_packet packet;
+	struct capture_packet packet;
 
 	if (len < sizeof(struct ipv4))
 		return frame_packet(buffer, false);
@@ -115,18 +115,19 @@ static struct tap_packet dropped_packet(const struct rte_mbuf *buffer)
 	     (ip_next_header(family, ip) != IPPROTO_UDP ||
 	      len != ip_header_len(family, ip) + sizeof(struct udp) + WG_DATA_HEADER_LEN)))
 		return frame_packet(buffer, false);
-	packet = tap_ip_packet(ip, len, false);
+	packet = capture_ip_packet(ip, len, false);
 	packet.hidden = claimed - len;
 	return packet;
 }
 
-COLD void tap_dropped(struct tap *tap, const struct rte_mbuf *buffer, enum drop reason)
+COLD void capture_dropped(struct capture_queue *capture, const struct rte_mbuf *buffer,
+			  enum drop reason)
 {
-	struct tap_packet packet = dropped_packet(buffer);
+	struct capture_packet packet = dropped_packet(buffer);
 
 	/* These came to a tunnel's port, and get no further than this. */
 	if (reason == DROP_BAD_MESSAGE || reason == DROP_UNKNOWN_SESSION ||
 	    reason == DROP_KEY_EXPIRED || reason == DROP_HANDSHAKE_QUEUE_FULL)
-		tap_offer(tap, TAP_ENCRYPTED, &packet, DROP_NONE);
-	tap_offer(tap, TAP_DROPS, &packet, reason);
+		capture_offer(capture, CAPTURE_ENCRYPTED, &packet, DROP_NONE);
+	capture_offer(capture, CAPTURE_DROPS, &packet, reason);
 }

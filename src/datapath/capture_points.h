@@ -8,15 +8,16 @@ struct item;
 struct rte_mbuf;
 
 /* rx, before it lets go of the item. */
-void tap_dealt(struct tap *tap, const struct item *item);
+void capture_dealt(struct capture_queue *capture, const struct item *item);
 /* tx, before it acts on the item. */
-void tap_collected(struct tap *tap, const struct item *item);
+void capture_collected(struct capture_queue *capture, const struct item *item);
 /* All that the buffer's data spans is shown: an IP packet, a frame, or the outer headers alone. */
-void tap_dropped(struct tap *tap, const struct rte_mbuf *buffer, enum drop reason);
+void capture_dropped(struct capture_queue *capture, const struct rte_mbuf *buffer,
+		     enum drop reason);
 
-#define TAP(counters, point, ...)                            \
-	do {                                                 \
-		struct tap *tap_ = ACQUIRE((counters)->tap); \
-		if (UNLIKELY(tap_))                          \
-			point(tap_, __VA_ARGS__);            \
+#define CAPTURE(counters, point, ...)                                      \
+	do {                                                               \
+		struct capture_queue *tap_ = ACQUIRE((counters)->capture); \
+		if (UNLIKELY(tap_))                                        \
+			point(tap_, __VA_ARGS__);                          \
 	} while (0)

@@ -92,34 +92,34 @@ static bool core_reads(const struct core *core)
 	return core->rx || core->tx;
 }
 
-static unsigned int core_door_count(const struct core *core)
+static unsigned int core_source_count(const struct core *core)
 {
-	return core->rx ? core->rx->door_count : 0;
+	return core->rx ? core->rx->source_count : 0;
 }
 
 static void core_arm(struct core *core)
 {
 	struct pollfd *wait = core->waits;
 
-	for (unsigned int i = 0; i < core->bell_count; i++) {
-		bell_arm(core->bells[i]);
-		*wait++ = (struct pollfd){ .fd = core->bells[i]->fd, .events = POLLIN };
+	for (unsigned int i = 0; i < core->wakeup_count; i++) {
+		wakeup_arm(core->wakeups[i]);
+		*wait++ = (struct pollfd){ .fd = core->wakeups[i]->fd, .events = POLLIN };
 	}
-	for (unsigned int i = 0; i < core_door_count(core); i++)
-		*wait++ = (struct pollfd){ .fd = device_arm(core->rx->doors[i].device),
+	for (unsigned int i = 0; i < core_source_count(core); i++)
+		*wait++ = (struct pollfd){ .fd = device_arm(core->rx->sources[i].device),
 					   .events = POLLIN };
 	core->armed = true;
 }
 
 static void core_disarm(struct core *core)
 {
-	for (unsigned int i = 0; i < core->bell_count; i++) {
-		bell_disarm(core->bells[i]);
+	for (unsigned int i = 0; i < core->wakeup_count; i++) {
+		wakeup_disarm(core->wakeups[i]);
 		if (core->waits[i].revents)
-			bell_drain(core->bells[i]);
+			wakeup_drain(core->wakeups[i]);
 	}
-	for (unsigned int i = 0; i < core_door_count(core); i++)
-		device_disarm(core->rx->doors[i].device);
+	for (unsigned int i = 0; i < core_source_count(core); i++)
+		device_disarm(core->rx->sources[i].device);
 	core->armed = false;
 }
 
@@ -128,13 +128,13 @@ static void core_sleep(struct core *core, uint64_t idle)
 {
 	uint64_t timeout = SLEEP_MAX;
 
-	for (unsigned int i = 0; i < core_door_count(core); i++)
-		if (core->waits[core->bell_count + i].fd < 0)
+	for (unsigned int i = 0; i < core_source_count(core); i++)
+		if (core->waits[core->wakeup_count + i].fd < 0)
 			timeout = MIN(timeout, MIN(MAX(idle / 8, NAP_MIN),
-						   device_nap_limit(core->rx->doors[i].device)));
+						   device_nap_limit(core->rx->sources[i].device)));
 	if (core_reads(core))
 		rte_rcu_qsbr_thread_offline(core->state->rcu, core_reader(core));
-	ppoll(core->waits, core->bell_count + core_door_count(core),
+	ppoll(core->waits, core->wakeup_count + core_source_count(core),
 	      &(struct timespec){ .tv_nsec = (long)timeout }, NULL);
 	if (core_reads(core))
 		rte_rcu_qsbr_thread_online(core->state->rcu, core_reader(core));
@@ -160,7 +160,7 @@ static void core_idle(struct core *core)
 
 static void core_loop(struct core *core)
 {
-	while (!PEEK(core->stop)) {
+	while (!READ_ONCE(core->stop)) {
 		bool worked =
 			core->pipeline->worker_count ? pipeline_turn(core) : single_turn(core);
 
@@ -211,8 +211,8 @@ void core_stop(struct core *core)
 {
 	if (!core->started)
 		return;
-	STAMP(core->stop, true);
-	bell_strike(core->bells[0]);
+	WRITE_ONCE(core->stop, true);
+	wakeup_force(core->wakeups[0]);
 	pthread_join(core->thread, NULL);
 	core->started = false;
 }

@@ -8,7 +8,7 @@
 #include "datapath/rx/rx.h"
 #include "datapath/tx/tx.h"
 
-#define CORE_BELLS_MAX STAGES_MAX
+#define CORE_WAKEUPS_MAX STAGES_MAX
 
 struct core {
 	struct state *state;
@@ -16,8 +16,8 @@ struct core {
 	struct rx *rx; /* or NULL */
 	struct tx *tx; /* likewise */
 	unsigned int workers[WORKERS_MAX], worker_count;
-	struct bell *bells[CORE_BELLS_MAX];
-	unsigned int bell_count;
+	struct wakeup *wakeups[CORE_WAKEUPS_MAX];
+	unsigned int wakeup_count;
 	int cpu;
 	bool busy_poll;
 	bool stop; /* written by the main thread */
@@ -26,7 +26,7 @@ struct core {
 	bool started;
 	uint64_t idle_since; /* in TSC cycles; 0 while there is work */
 	bool armed;
-	struct pollfd waits[CORE_BELLS_MAX + PORTS_MAX];
+	struct pollfd waits[CORE_WAKEUPS_MAX + PORTS_MAX];
 } OWN_LINE;
 
 /* Returns 0 or a negative errno. */

@@ -27,8 +27,8 @@ struct datapath {
 	struct rx *rx;
 	struct tx *tx;
 	struct pipeline pipeline;
-	struct bell worker_bells[WORKERS_MAX];
-	unsigned int worker_bell_count;
+	struct wakeup worker_wakeups[WORKERS_MAX];
+	unsigned int worker_wakeup_count;
 	struct core cores[STAGES_MAX];
 	unsigned int core_count;
 };
@@ -136,9 +136,9 @@ static int ports_open(struct datapath *datapath, const struct config *config)
 	return 0;
 }
 
-/* The core of that stage, which now also waits on that bell. */
+/* The core of that stage, which now also waits on that wakeup. */
 static struct core *core_claim(struct datapath *datapath, const struct config *config,
-			       unsigned int stage, struct bell *bell)
+			       unsigned int stage, struct wakeup *wakeup)
 {
 	struct core *core = datapath->cores;
 	int cpu = datapath->state->stage_cpus[stage];
@@ -150,12 +150,12 @@ static struct core *core_claim(struct datapath *datapath, const struct config *c
 	core->pipeline = &datapath->pipeline;
 	core->cpu = cpu;
 	core->busy_poll = config->busy_poll;
-	core->bells[core->bell_count++] = bell;
+	core->wakeups[core->wakeup_count++] = wakeup;
 	return core;
 }
 
 static int pipe_open(struct datapath *datapath, const struct config *config, struct pipe *pipe,
-		     unsigned int size, unsigned int from, unsigned int to, struct bell *bell)
+		     unsigned int size, unsigned int from, unsigned int to, struct wakeup *wakeup)
 {
 	const int *cpus = datapath->state->stage_cpus;
 	char name[RTE_RING_NAMESIZE];
@@ -163,25 +163,25 @@ static int pipe_open(struct datapath *datapath, const struct config *config, str
 	snprintf(name, sizeof(name), "pipe_%u_%u", from, to);
 	pipe->ring = rte_ring_create(name, size, pool_socket(datapath->place),
 				     RING_F_SP_ENQ | RING_F_SC_DEQ);
-	pipe->bell = config->busy_poll || cpus[from] == cpus[to] ? NULL : bell;
+	pipe->wakeup = config->busy_poll || cpus[from] == cpus[to] ? NULL : wakeup;
 	return pipe->ring ? 0 : -rte_errno;
 }
 
 static int worker_open(struct datapath *datapath, const struct config *config, unsigned int worker)
 {
 	struct pipeline *pipeline = &datapath->pipeline;
-	struct bell *bell = &datapath->worker_bells[datapath->worker_bell_count++];
+	struct wakeup *wakeup = &datapath->worker_wakeups[datapath->worker_wakeup_count++];
 	unsigned int stage = STAGE_WORKER + worker;
-	struct core *core = core_claim(datapath, config, stage, bell);
-	int error = bell_open(bell);
+	struct core *core = core_claim(datapath, config, stage, wakeup);
+	int error = wakeup_open(wakeup);
 
 	core->workers[core->worker_count++] = worker;
 	if (!error)
 		error = pipe_open(datapath, config, &pipeline->to_worker[worker], ITEM_RING_SIZE,
-				  STAGE_RX, stage, bell);
+				  STAGE_RX, stage, wakeup);
 	if (!error)
 		error = pipe_open(datapath, config, &pipeline->from_worker[worker], ITEM_RING_SIZE,
-				  stage, STAGE_TX, &datapath->state->tx_bell);
+				  stage, STAGE_TX, &datapath->state->tx_wakeup);
 	return error;
 }
 
@@ -195,14 +195,14 @@ static int stages_open(struct datapath *datapath, const struct config *config)
 	datapath->tx = rte_zmalloc_socket("tx", sizeof(struct tx), 0, pool_socket(datapath->place));
 	if (!datapath->rx || !datapath->tx)
 		return -ENOMEM;
-	core_claim(datapath, config, STAGE_RX, &state->rx_bell)->rx = datapath->rx;
-	core_claim(datapath, config, STAGE_TX, &state->tx_bell)->tx = datapath->tx;
+	core_claim(datapath, config, STAGE_RX, &state->rx_wakeup)->rx = datapath->rx;
+	core_claim(datapath, config, STAGE_TX, &state->tx_wakeup)->tx = datapath->tx;
 	datapath->rx->shares_thread =
 		state->stage_cpus[STAGE_WORKER] == state->stage_cpus[STAGE_RX];
 
 	pipeline->worker_count = config->mode == MODE_PIPELINE ? config->workers : 0;
 	error = pipe_open(datapath, config, &pipeline->hairpin, HAIRPIN_RING_SIZE, STAGE_TX,
-			  STAGE_RX, &state->rx_bell);
+			  STAGE_RX, &state->rx_wakeup);
 	for (unsigned int i = 0; i < pipeline->worker_count && !error; i++)
 		error = worker_open(datapath, config, i);
 	if (!error)
@@ -279,8 +279,8 @@ static void stages_close(struct datapath *datapath)
 		tx_close(datapath->tx);
 	rte_free(datapath->rx);
 	rte_free(datapath->tx);
-	for (unsigned int i = 0; i < datapath->worker_bell_count; i++) {
-		bell_close(&datapath->worker_bells[i]);
+	for (unsigned int i = 0; i < datapath->worker_wakeup_count; i++) {
+		wakeup_close(&datapath->worker_wakeups[i]);
 		rte_ring_free(datapath->pipeline.to_worker[i].ring);
 		rte_ring_free(datapath->pipeline.from_worker[i].ring);
 	}

@@ -24,36 +24,37 @@ static __attribute__((noinline)) bool probe_start_any(struct probe *probe, const
 						      unsigned int len)
 {
 	const struct classifier *classifier = &probe->side->classifier;
-	struct flow flow;
+	struct tuple tuple;
 
-	if (!flow_read_plain(&flow, ip_family(ip), ip, len))
-		flow = flow_read(ip, len);
-	if (!flow.addresses)
+	if (!tuple_read_plain(&tuple, ip_family(ip), ip, len))
+		tuple = tuple_read(ip, len);
+	if (!tuple.addresses)
 		probe->side = NULL;
 	else if (ip_family(ip) == AF_INET)
-		probe->rows = rows_find(classifier, AF_INET, flow);
+		probe->rows = rows_find(classifier, AF_INET, tuple);
 	else
-		probe->rows = rows_find(classifier, AF_INET6, flow);
-	return flow.addresses;
+		probe->rows = rows_find(classifier, AF_INET6, tuple);
+	return tuple.addresses;
 }
 
 /* False if the packet is unreadable. Only the quickest case is inlined, to spare registers. */
 INLINE bool probe_start(struct probe *probe, const struct filter_side *side, bool ipv4,
 			const uint8_t *ip, unsigned int len)
 {
-	struct flow flow;
+	struct tuple tuple;
 
 	probe->side = side;
 	if (UNLIKELY(!side))
 		return true;
-	if (UNLIKELY(!ipv4 || !side->classifier.slots || !flow_read_plain(&flow, AF_INET, ip, len)))
+	if (UNLIKELY(!ipv4 || !side->classifier.slots ||
+		     !tuple_read_plain(&tuple, AF_INET, ip, len)))
 		return probe_start_any(probe, ip, len);
-	probe->rows = rows_find(&side->classifier, AF_INET, flow);
+	probe->rows = rows_find(&side->classifier, AF_INET, tuple);
 	return true;
 }
 
 /* Returns a bit for each packet that is denied, or has its tunnel's rules yet to meet. */
-INLINE uint64_t probes_scan(struct screen *screen, const struct probe *probes, size_t count,
+INLINE uint64_t probes_scan(struct filter_burst *matches, const struct probe *probes, size_t count,
 			    bool avx2)
 {
 	uint64_t open = 0;
@@ -65,30 +66,30 @@ INLINE uint64_t probes_scan(struct screen *screen, const struct probe *probes, s
 								 avx2)]
 				     : NULL;
 
-		screen->counters[i] = counter;
+		matches->counters[i] = counter;
 		if (UNLIKELY(counter ? !counter->allows : side && side->next))
 			open |= UINT64_C(1) << i;
 	}
 	return open;
 }
 
-WITH_AVX2 static uint64_t probes_scan_avx2(struct screen *screen, const struct probe *probes,
+WITH_AVX2 static uint64_t probes_scan_avx2(struct filter_burst *matches, const struct probe *probes,
 					   size_t count)
 {
-	return probes_scan(screen, probes, count, true);
+	return probes_scan(matches, probes, count, true);
 }
 
-static uint64_t probes_match(struct screen *screen, const struct probe *probes, size_t count)
+static uint64_t probes_match(struct filter_burst *matches, const struct probe *probes, size_t count)
 {
-	return HAS_AVX2 ? probes_scan_avx2(screen, probes, count)
-			: probes_scan(screen, probes, count, false);
+	return HAS_AVX2 ? probes_scan_avx2(matches, probes, count)
+			: probes_scan(matches, probes, count, false);
 }
 
 /* For a packet that probes_match has left open. Says whether it passes. */
 static bool probe_settle(struct rule_counter **counter, struct probe *probe, const uint8_t *ip,
 			 unsigned int len)
 {
-	struct screen one;
+	struct filter_burst one;
 
 	if (*counter)
 		return false;
@@ -104,8 +105,8 @@ INLINE const struct filter_side *peer_side(const struct peer *peer, enum directi
 	return filter_first(ACQUIRE(peer->filter), direction);
 }
 
-void screen_clear(struct screen *screen, unsigned int family, struct rte_mbuf *const *frames,
-		  struct found *found, unsigned int count)
+void filter_burst_to_seal(struct filter_burst *matches, unsigned int family,
+			  struct rte_mbuf *const *frames, struct found *found, unsigned int count)
 {
 	struct probe probes[ITEM_PACKETS];
 
@@ -114,17 +115,17 @@ void screen_clear(struct screen *screen, unsigned int family, struct rte_mbuf *c
 					  family == AF_INET, buffer_data(frames[i]) + ETHER_LEN,
 					  found[i].len)))
 			found[i].len = UINT32_MAX;
-	for (uint64_t open = count ? probes_match(screen, probes, count) : 0; open;
+	for (uint64_t open = count ? probes_match(matches, probes, count) : 0; open;
 	     open &= open - 1) {
 		int i = __builtin_ctzll(open);
 
-		if (!probe_settle(&screen->counters[i], &probes[i],
+		if (!probe_settle(&matches->counters[i], &probes[i],
 				  buffer_data(frames[i]) + ETHER_LEN, found[i].len))
 			found[i].len = UINT32_MAX;
 	}
 }
 
-void screen_opened(struct screen *screen, struct item *item, bool from_other_core)
+void filter_burst_opened(struct filter_burst *matches, struct item *item, bool from_other_core)
 {
 	struct item_result *results = item->open.results;
 	const struct filter_side *sides[ITEM_PACKETS];
@@ -142,14 +143,14 @@ void screen_opened(struct screen *screen, struct item *item, bool from_other_cor
 		else if (UNLIKELY(!probe_start(&probes[i], sides[results[i].clone],
 					       !(results[i].flags & RESULT_IPV6),
 					       item->packets[i].data, results[i].len)))
-			results[i].flags |= RESULT_SCREENED;
+			results[i].flags |= RESULT_FILTER_DOUBT;
 	}
-	for (uint64_t open = count ? probes_match(screen, probes, count) : 0; open;
+	for (uint64_t open = count ? probes_match(matches, probes, count) : 0; open;
 	     open &= open - 1) {
 		int i = __builtin_ctzll(open);
 
-		if (!probe_settle(&screen->counters[i], &probes[i], item->packets[i].data,
+		if (!probe_settle(&matches->counters[i], &probes[i], item->packets[i].data,
 				  results[i].len))
-			results[i].flags |= RESULT_SCREENED;
+			results[i].flags |= RESULT_FILTER_DOUBT;
 	}
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The filter for the fast runs. rx and tx stages. Screening has no effect but to keep from a run
- * each packet that may not pass: the general code judges and counts that one. The others are
- * counted once a run has taken them.
+ * Looks up the Filter rule of each packet in a burst, for the fast loops. rx and tx stages. It
+ * drops and counts nothing. A packet that may not pass is marked, so that the fast loop leaves it
+ * to the general code. The others are counted once the fast loop has taken them.
  */
 #pragma once
 
@@ -17,25 +17,26 @@ struct found {
 };
 
 /* For each packet, the rule that allows it, or NULL. */
-struct screen {
+struct filter_burst {
 	struct rule_counter *counters[ITEM_PACKETS];
 };
 
-/* Gives a packet in doubt a length that fits no path. */
-void screen_clear(struct screen *screen, unsigned int family, struct rte_mbuf *const *frames,
-		  struct found *found, unsigned int count);
-/* Gives a packet in doubt RESULT_SCREENED. */
-void screen_opened(struct screen *screen, struct item *item, bool from_other_core);
+/* Marks by setting len to UINT32_MAX, so that the fast loop leaves the packet to rx_classify. */
+void filter_burst_to_seal(struct filter_burst *matches, unsigned int family,
+			  struct rte_mbuf *const *frames, struct found *found, unsigned int count);
+/* Marks with RESULT_FILTER_DOUBT, so that the fast loop leaves the packet to tx/opened.c. */
+void filter_burst_opened(struct filter_burst *matches, struct item *item, bool from_other_core);
 
-INLINE bool screen_needed(const struct state *state)
+INLINE bool filter_burst_needed(const struct state *state)
 {
 	return UNLIKELY(ACQUIRE(state->filtered_peers));
 }
 
-INLINE void screen_count(const struct screen *screen, unsigned int first, unsigned int end)
+INLINE void filter_burst_count(const struct filter_burst *matches, unsigned int first,
+			       unsigned int end)
 {
 	for (unsigned int i = first; i < end; i++) {
-		struct rule_counter *counter = screen->counters[i];
+		struct rule_counter *counter = matches->counters[i];
 
 		if (counter)
 			COUNT(counter->packets, 1);

@@ -45,11 +45,11 @@ struct item_clone {
 
 enum result_flag {
 	RESULT_IPV6 = 1,
-	RESULT_LAST_HOP = 2,  /* its TTL is spent; all other packets have already lost their hop */
-	RESULT_ON_LINK = 4,   /* its source may not be forwarded */
-	RESULT_SYN = 8,	      /* it may have an MSS to clamp */
-	RESULT_LONG = 16,     /* as PACKET_LONG */
-	RESULT_SCREENED = 32, /* set by tx: its peer's filter may not let it pass */
+	RESULT_LAST_HOP = 2, /* its TTL is spent; all other packets have already lost their hop */
+	RESULT_ON_LINK = 4,  /* its source may not be forwarded */
+	RESULT_SYN = 8,	     /* it may have an MSS to clamp */
+	RESULT_LONG = 16,    /* as PACKET_LONG */
+	RESULT_FILTER_DOUBT = 32, /* set by tx: its peer's filter may not let it pass */
 };
 
 /* From the worker to tx, for an opened packet. Most need no look at their data after this. */

@@ -18,7 +18,7 @@
 
 struct pipe {
 	struct rte_ring *ring;
-	struct bell *bell; /* NULL if the consumer never sleeps while the producer runs */
+	struct wakeup *wakeup; /* NULL if the consumer never sleeps while the producer runs */
 };
 
 /* rx deals to the workers in turn, and tx collects in the same turn. */
@@ -36,8 +36,8 @@ INLINE bool pipe_push(const struct pipe *pipe, void *object)
 
 INLINE void pipe_wake(const struct pipe *pipe)
 {
-	if (pipe->bell)
-		bell_ring(pipe->bell);
+	if (pipe->wakeup)
+		wakeup_signal(pipe->wakeup);
 }
 
 INLINE void *pipe_pop(const struct pipe *pipe)

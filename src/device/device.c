@@ -126,7 +126,7 @@ void device_disarm(struct device *device)
 
 uint64_t device_nap_limit(const struct device *device)
 {
-	return PEEK(device->nap_limit);
+	return READ_ONCE(device->nap_limit);
 }
 
 unsigned int device_send(struct device *device, struct rte_mbuf **frames, unsigned int count)

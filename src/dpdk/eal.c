@@ -109,7 +109,7 @@ static int eal_init(struct arguments *arguments, bool hugepages)
 		log_error("too many PCI devices for DPDK: configure fewer");
 		return -E2BIG;
 	}
-	if (chatter_capture() < 0) {
+	if (eal_log_hold() < 0) {
 		log_error("no memory to start DPDK");
 		return -ENOMEM;
 	}
@@ -122,7 +122,7 @@ static int eal_init(struct arguments *arguments, bool hugepages)
 	log_error("DPDK cannot start; %s",
 		  hugepages ? "PCI ports need root, and `dmesg` may say what vfio objects to"
 			    : "check the limits on this process's memory and open files");
-	chatter_show();
+	eal_log_show();
 	return -EIO;
 }
 

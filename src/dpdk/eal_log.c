@@ -15,7 +15,7 @@ static FILE *stream;
 static char lines[KEPT_LINES + 1][200]; /* one more, for the line being written */
 static size_t finished, column;
 
-static ssize_t chatter_write(void *cookie UNUSED, const char *text, size_t length)
+static ssize_t eal_log_write(void *cookie UNUSED, const char *text, size_t length)
 {
 	for (size_t i = 0; i < length; i++) {
 		char *line = lines[finished % ARRAY_SIZE(lines)];
@@ -31,21 +31,21 @@ static ssize_t chatter_write(void *cookie UNUSED, const char *text, size_t lengt
 	return (ssize_t)length;
 }
 
-int chatter_capture(void)
+int eal_log_hold(void)
 {
 	if (!stream)
-		stream = fopencookie(NULL, "w", (cookie_io_functions_t){ .write = chatter_write });
+		stream = fopencookie(NULL, "w", (cookie_io_functions_t){ .write = eal_log_write });
 	return stream && rte_openlog_stream(stream) == 0 ? 0 : -ENOMEM;
 }
 
-void chatter_forget(void)
+void eal_log_forget(void)
 {
 	flockfile(stream);
 	finished = column = 0;
 	funlockfile(stream);
 }
 
-void chatter_show(void)
+void eal_log_show(void)
 {
 	flockfile(stream);
 	for (size_t i = finished - MIN(finished, KEPT_LINES); i < finished; i++) {

@@ -141,7 +141,7 @@ static bool reports_allowed_packet(const struct filter *filter, enum direction d
 				   const uint8_t *ip, unsigned int len)
 {
 	enum direction other = direction == DIRECTION_IN ? DIRECTION_OUT : DIRECTION_IN;
-	struct flow quoted = flow_read_too_big(ip, len);
+	struct tuple quoted = tuple_read_too_big(ip, len);
 	const struct rule_counter *counter;
 
 	if (!quoted.addresses)
@@ -154,14 +154,14 @@ enum drop filter_judge(const struct filter *filter, enum direction direction, co
 		       unsigned int len)
 {
 	struct rule_counter *counter;
-	struct flow flow;
+	struct tuple tuple;
 
 	if (!filter_first(filter, direction))
 		return DROP_NONE;
-	flow = flow_read(ip, len);
-	if (!flow.addresses)
+	tuple = tuple_read(ip, len);
+	if (!tuple.addresses)
 		return DROP_UNFILTERABLE;
-	counter = filter_match(filter->first[direction], ip_family(ip), flow, false);
+	counter = filter_match(filter->first[direction], ip_family(ip), tuple, false);
 	if (!counter || (!counter->allows && reports_allowed_packet(filter, direction, ip, len)))
 		return DROP_NONE;
 	COUNT(counter->packets, 1);

@@ -115,15 +115,15 @@ static bool icmp_is_reply(unsigned int family, uint8_t type)
 	       type == ICMP_PARAMETERPROB;
 }
 
-static struct flow flow_portless(const uint8_t *ip, enum packet_kind kind, uint8_t protocol)
+static struct tuple tuple_portless(const uint8_t *ip, enum packet_kind kind, uint8_t protocol)
 {
 	static const uint8_t no_ports[4];
 
-	return (struct flow){ ip_source(ip_family(ip), ip), no_ports, kind, protocol };
+	return (struct tuple){ ip_source(ip_family(ip), ip), no_ports, kind, protocol };
 }
 
 /* A quote may end before TCP's flags. A segment that was too big is taken to have had ACK. */
-static struct flow flow_find(const uint8_t *ip, unsigned int len, bool quoted)
+static struct tuple tuple_find(const uint8_t *ip, unsigned int len, bool quoted)
 {
 	struct payload payload = payload_find(ip, len);
 	unsigned int family = ip_family(ip), room = len - payload.at;
@@ -132,31 +132,31 @@ static struct flow flow_find(const uint8_t *ip, unsigned int len, bool quoted)
 	enum packet_kind kind = KIND_OTHER;
 
 	if (!payload.at || (payload.offset && payload.offset < GUARDED_LEN))
-		return (struct flow){ 0 };
+		return (struct tuple){ 0 };
 	if (payload.offset)
-		return flow_portless(ip, KIND_LATER_FRAGMENT, protocol);
+		return tuple_portless(ip, KIND_LATER_FRAGMENT, protocol);
 	if (!quoted && ((payload.more && room < GUARDED_LEN) ||
 			(protocol == IPPROTO_TCP && room < TCP_MIN_LEN)))
-		return (struct flow){ 0 };
+		return (struct tuple){ 0 };
 	if (protocol != IPPROTO_TCP && protocol != IPPROTO_UDP && protocol != IPPROTO_SCTP &&
 	    !is_icmp(family, protocol))
-		return flow_portless(ip, kind, protocol);
+		return tuple_portless(ip, kind, protocol);
 	if (room < HEADER_MIN_LEN)
-		return (struct flow){ 0 };
+		return (struct tuple){ 0 };
 	if (is_icmp(family, protocol))
-		return flow_portless(ip, icmp_is_reply(family, *header) ? KIND_REPLY : kind,
-				     protocol);
+		return tuple_portless(ip, icmp_is_reply(family, *header) ? KIND_REPLY : kind,
+				      protocol);
 	if (protocol == IPPROTO_TCP)
 		kind = quoted ? KIND_REPLY : tcp_kind(header[TCP_FLAGS_OFFSET]);
-	return (struct flow){ ip_source(family, ip), header, kind, protocol };
+	return (struct tuple){ ip_source(family, ip), header, kind, protocol };
 }
 
-struct flow flow_read(const uint8_t *ip, unsigned int len)
+struct tuple tuple_read(const uint8_t *ip, unsigned int len)
 {
-	return flow_find(ip, len, false);
+	return tuple_find(ip, len, false);
 }
 
-struct flow flow_read_too_big(const uint8_t *ip, unsigned int len)
+struct tuple tuple_read_too_big(const uint8_t *ip, unsigned int len)
 {
 	struct payload payload = payload_find(ip, len);
 	unsigned int family = ip_family(ip), at = payload.at + HEADER_MIN_LEN;
@@ -164,14 +164,14 @@ struct flow flow_read_too_big(const uint8_t *ip, unsigned int len)
 
 	if (!payload.at || payload.offset || payload.more || !is_icmp(family, payload.protocol) ||
 	    len < at + family_header_len(family))
-		return (struct flow){ 0 };
+		return (struct tuple){ 0 };
 	if (family == AF_INET ? icmp[0] != ICMP_DEST_UNREACH || icmp[1] != ICMP_FRAG_NEEDED
 			      : icmp[0] != ICMP6_PACKET_TOO_BIG)
-		return (struct flow){ 0 };
+		return (struct tuple){ 0 };
 	quote = ip + at;
 	if (!ip_length(family, quote, UINT32_MAX) || len - at < ip_header_len(family, quote) ||
 	    memcmp(ip_source(family, quote), ip_destination(family, ip), family_bits(family) / 8) !=
 		    0)
-		return (struct flow){ 0 };
-	return flow_find(quote, len - at, true);
+		return (struct tuple){ 0 };
+	return tuple_find(quote, len - at, true);
 }

@@ -17,8 +17,8 @@
 #define PACKET_MAX (MTU_MAX + ETHER_LEN + VLAN_LEN + 1) /* one more shows that it was cut short */
 #define SLEEP_MAX_MS 200
 
-/* What an epoll event is for: the bell, a port or a tunnel. */
-#define KEY_BELL 0
+/* What an epoll event is for: the wakeup, a port or a tunnel. */
+#define KEY_WAKEUP 0
 #define KEY_PORT 1
 #define KEY_TUNNEL (KEY_PORT + PORTS_MAX)
 
@@ -91,8 +91,8 @@ static void link_collect(struct host *host, enum message_kind kind, unsigned int
 
 static void event_serve(struct host *host, unsigned int key)
 {
-	if (key == KEY_BELL)
-		bell_drain(&host->state->host_bell);
+	if (key == KEY_WAKEUP)
+		wakeup_drain(&host->state->host_wakeup);
 	else if (key < KEY_TUNNEL)
 		link_collect(host, MESSAGE_FRAME, key - KEY_PORT);
 	else
@@ -107,7 +107,7 @@ static void *host_main(void *argument)
 	int count = 0;
 
 	pthread_setname_np(pthread_self(), "host");
-	while (!PEEK(host->stop)) {
+	while (!READ_ONCE(host->stop)) {
 		bool worked;
 
 		pthread_mutex_lock(&host->in_turn);
@@ -115,13 +115,13 @@ static void *host_main(void *argument)
 			event_serve(host, events[i].data.u32);
 		worked = queues_deliver(state);
 		if (!worked) {
-			bell_arm(&state->host_bell);
+			wakeup_arm(&state->host_wakeup);
 			worked = queues_deliver(state);
 		}
 		pthread_mutex_unlock(&host->in_turn);
 		count = epoll_wait(host->epoll, events, ARRAY_SIZE(events),
 				   worked ? 0 : SLEEP_MAX_MS);
-		bell_disarm(&state->host_bell);
+		wakeup_disarm(&state->host_wakeup);
 		COUNT(state->host.turns, 1);
 	}
 	return NULL;
@@ -170,7 +170,7 @@ int host_open(struct state *state, struct host **out)
 	*host = (struct host){ .state = state,
 			       .epoll = epoll_create1(EPOLL_CLOEXEC),
 			       .in_turn = PTHREAD_MUTEX_INITIALIZER };
-	error = host->epoll < 0 ? -errno : host_watch(host, state->host_bell.fd, KEY_BELL);
+	error = host->epoll < 0 ? -errno : host_watch(host, state->host_wakeup.fd, KEY_WAKEUP);
 	for (unsigned int i = 0; i < state->port_count && !error; i++)
 		error = host_watch(host, state->ports[i].tap, KEY_PORT + i);
 	if (!error)
@@ -189,8 +189,8 @@ void host_close(struct host *host)
 {
 	if (!host)
 		return;
-	STAMP(host->stop, true);
-	bell_strike(&host->state->host_bell);
+	WRITE_ONCE(host->stop, true);
+	wakeup_force(&host->state->host_wakeup);
 	pthread_join(host->thread, NULL);
 	close(host->epoll);
 	free(host);

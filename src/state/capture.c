@@ -13,18 +13,18 @@
 #define IPV4_HEADER_MAX 60
 
 _Static_assert(sizeof(struct sock_filter) == sizeof(struct bpf_insn), "they are the same");
-_Static_assert(TAP_SNAP_MIN >= SLL_HDR_LEN + sizeof(struct ipv6), "a copy has its TTL");
+_Static_assert(CAPTURE_SNAP_MIN >= SLL_HDR_LEN + sizeof(struct ipv6), "a copy has its TTL");
 
-struct tap_packet tap_ip_packet(const uint8_t *ip, unsigned int len, bool outbound)
+struct capture_packet capture_ip_packet(const uint8_t *ip, unsigned int len, bool outbound)
 {
-	return (struct tap_packet){ .data = ip,
-				    .len = len,
-				    .type = family_ether_type(ip_family(ip)),
-				    .outbound = outbound };
+	return (struct capture_packet){ .data = ip,
+					.len = len,
+					.type = family_ether_type(ip_family(ip)),
+					.outbound = outbound };
 }
 
 /* Returns how much of the room it took. */
-static unsigned int packet_copy(uint8_t *to, unsigned int room, const struct tap_packet *packet)
+static unsigned int packet_copy(uint8_t *to, unsigned int room, const struct capture_packet *packet)
 {
 	unsigned int len = MIN(packet->len, room - SLL_HDR_LEN);
 	struct sll_header header = {
@@ -43,51 +43,52 @@ static unsigned int packet_copy(uint8_t *to, unsigned int room, const struct tap
 	return SLL_HDR_LEN + len;
 }
 
-static unsigned int packet_whole_len(const struct tap_packet *packet)
+static unsigned int packet_whole_len(const struct capture_packet *packet)
 {
 	return SLL_HDR_LEN + packet->len + packet->hidden;
 }
 
-static bool filter_agrees(struct tap *tap, const struct tap_packet *packet)
+static bool filter_agrees(struct capture_queue *capture, const struct capture_packet *packet)
 {
-	const struct bpf_program program = { tap->request->filter_len,
-					     (struct bpf_insn *)tap->request->filter };
-	const struct pcap_pkthdr header = { .caplen = packet_copy(tap->scratch, tap->reach, packet),
+	const struct bpf_program program = { capture->request->filter_len,
+					     (struct bpf_insn *)capture->request->filter };
+	const struct pcap_pkthdr header = { .caplen = packet_copy(capture->scratch, capture->reach,
+								  packet),
 					    .len = packet_whole_len(packet) };
 
-	return pcap_offline_filter(&program, &header, tap->scratch);
+	return pcap_offline_filter(&program, &header, capture->scratch);
 }
 
-void tap_offer(struct tap *tap, enum tap_side side, const struct tap_packet *packet,
-	       enum drop reason)
+void capture_offer(struct capture_queue *capture, enum capture_side side,
+		   const struct capture_packet *packet, enum drop reason)
 {
-	unsigned int len = MIN(SLL_HDR_LEN + packet->len, tap->request->snap_len);
-	struct tap_record *record;
+	unsigned int len = MIN(SLL_HDR_LEN + packet->len, capture->request->snap_len);
+	struct capture_record *record;
 
-	if (!tap_wants(tap, side) || !filter_agrees(tap, packet))
+	if (!capture_wants(capture, side) || !filter_agrees(capture, packet))
 		return;
-	record = queue_reserve(&tap->queue, sizeof(*record) + len);
+	record = queue_reserve(&capture->queue, sizeof(*record) + len);
 	if (!record) {
-		COUNT(tap->missed, 1);
+		COUNT(capture->missed, 1);
 		return;
 	}
-	*record = (struct tap_record){
+	*record = (struct capture_record){
 		.time = clock_wall(),
-		.missed = tap->missed - tap->missed_told,
+		.missed = capture->missed - capture->missed_told,
 		.len = len,
 		.whole_len = packet_whole_len(packet),
-		.kind = TAP_PACKET,
+		.kind = CAPTURE_PACKET,
 		.side = (uint8_t)side,
 		.reason = (uint8_t)reason,
 		.outbound = packet->outbound,
 	};
 	packet_copy(record->data, len, packet);
-	tap->missed_told = tap->missed;
-	queue_commit(&tap->queue, sizeof(*record) + len);
+	capture->missed_told = capture->missed;
+	queue_commit(&capture->queue, sizeof(*record) + len);
 }
 
 /* libpcap's own check lets loops and unknown opcodes pass. The kernel's does not. */
-static bool filter_valid(const struct tap_request *request)
+static bool filter_valid(const struct capture_request *request)
 {
 	const struct sock_fprog program = { (unsigned short)request->filter_len,
 					    (struct sock_filter *)request->filter };
@@ -101,17 +102,17 @@ static bool filter_valid(const struct tap_request *request)
 	return valid;
 }
 
-bool tap_request_valid(const struct tap_request *request)
+bool capture_request_valid(const struct capture_request *request)
 {
-	return request->sides && request->sides < 1U << TAP_SIDE_COUNT &&
-	       request->snap_len >= TAP_SNAP_MIN && request->snap_len <= TAP_SNAP_MAX &&
-	       request->filter_len <= TAP_FILTER_MAX && filter_valid(request);
+	return request->sides && request->sides < 1U << CAPTURE_SIDE_COUNT &&
+	       request->snap_len >= CAPTURE_SNAP_MIN && request->snap_len <= CAPTURE_SNAP_MAX &&
+	       request->filter_len <= CAPTURE_FILTER_MAX && filter_valid(request);
 }
 
 /* Most filters read headers only, and then the rest of a packet need not enter the cache. */
-unsigned int tap_request_reach(const struct tap_request *request)
+unsigned int capture_request_reach(const struct capture_request *request)
 {
-	uint64_t reach = TAP_SNAP_MIN;
+	uint64_t reach = CAPTURE_SNAP_MIN;
 
 	for (unsigned int i = 0; i < request->filter_len; i++) {
 		unsigned int code = request->filter[i].code;
@@ -123,7 +124,7 @@ unsigned int tap_request_reach(const struct tap_request *request)
 		else if (BPF_CLASS(code) == BPF_LD && BPF_MODE(code) == BPF_IND)
 			reach = MAX(reach, end + IPV4_HEADER_MAX);
 		else if (BPF_CLASS(code) == BPF_LDX || code == (BPF_MISC | BPF_TAX))
-			return TAP_SNAP_MAX; /* the index can be anything */
+			return CAPTURE_SNAP_MAX; /* the index can be anything */
 	}
-	return (unsigned int)MIN(reach, TAP_SNAP_MAX);
+	return (unsigned int)MIN(reach, CAPTURE_SNAP_MAX);
 }

@@ -19,17 +19,17 @@ static bool words_read(const uint32_t *version, const uint32_t *words, void *to,
 
 	for (size_t i = 0; i < size / sizeof(*words); i++)
 		store32((uint8_t *)to + i * sizeof(*words), ACQUIRE(words[i]));
-	return before && before % 2 == 0 && before == PEEK(*version);
+	return before && before % 2 == 0 && before == READ_ONCE(*version);
 }
 
 void peer_source_write(struct peer *peer, const struct peer_source *source)
 {
-	words_write(&peer->tx.source_version, peer->tx.source, source, sizeof(*source));
+	words_write(&peer->open.source_version, peer->open.source, source, sizeof(*source));
 }
 
 bool peer_source_read(const struct peer *peer, struct peer_source *source)
 {
-	return words_read(&peer->tx.source_version, peer->tx.source, source, sizeof(*source));
+	return words_read(&peer->open.source_version, peer->open.source, source, sizeof(*source));
 }
 
 void peer_refusal_write(struct peer *peer, const uint8_t *ip, uint64_t now)
@@ -39,7 +39,7 @@ void peer_refusal_write(struct peer *peer, const uint8_t *ip, uint64_t now)
 	if (now - peer->refusal.when < REFUSAL_INTERVAL)
 		return;
 	words_write(&peer->refusal.version, peer->refusal.source, &source, sizeof(source));
-	STAMP(peer->refusal.when, now);
+	WRITE_ONCE(peer->refusal.when, now);
 }
 
 bool peer_refusal_read(const struct peer *peer, struct addr *source)

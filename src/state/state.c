@@ -12,15 +12,15 @@
 
 #define KIB ((size_t)1024)
 
-static int bells_open(struct state *state)
+static int wakeups_open(struct state *state)
 {
-	struct bell *bells[] = { &state->rx_bell, &state->tx_bell, &state->host_bell,
-				 &state->control_bell };
+	struct wakeup *wakeups[] = { &state->rx_wakeup, &state->tx_wakeup, &state->host_wakeup,
+				     &state->control_wakeup };
 	int error = 0;
 
 	/* All are tried, so that each descriptor is either open or -1. */
-	for (size_t i = 0; i < ARRAY_SIZE(bells); i++) {
-		int result = bell_open(bells[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(wakeups); i++) {
+		int result = wakeup_open(wakeups[i]);
 
 		error = error ? error : result;
 	}
@@ -31,26 +31,26 @@ static int queues_open(struct state *state)
 {
 	const struct {
 		size_t size;
-		struct bell *bell;
+		struct wakeup *wakeup;
 	} plans[QUEUE_COUNT] = {
-		[RX_TO_CONTROL_FAMILIAR] = { 1024 * KIB, &state->control_bell },
-		[RX_TO_CONTROL_HANDSHAKES] = { 1024 * KIB, &state->control_bell },
-		[RX_TO_CONTROL] = { 128 * KIB, &state->control_bell },
-		[TX_TO_CONTROL] = { 128 * KIB, &state->control_bell },
-		[RX_TO_HOST_URGENT] = { 512 * KIB, &state->host_bell },
-		[TX_TO_HOST_URGENT] = { 512 * KIB, &state->host_bell },
-		[RX_TO_HOST] = { 2048 * KIB, &state->host_bell },
-		[TX_TO_HOST] = { 2048 * KIB, &state->host_bell },
-		[CONTROL_TO_RX] = { 512 * KIB, &state->rx_bell },
-		[HOST_TO_RX] = { 1024 * KIB, &state->rx_bell },
-		[CONTROL_TO_TX] = { 1024 * KIB, &state->tx_bell },
-		[HOST_TO_TX] = { 1024 * KIB, &state->tx_bell },
-		[RX_TO_TX] = { 256 * KIB, &state->tx_bell },
+		[RX_TO_CONTROL_FAMILIAR] = { 1024 * KIB, &state->control_wakeup },
+		[RX_TO_CONTROL_HANDSHAKES] = { 1024 * KIB, &state->control_wakeup },
+		[RX_TO_CONTROL] = { 128 * KIB, &state->control_wakeup },
+		[TX_TO_CONTROL] = { 128 * KIB, &state->control_wakeup },
+		[RX_TO_HOST_URGENT] = { 512 * KIB, &state->host_wakeup },
+		[TX_TO_HOST_URGENT] = { 512 * KIB, &state->host_wakeup },
+		[RX_TO_HOST] = { 2048 * KIB, &state->host_wakeup },
+		[TX_TO_HOST] = { 2048 * KIB, &state->host_wakeup },
+		[CONTROL_TO_RX] = { 512 * KIB, &state->rx_wakeup },
+		[HOST_TO_RX] = { 1024 * KIB, &state->rx_wakeup },
+		[CONTROL_TO_TX] = { 1024 * KIB, &state->tx_wakeup },
+		[HOST_TO_TX] = { 1024 * KIB, &state->tx_wakeup },
+		[RX_TO_TX] = { 256 * KIB, &state->tx_wakeup },
 	};
 	int error = 0;
 
 	for (size_t i = 0; i < QUEUE_COUNT && !error; i++)
-		error = queue_open(&state->queues[i], plans[i].size, plans[i].bell);
+		error = queue_open(&state->queues[i], plans[i].size, plans[i].wakeup);
 	return error;
 }
 
@@ -78,7 +78,7 @@ struct state *state_new(void)
 	pages_touch(state, sizeof(*state));
 	for (size_t i = 0; i < TUNNELS_MAX; i++)
 		state->tunnels[i].tun = -1;
-	error = bells_open(state);
+	error = wakeups_open(state);
 	if (!error)
 		error = queues_open(state);
 	if (!error)
@@ -99,10 +99,10 @@ void state_free(struct state *state)
 	free(state->rcu);
 	for (size_t i = 0; i < QUEUE_COUNT; i++)
 		queue_close(&state->queues[i]);
-	bell_close(&state->rx_bell);
-	bell_close(&state->tx_bell);
-	bell_close(&state->host_bell);
-	bell_close(&state->control_bell);
+	wakeup_close(&state->rx_wakeup);
+	wakeup_close(&state->tx_wakeup);
+	wakeup_close(&state->host_wakeup);
+	wakeup_close(&state->control_wakeup);
 	munmap(state, sizeof(*state));
 }
 
@@ -116,7 +116,7 @@ uint16_t *state_familiar(struct state *state, const struct addr *address)
 
 uint64_t state_drops(const struct state *state, enum drop reason)
 {
-	return PEEK(state->stages[STAGE_RX].drops[reason]) +
-	       PEEK(state->stages[STAGE_TX].drops[reason]) + PEEK(state->host.drops[reason]) +
-	       PEEK(state->control.drops[reason]);
+	return READ_ONCE(state->stages[STAGE_RX].drops[reason]) +
+	       READ_ONCE(state->stages[STAGE_TX].drops[reason]) +
+	       READ_ONCE(state->host.drops[reason]) + READ_ONCE(state->control.drops[reason]);
 }

@@ -21,9 +21,9 @@ static struct frame *frame_at(const struct queue *queue, uint64_t position)
 	return (struct frame *)(queue->bytes + (position & (queue->size - 1)));
 }
 
-int queue_open(struct queue *queue, size_t size, struct bell *bell)
+int queue_open(struct queue *queue, size_t size, struct wakeup *wakeup)
 {
-	*queue = (struct queue){ .bytes = malloc(size), .size = size, .bell = bell };
+	*queue = (struct queue){ .bytes = malloc(size), .size = size, .wakeup = wakeup };
 	if (!queue->bytes)
 		return -ENOMEM;
 	pages_touch(queue->bytes, size);
@@ -54,7 +54,7 @@ void queue_commit(struct queue *queue, size_t len)
 {
 	*frame_at(queue, queue->head) = (struct frame){ (uint32_t)frame_span(len), false };
 	PUBLISH(queue->head, queue->head + frame_span(len));
-	bell_ring(queue->bell);
+	wakeup_signal(queue->wakeup);
 }
 
 void *queue_peek(struct queue *queue)

@@ -6,28 +6,28 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-int bell_open(struct bell *bell)
+int wakeup_open(struct wakeup *wakeup)
 {
-	bell->asleep = false;
-	bell->fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	return bell->fd < 0 ? -errno : 0;
+	wakeup->asleep = false;
+	wakeup->fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	return wakeup->fd < 0 ? -errno : 0;
 }
 
-void bell_close(struct bell *bell)
+void wakeup_close(struct wakeup *wakeup)
 {
-	if (bell->fd >= 0)
-		close(bell->fd);
-	bell->fd = -1;
+	if (wakeup->fd >= 0)
+		close(wakeup->fd);
+	wakeup->fd = -1;
 }
 
-void bell_strike(struct bell *bell)
+void wakeup_force(struct wakeup *wakeup)
 {
-	eventfd_write(bell->fd, 1);
+	eventfd_write(wakeup->fd, 1);
 }
 
-void bell_drain(struct bell *bell)
+void wakeup_drain(struct wakeup *wakeup)
 {
 	eventfd_t strikes;
 
-	eventfd_read(bell->fd, &strikes);
+	eventfd_read(wakeup->fd, &strikes);
 }

@@ -89,7 +89,7 @@ bool keys_promote(struct wg_peer *peer)
 {
 	struct places places = places_of(peer);
 
-	if (!peer->next || !PEEK(peer->next->window.next))
+	if (!peer->next || !READ_ONCE(peer->next->window.next))
 		return false;
 	/* Only a crossing leaves a `previous` beside a `next`. */
 	if (peer->previous)
@@ -105,7 +105,7 @@ bool keys_can_seal(const struct wg_peer *peer, uint64_t now)
 	const struct wg_session *current = peer->current;
 
 	return current && now < current->seal.expires &&
-	       PEEK(current->counter) < REJECT_AFTER_MESSAGES;
+	       READ_ONCE(current->counter) < REJECT_AFTER_MESSAGES;
 }
 
 void keys_drop_pending(struct wg_peer *peer)

@@ -54,7 +54,7 @@ static void packet_sent(struct wg_peer *peer, uint64_t time, uint64_t now)
 	peer->timers.keepalive_at = 0;
 	peer->timers.last_traversal = MAX(peer->timers.last_traversal, time);
 	if (initiated_before(current, REKEY_AFTER_TIME, time) ||
-	    (current && PEEK(current->counter) > REKEY_AFTER_MESSAGES))
+	    (current && READ_ONCE(current->counter) > REKEY_AFTER_MESSAGES))
 		timers_handshake_wanted(peer, now);
 }
 

@@ -36,9 +36,9 @@ int wrap_unix_listen(const char *path UNUSED)
 
 /* Under ASan, queues of the real size would take most of the time. */
 WRAP(queue_open);
-int wrap_queue_open(struct queue *queue, size_t size UNUSED, struct bell *bell)
+int wrap_queue_open(struct queue *queue, size_t size UNUSED, struct wakeup *wakeup)
 {
-	return real_queue_open(queue, 4 * (size_t)PACKET_MAX, bell);
+	return real_queue_open(queue, 4 * (size_t)PACKET_MAX, wakeup);
 }
 
 static void client_read(int fd, void *to, size_t size)
@@ -47,15 +47,15 @@ static void client_read(int fd, void *to, size_t size)
 	REQUIRE(recv(fd, to, size, 0) == (ssize_t)size);
 }
 
-static struct tap_record record_read(int fd)
+static struct capture_record record_read(int fd)
 {
-	struct tap_record record;
+	struct capture_record record;
 
 	client_read(fd, &record, sizeof(record));
 	return record;
 }
 
-static void request_send(int fd, struct tap_request *request, struct input *input)
+static void request_send(int fd, struct capture_request *request, struct input *input)
 {
 	size_t piece = 512 + 16 * (size_t)input_byte(input);
 	struct input filter, bytes = { (const uint8_t *)request, sizeof(*request) };
@@ -63,8 +63,8 @@ static void request_send(int fd, struct tap_request *request, struct input *inpu
 	request->sides = input_byte(input);
 	request->snap_len = (uint32_t)input_number(input, 4);
 	request->filter_len = (uint32_t)input_number(input, 4);
-	filter = input_take(input,
-			    MIN(request->filter_len, TAP_FILTER_MAX) * sizeof(request->filter[0]));
+	filter = input_take(input, MIN(request->filter_len, CAPTURE_FILTER_MAX) *
+					   sizeof(request->filter[0]));
 	memcpy(request->filter, filter.data, filter.size);
 	while (bytes.size) {
 		struct input part = input_take(&bytes, piece);
@@ -74,7 +74,7 @@ static void request_send(int fd, struct tap_request *request, struct input *inpu
 	}
 }
 
-static bool filter_matches(const struct tap_request *request, const uint8_t *whole, size_t size)
+static bool filter_matches(const struct capture_request *request, const uint8_t *whole, size_t size)
 {
 	const struct bpf_program program = { request->filter_len,
 					     (struct bpf_insn *)request->filter };
@@ -83,25 +83,26 @@ static bool filter_matches(const struct tap_request *request, const uint8_t *who
 	return pcap_offline_filter(&program, &header, whole);
 }
 
-static void packet_offer(int fd, const struct tap_request *request, struct input *input)
+static void packet_offer(int fd, const struct capture_request *request, struct input *input)
 {
 	const struct sll_header cooked = { .sll_hatype = htons(ARPHRD_NONE),
 					   .sll_protocol = htons(TYPE_IPV4) };
-	enum tap_side side = input_byte(input) % TAP_SIDE_COUNT;
+	enum capture_side side = input_byte(input) % CAPTURE_SIDE_COUNT;
 	size_t len = input_number(input, 2) % PACKET_MAX, size = sizeof(cooked) + len;
 	uint8_t *data = input_copy(input_string(input), len);
 	uint8_t whole[sizeof(cooked) + PACKET_MAX], shown[sizeof(whole)];
-	struct tap_record record;
+	struct capture_record record;
 
 	memcpy(mempcpy(whole, &cooked, sizeof(cooked)), data, len);
-	tap_offer(control.state->stages[STAGE_RX].tap, side,
-		  &(struct tap_packet){ .data = data, .len = len, .type = cooked.sll_protocol },
-		  DROP_NONE);
+	capture_offer(
+		control.state->stages[STAGE_RX].capture, side,
+		&(struct capture_packet){ .data = data, .len = len, .type = cooked.sll_protocol },
+		DROP_NONE);
 	free(data);
 	if (!(request->sides >> side & 1) || !filter_matches(request, whole, size))
 		return;
 	record = record_read(fd);
-	REQUIRE(record.kind == TAP_PACKET && record.side == side && record.whole_len == size &&
+	REQUIRE(record.kind == CAPTURE_PACKET && record.side == side && record.whole_len == size &&
 		record.len == MIN(size, request->snap_len));
 	client_read(fd, shown, record.len);
 	REQUIRE(memcmp(shown, whole, record.len) == 0);
@@ -125,21 +126,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	struct input input = { data, size };
-	struct tap_request request = { 0 };
+	struct capture_request request = { 0 };
 	unsigned int answer;
 
 	REQUIRE(fd >= 0 && connect(fd, (struct sockaddr *)&address, address_size) == 0);
 	loop_turn(control.loop, 0);
 	request_send(fd, &request, &input);
 	answer = record_read(fd).kind;
-	REQUIRE(answer == TAP_STARTED || answer == TAP_REFUSED);
-	if (answer == TAP_STARTED) {
+	REQUIRE(answer == CAPTURE_STARTED || answer == CAPTURE_REFUSED);
+	if (answer == CAPTURE_STARTED) {
 		for (unsigned int i = 0; i < PACKETS_MAX && input.size; i++)
 			packet_offer(fd, &request, &input);
 		shutdown(fd, SHUT_WR);
-		REQUIRE(record_read(fd).kind == TAP_ENDED);
+		REQUIRE(record_read(fd).kind == CAPTURE_ENDED);
 	}
-	REQUIRE(!control.state->stages[STAGE_RX].tap);
+	REQUIRE(!control.state->stages[STAGE_RX].capture);
 	close(fd);
 	retirement_finish(&control.retirement);
 	return 0;

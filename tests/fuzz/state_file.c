@@ -11,18 +11,18 @@
 /* What is read can be written, and reads the same again. */
 static void text_try(const char *text, size_t len)
 {
-	struct memo memo, again;
+	struct saved_state saved, again;
 	char *written;
 
-	if (memo_parse(text, len, &memo)) {
-		REQUIRE(!memo.peers && !memo.count && !memo.departed_timestamp);
+	if (saved_state_parse(text, len, &saved)) {
+		REQUIRE(!saved.peers && !saved.count && !saved.departed_timestamp);
 		return;
 	}
-	written = memo_format(&memo);
-	REQUIRE(written && !memo_parse(written, strlen(written), &again));
-	REQUIRE(again.count == memo.count && again.departed_timestamp == memo.departed_timestamp);
-	for (size_t i = 0; i < memo.count; i++) {
-		const struct memo_peer *a = &memo.peers[i], *b = &again.peers[i];
+	written = saved_state_format(&saved);
+	REQUIRE(written && !saved_state_parse(written, strlen(written), &again));
+	REQUIRE(again.count == saved.count && again.departed_timestamp == saved.departed_timestamp);
+	for (size_t i = 0; i < saved.count; i++) {
+		const struct saved_peer *a = &saved.peers[i], *b = &again.peers[i];
 
 		REQUIRE(strcmp(a->tunnel, b->tunnel) == 0 && a->timestamp == b->timestamp);
 		REQUIRE(a->received == b->received && a->received <= INT64_MAX);
@@ -31,7 +31,7 @@ static void text_try(const char *text, size_t len)
 	}
 	free(written);
 	free(again.peers);
-	free(memo.peers);
+	free(saved.peers);
 }
 
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)

@@ -2,7 +2,7 @@
 /* Keeps DPDK's own log out of ours, until its last lines can explain a failure. Main thread. */
 #pragma once
 
-int chatter_capture(void);
+int eal_log_hold(void);
 /* Drops the lines so far, before a step that may fail. */
-void chatter_forget(void);
-void chatter_show(void);
+void eal_log_forget(void);
+void eal_log_show(void);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Finds the first rule that matches a flow, in a table that never changes once built. Any thread.
+ * Finds the first rule that matches a tuple, in a table that never changes once built. Any thread.
  *
  * The rules' ranges cut each field into intervals. Each interval has a row of bits, one for each
- * rule, which is set if the rule takes those values. A flow picks four rows, and the first bit
+ * rule, which is set if the rule takes those values. A tuple picks four rows, and the first bit
  * that is set in all of them is its rule (Lakshman and Stiliadis, 1998).
  */
 #pragma once
@@ -109,10 +109,10 @@ struct rows {
 };
 
 INLINE struct rows rows_find(const struct classifier *classifier, unsigned int family,
-			     struct flow flow)
+			     struct tuple tuple)
 {
-	const uint8_t *source = flow.addresses, *destination = source + family_bits(family) / 8;
-	size_t later = flow.kind == KIND_LATER_FRAGMENT ? 256 : 0;
+	const uint8_t *source = tuple.addresses, *destination = source + family_bits(family) / 8;
+	size_t later = tuple.kind == KIND_LATER_FRAGMENT ? 256 : 0;
 	struct rows rows;
 
 	if (family == AF_INET6) {
@@ -128,12 +128,13 @@ INLINE struct rows rows_find(const struct classifier *classifier, unsigned int f
 			row_search(classifier, FIELD_DESTINATION4, ntohl(load32(destination)));
 	}
 	if (classifier->slots) {
-		rows.service = row_of_port(classifier, ROOT_SERVICE + later + flow.protocol,
-					   flow.ports + 2);
-		rows.client = row_of_port(classifier, (size_t)ROOT_CLIENT + flow.kind, flow.ports);
+		rows.service = row_of_port(classifier, ROOT_SERVICE + later + tuple.protocol,
+					   tuple.ports + 2);
+		rows.client =
+			row_of_port(classifier, (size_t)ROOT_CLIENT + tuple.kind, tuple.ports);
 	} else {
-		rows.service = row_search(classifier, FIELD_SERVICE, flow_service(flow));
-		rows.client = row_search(classifier, FIELD_CLIENT, flow_client(flow));
+		rows.service = row_search(classifier, FIELD_SERVICE, tuple_service(tuple));
+		rows.client = row_search(classifier, FIELD_CLIENT, tuple_client(tuple));
 	}
 	return rows;
 }

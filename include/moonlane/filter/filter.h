@@ -60,12 +60,12 @@ INLINE const struct filter_side *filter_first(const struct filter *filter, enum 
 
 /* The counter of the first rule that matches, from this side on; or NULL. */
 INLINE struct rule_counter *filter_match(const struct filter_side *side, unsigned int family,
-					 struct flow flow, bool avx2)
+					 struct tuple tuple, bool avx2)
 {
 	struct rule_counter *counter = NULL;
 
 	for (; side && !counter; side = side->next)
 		counter = side->counters[rows_match(
-			&side->classifier, rows_find(&side->classifier, family, flow), avx2)];
+			&side->classifier, rows_find(&side->classifier, family, tuple), avx2)];
 	return counter;
 }

@@ -5,7 +5,7 @@
 #include "moonlane/config/rule.h"
 #include "moonlane/net/packet.h"
 
-struct flow {
+struct tuple {
 	const uint8_t *addresses; /* the source, then the destination; NULL if it is unreadable */
 	const uint8_t *ports;	  /* likewise; zeros if it has none */
 	enum packet_kind kind;
@@ -16,9 +16,9 @@ struct flow {
  * A packet is unreadable if its receiver could see other fields than we do: if its headers are cut
  * short or could be overwritten by a fragment, or if it names a further destination.
  */
-struct flow flow_read(const uint8_t *ip, unsigned int len);
+struct tuple tuple_read(const uint8_t *ip, unsigned int len);
 /* Of the packet that a "too big" quotes, if it is such an error and goes to that one's sender. */
-struct flow flow_read_too_big(const uint8_t *ip, unsigned int len);
+struct tuple tuple_read_too_big(const uint8_t *ip, unsigned int len);
 
 /* No such segment opens a connection. */
 INLINE enum packet_kind tcp_kind(uint8_t flags)
@@ -28,29 +28,29 @@ INLINE enum packet_kind tcp_kind(uint8_t flags)
 		       : KIND_OTHER;
 }
 
-/* As flow_read, but quick, and only for plain TCP and UDP. Says whether the packet was that. */
-INLINE bool flow_read_plain(struct flow *flow, unsigned int family, const uint8_t *ip,
-			    unsigned int len)
+/* As tuple_read, but quick, and only for plain TCP and UDP. Says whether the packet was that. */
+INLINE bool tuple_read_plain(struct tuple *tuple, unsigned int family, const uint8_t *ip,
+			     unsigned int len)
 {
 	unsigned int at = family_header_len(family), protocol = ip_next_header(family, ip);
 
 	if (UNLIKELY(family == AF_INET && (*ip != 0x45 || ipv4_is_fragment(ip))))
 		return false;
-	*flow = (struct flow){ ip_source(family, ip), ip + at, KIND_OTHER, protocol };
+	*tuple = (struct tuple){ ip_source(family, ip), ip + at, KIND_OTHER, protocol };
 	if (protocol == IPPROTO_UDP)
 		return LIKELY(len >= at + sizeof(struct udp));
 	if (UNLIKELY(protocol != IPPROTO_TCP || len < at + TCP_MIN_LEN))
 		return false;
-	flow->kind = tcp_kind(ip[at + TCP_FLAGS_OFFSET]);
+	tuple->kind = tcp_kind(ip[at + TCP_FLAGS_OFFSET]);
 	return true;
 }
 
-INLINE uint32_t flow_service(struct flow flow)
+INLINE uint32_t tuple_service(struct tuple tuple)
 {
-	return field_service(flow.kind, (uint8_t)flow.protocol, ntohs(load16(flow.ports + 2)));
+	return field_service(tuple.kind, (uint8_t)tuple.protocol, ntohs(load16(tuple.ports + 2)));
 }
 
-INLINE uint32_t flow_client(struct flow flow)
+INLINE uint32_t tuple_client(struct tuple tuple)
 {
-	return field_client(flow.kind, ntohs(load16(flow.ports)));
+	return field_client(tuple.kind, ntohs(load16(tuple.ports)));
 }

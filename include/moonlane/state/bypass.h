@@ -22,7 +22,7 @@ struct bypass {
 
 static inline bool port_set_has(const struct port_set *set, uint16_t port)
 {
-	return PEEK(set->words[port / 64]) >> port % 64 & 1;
+	return READ_ONCE(set->words[port / 64]) >> port % 64 & 1;
 }
 
 static inline void port_set_add(struct port_set *set, uint16_t port)

@@ -7,38 +7,38 @@
 #include "moonlane/state/drop.h"
 #include "moonlane/util/queue.h"
 
-#define TAP_SOCKET "capture.sock" /* in RuntimeDir */
-#define TAP_FILTER_MAX 512	  /* instructions */
-#define TAP_SNAP_MIN 64
-#define TAP_SNAP_MAX 16384
+#define CAPTURE_SOCKET "capture.sock" /* in RuntimeDir */
+#define CAPTURE_FILTER_MAX 512	      /* instructions */
+#define CAPTURE_SNAP_MIN 64
+#define CAPTURE_SNAP_MAX 16384
 
-enum tap_side {
-	TAP_CLEAR,
-	TAP_ENCRYPTED,
-	TAP_DROPS,
-	TAP_SIDE_COUNT,
+enum capture_side {
+	CAPTURE_CLEAR,
+	CAPTURE_ENCRYPTED,
+	CAPTURE_DROPS,
+	CAPTURE_SIDE_COUNT,
 };
 
 /* All that a client sends. To end the capture, it shuts down its sending half. */
-struct tap_request {
+struct capture_request {
 	uint32_t sides; /* a bit for each */
 	uint32_t snap_len;
 	uint32_t filter_len;
-	struct sock_filter filter[TAP_FILTER_MAX]; /* for DLT_LINUX_SLL */
+	struct sock_filter filter[CAPTURE_FILTER_MAX]; /* for DLT_LINUX_SLL */
 };
 
-enum tap_record_kind {
-	TAP_STARTED,
-	TAP_BUSY,
-	TAP_REFUSED,
-	TAP_PACKET,
-	TAP_ENDED,
+enum capture_record_kind {
+	CAPTURE_STARTED,
+	CAPTURE_BUSY,
+	CAPTURE_REFUSED,
+	CAPTURE_PACKET,
+	CAPTURE_ENDED,
 };
 
 /* In the queues, and on the socket. */
-struct tap_record {
+struct capture_record {
 	uint64_t time;	 /* wall time */
-	uint64_t missed; /* by this thread since its last packet; TAP_ENDED: by all, in all */
+	uint64_t missed; /* by this thread since its last packet; CAPTURE_ENDED: by all, in all */
 	uint32_t len;	 /* of `data`, which starts with a Linux cooked header */
 	uint32_t whole_len;
 	uint8_t kind, side, reason;
@@ -48,20 +48,20 @@ struct tap_record {
 };
 
 /* One thread's way into the capture. */
-struct tap {
+struct capture_queue {
 	/* Set before it is published. */
-	const struct tap_request *request;
+	const struct capture_request *request;
 	unsigned int reach; /* how many bytes of a packet the filter can look at */
 	struct queue queue;
 
 	/* Written by that thread. */
 	uint64_t missed OWN_LINE;
 	uint64_t missed_told;
-	uint8_t scratch[TAP_SNAP_MAX];
+	uint8_t scratch[CAPTURE_SNAP_MAX];
 };
 
 /* A packet without its link header. Only `len` bytes of it are ever read. */
-struct tap_packet {
+struct capture_packet {
 	const uint8_t *data;
 	unsigned int len;
 	unsigned int hidden;	   /* bytes that follow, and must not be seen */
@@ -71,16 +71,16 @@ struct tap_packet {
 	bool hop_taken; /* its TTL was one more when it came */
 };
 
-static inline bool tap_wants(const struct tap *tap, enum tap_side side)
+static inline bool capture_wants(const struct capture_queue *capture, enum capture_side side)
 {
-	return tap->request->sides >> side & 1;
+	return capture->request->sides >> side & 1;
 }
 
-struct tap_packet tap_ip_packet(const uint8_t *ip, unsigned int len, bool outbound);
+struct capture_packet capture_ip_packet(const uint8_t *ip, unsigned int len, bool outbound);
 /* Queues a copy if the side is wanted and the filter agrees, or counts it as missed. */
-void tap_offer(struct tap *tap, enum tap_side side, const struct tap_packet *packet,
-	       enum drop reason);
+void capture_offer(struct capture_queue *capture, enum capture_side side,
+		   const struct capture_packet *packet, enum drop reason);
 
 /* Whether a data core can run the request: within its limits, and with a filter that ends. */
-bool tap_request_valid(const struct tap_request *request);
-unsigned int tap_request_reach(const struct tap_request *request);
+bool capture_request_valid(const struct capture_request *request);
+unsigned int capture_request_reach(const struct capture_request *request);

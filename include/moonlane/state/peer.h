@@ -39,17 +39,17 @@ struct peer {
 	uint16_t mtu;  /* the path's, or without one the configured one */
 	bool expected; /* its name is being looked up, so packets wait although it has no path */
 
-	/* Written by rx. Times are boot time. */
+	/* What we send to the peer. Written by rx. Times are boot time. */
 	struct {
 		uint64_t sent, data_sent;
 		uint64_t wanted;  /* a packet found no key */
 		uint64_t blocked; /* a packet found no next hop */
 		uint64_t packets, bytes;
-		uint64_t lane_mark; /* where its clone lies in the burst at hand */
+		uint64_t clone_mark; /* where its clone lies in the burst at hand */
 		bool holding;
-	} rx OWN_LINE;
+	} seal OWN_LINE;
 
-	/* Written by tx. */
+	/* What the peer sends to us. Written by tx. */
 	struct {
 		uint64_t received, data_received;
 		uint64_t packets, bytes;
@@ -57,7 +57,7 @@ struct peer {
 		uint64_t hinted;
 		uint32_t source_version; /* odd while `source` changes */
 		uint32_t source[sizeof(struct peer_source) / sizeof(uint32_t)];
-	} tx OWN_LINE;
+	} open OWN_LINE;
 
 	/* Written by tx: the last packet whose source was not the peer's to use. */
 	struct {

@@ -10,14 +10,14 @@
 #include "moonlane/state/routes.h"
 
 #define SESSION_SLOTS (1 << 18)
-#define STRAY_SLOTS 1024
+#define UNKNOWN_SESSION_SLOTS 1024
 #define STAGES_MAX (WORKERS_MAX + 2)
 
 struct aead_engine;
 struct device;
 struct rte_mempool;
 struct rte_rcu_qsbr;
-struct tap;
+struct capture_queue;
 
 struct port {
 	uint64_t mac; /* as mac_load gives it */
@@ -41,7 +41,8 @@ struct counters {
 	uint64_t driver_cycles; /* the part of them that was spent in devices */
 	uint64_t turns;		/* goes up as long as its thread is alive, busy or not */
 	uint64_t held;
-	struct tap *tap; /* NULL unless a capture runs; control writes it, twice a capture */
+	struct capture_queue
+		*capture; /* NULL unless a capture runs; control writes it, twice a capture */
 	uint64_t drops[DROP_COUNT];
 	struct {
 		uint64_t packets, bytes;
@@ -106,11 +107,12 @@ struct state {
 	uint64_t dealt OWN_LINE;    /* written by rx */
 	uint64_t finished OWN_LINE; /* written by tx */
 
-	uint64_t strays[STRAY_SLOTS] OWN_LINE; /* written by rx: see stray.c */
+	uint64_t unknown_sessions[UNKNOWN_SESSION_SLOTS] OWN_LINE; /* written by rx: see
+								      unknown_session.c */
 
 	struct counters stages[STAGES_MAX], host, control;
 	struct queue queues[QUEUE_COUNT];
-	struct bell rx_bell, tx_bell, host_bell, control_bell;
+	struct wakeup rx_wakeup, tx_wakeup, host_wakeup, control_wakeup;
 };
 
 /* Makes all but the engine, the pools and the ports. Returns NULL, with errno set, on failure. */
@@ -121,10 +123,11 @@ void state_free(struct state *state);
 uint64_t state_drops(const struct state *state, enum drop reason);
 
 /* For rx: the source of this outer packet has a session with us that we do not know. */
-void state_stray_note(struct state *state, unsigned int tunnel, const uint8_t *ip, uint64_t now);
+void unknown_session_note(struct state *state, unsigned int tunnel, const uint8_t *ip,
+			  uint64_t now);
 /* When that last happened, or 0. Anyone can forge it, so it is good for a diagnosis only. */
-uint64_t state_stray_time(const struct state *state, unsigned int tunnel,
-			  const struct addr *source);
+uint64_t unknown_session_time(const struct state *state, unsigned int tunnel,
+			      const struct addr *source);
 /* The number of peers whose endpoint has this address, or one with the same salted hash. */
 uint16_t *state_familiar(struct state *state, const struct addr *address);
 

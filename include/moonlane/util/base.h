@@ -22,9 +22,9 @@
 #define SECOND UINT64_C(1000000000)
 
 /* Fields with one writer and readers on other threads. Each of these is a plain move on x86. */
-#define PEEK(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
-#define STAMP(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELAXED)
-#define COUNT(field, amount) STAMP(field, (field) + (amount))
+#define READ_ONCE(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
+#define WRITE_ONCE(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELAXED)
+#define COUNT(field, amount) WRITE_ONCE(field, (field) + (amount))
 #define ACQUIRE(field) __atomic_load_n(&(field), __ATOMIC_ACQUIRE)
 #define PUBLISH(field, value) __atomic_store_n(&(field), (value), __ATOMIC_RELEASE)
 

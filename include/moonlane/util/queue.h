@@ -10,19 +10,19 @@
 struct queue {
 	uint8_t *bytes;
 	size_t size;
-	struct bell *bell; /* the consumer's */
+	struct wakeup *wakeup; /* the consumer's */
 
 	uint64_t head OWN_LINE; /* written by the producer */
 	uint64_t tail OWN_LINE; /* written by the consumer */
 };
 
 /* `size` is a power of two, and over twice the largest record. Returns 0 or a negative errno. */
-int queue_open(struct queue *queue, size_t size, struct bell *bell);
+int queue_open(struct queue *queue, size_t size, struct wakeup *wakeup);
 void queue_close(struct queue *queue);
 
 /* Room for a record of up to `len` bytes, aligned to 8; or NULL if the queue is full. */
 void *queue_reserve(struct queue *queue, size_t len);
-/* Passes on the first `len` bytes of the record last reserved, and rings the bell. */
+/* Passes on the first `len` bytes of the record last reserved, and wakes the consumer. */
 void queue_commit(struct queue *queue, size_t len);
 
 /* The oldest record, which stays in place until queue_pop; or NULL. */

@@ -1,43 +1,43 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Wakes a consumer that has flagged itself asleep. One thread sleeps on a bell; any may ring it. */
+/* Wakes a consumer that has flagged itself asleep. One thread sleeps on it; any may signal it. */
 #pragma once
 
 #include "moonlane/util/base.h"
 
-struct bell {
+struct wakeup {
 	bool asleep;
-	int fd; /* polls readable once rung */
+	int fd; /* polls readable once signalled */
 } OWN_LINE;
 
 /* Returns 0 or a negative errno. */
-int bell_open(struct bell *bell);
-void bell_close(struct bell *bell);
+int wakeup_open(struct wakeup *wakeup);
+void wakeup_close(struct wakeup *wakeup);
 /* Wakes the sleeper whether or not it has flagged itself. */
-void bell_strike(struct bell *bell);
+void wakeup_force(struct wakeup *wakeup);
 /* Call when the descriptor was readable. */
-void bell_drain(struct bell *bell);
+void wakeup_drain(struct wakeup *wakeup);
 
 /*
  * The two fences pair up: either the producer sees the flag, or the consumer, which looks for
  * work once more after arming, sees the work.
  */
-static inline void bell_arm(struct bell *bell)
+static inline void wakeup_arm(struct wakeup *wakeup)
 {
-	STAMP(bell->asleep, true);
+	WRITE_ONCE(wakeup->asleep, true);
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
 
-static inline void bell_disarm(struct bell *bell)
+static inline void wakeup_disarm(struct wakeup *wakeup)
 {
-	STAMP(bell->asleep, false);
+	WRITE_ONCE(wakeup->asleep, false);
 }
 
 /* Call after publishing work. */
-static inline void bell_ring(struct bell *bell)
+static inline void wakeup_signal(struct wakeup *wakeup)
 {
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-	if (UNLIKELY(PEEK(bell->asleep))) {
-		bell_disarm(bell);
-		bell_strike(bell);
+	if (UNLIKELY(READ_ONCE(wakeup->asleep))) {
+		wakeup_disarm(wakeup);
+		wakeup_force(wakeup);
 	}
 }

@@ -63,13 +63,14 @@ static inline bool wg_window_accept(struct wg_window *window, uint64_t counter)
 	if (UNLIKELY(counter >= REJECT_AFTER_MESSAGES))
 		return false;
 	if (LIKELY(counter == window->next && counter % 64)) {
-		STAMP(window->next, counter + 1); /* the next in order, in a word that is in use */
+		WRITE_ONCE(window->next,
+			   counter + 1); /* the next in order, in a word that is in use */
 	} else if (counter >= window->next) {
 		uint64_t top = window->next ? (window->next - 1) / 64 : 0;
 
 		for (uint64_t fresh = MIN(word - top, WG_WINDOW_WORDS); fresh; fresh--)
 			window->seen[(top + fresh) % WG_WINDOW_WORDS] = 0;
-		STAMP(window->next, counter + 1);
+		WRITE_ONCE(window->next, counter + 1);
 	} else if (window->next - 1 - counter > WG_WINDOW_SIZE ||
 		   window->seen[word % WG_WINDOW_WORDS] & bit) {
 		return false;

@@ -61,7 +61,7 @@ static int peers_call(struct path_bench *bench)
 	}
 	/* It learns by the next tick at the latest that the new keys are confirmed. */
 	for (uint64_t end = clock_boot() + 2 * WG_TICK;
-	     clock_boot() < end || PEEK(state->dealt) != PEEK(state->finished);)
+	     clock_boot() < end || READ_ONCE(state->dealt) != READ_ONCE(state->finished);)
 		wire_serve(&bench->wire, sites);
 	return 0;
 }
@@ -125,9 +125,10 @@ static bool spell_play(struct path_bench *bench, bool probe)
 	wire_play(&bench->wire, spell);
 	while (ACQUIRE(spell->received) < spell->total) {
 		uint64_t offered = ACQUIRE(spell->offered),
-			 progress = offered + PEEK(spell->received);
+			 progress = offered + READ_ONCE(spell->received);
 		bool may_shed = spell->cycles_apart > 0 && offered == spell->total &&
-				PEEK(bench->wire.state->dealt) == PEEK(bench->wire.state->finished);
+				READ_ONCE(bench->wire.state->dealt) ==
+					READ_ONCE(bench->wire.state->finished);
 
 		if (probe && !probed && offered > spell->total / 2) {
 			sites_call(&bench->sites, caller);
@@ -176,16 +177,16 @@ static int spell_check(const struct path_bench *bench, const struct traffic *tra
 static int rules_set(struct path_bench *bench, unsigned int rules)
 {
 	const struct state *state = bench->wire.state;
-	unsigned int version = PEEK(state->filter_version);
+	unsigned int version = READ_ONCE(state->filter_version);
 	uint64_t end = clock_boot() + PATIENCE;
 
 	if (rules == bench->rules)
 		return 0;
 	bench->rules = rules;
 	if (sandbox_write_tunnel(&bench->sites, rules) && kill(getpid(), SIGHUP) == 0)
-		while (PEEK(state->filter_version) == version && clock_boot() < end)
+		while (READ_ONCE(state->filter_version) == version && clock_boot() < end)
 			wire_serve(&bench->wire, &bench->sites);
-	if (PEEK(state->filter_version) == version) {
+	if (READ_ONCE(state->filter_version) == version) {
 		log_error("the gateway does not take %u rules", rules);
 		return -EIO;
 	}
@@ -232,7 +233,7 @@ static int warm_up(struct path_bench *bench, const struct traffic *traffic)
 
 	if (!error)
 		spell_play(bench, false);
-	while (!error && PEEK(bench->wire.state->stages[STAGE_TX].held))
+	while (!error && READ_ONCE(bench->wire.state->stages[STAGE_TX].held))
 		wire_serve(&bench->wire, &bench->sites);
 	return error;
 }

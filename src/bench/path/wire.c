@@ -22,14 +22,14 @@ const char *wire_device(enum side side)
 static void mark_take(const struct wire *wire, const struct spell *spell, struct wire_mark *mark)
 {
 	mark->time = rte_rdtsc();
-	mark->received = PEEK(spell->received);
+	mark->received = READ_ONCE(spell->received);
 	mark->missed = spell->missed;
 	for (unsigned int i = 0; i < wire->state->stage_count; i++) {
 		const struct counters *stage = &wire->state->stages[i];
 
-		mark->stages[i].packets = PEEK(stage->packets);
-		mark->stages[i].cycles = PEEK(stage->cycles);
-		mark->stages[i].driver_cycles = PEEK(stage->driver_cycles);
+		mark->stages[i].packets = READ_ONCE(stage->packets);
+		mark->stages[i].cycles = READ_ONCE(stage->cycles);
+		mark->stages[i].driver_cycles = READ_ONCE(stage->driver_cycles);
 	}
 }
 
@@ -41,13 +41,14 @@ static uint64_t spell_waiting(struct spell *spell)
 	if (!spell->start)
 		PUBLISH(spell->start, now);
 	if (spell->cycles_apart == 0)
-		return MIN(spell->total, PEEK(spell->received) + IN_FLIGHT_MAX) - spell->offered;
+		return MIN(spell->total, READ_ONCE(spell->received) + IN_FLIGHT_MAX) -
+		       spell->offered;
 	arrived = MIN(spell->total,
 		      (uint64_t)((double)(now - spell->start) / spell->cycles_apart) + 1);
 	excess = arrived - spell->offered - MIN(arrived - spell->offered, NIC_RING);
 	spell->missed += excess;
 	spell->next_frame = (spell->next_frame + excess) % spell->distinct;
-	STAMP(spell->offered, spell->offered + excess);
+	WRITE_ONCE(spell->offered, spell->offered + excess);
 	return arrived - spell->offered;
 }
 
@@ -194,16 +195,16 @@ static uint16_t port_send(uint16_t port UNUSED, uint16_t queue UNUSED, struct rt
 
 int wire_open(struct wire *wire, struct state *state)
 {
-	int error = bell_open(&wire->bell);
+	int error = wakeup_open(&wire->wakeup);
 
 	wire->state = state;
 	if (!error)
-		error = queue_open(&wire->out, QUEUE_BYTES, &wire->bell);
+		error = queue_open(&wire->out, QUEUE_BYTES, &wire->wakeup);
 	for (enum side side = SIDE_LAN; side <= SIDE_WAN && !error; side++) {
 		uint16_t port = 0;
 
 		wire->ends[side] = (struct wire_end){ wire, side, { port_shed } };
-		error = queue_open(&wire->in[side], QUEUE_BYTES, &state->rx_bell);
+		error = queue_open(&wire->in[side], QUEUE_BYTES, &state->rx_wakeup);
 		if (!error)
 			error = rte_eth_dev_get_port_by_name(
 				side == SIDE_LAN ? "net_null0" : "net_null1", &port);
@@ -223,7 +224,7 @@ void wire_close(struct wire *wire)
 	queue_close(&wire->in[SIDE_LAN]);
 	queue_close(&wire->in[SIDE_WAN]);
 	queue_close(&wire->out);
-	bell_close(&wire->bell);
+	wakeup_close(&wire->wakeup);
 }
 
 void wire_play(struct wire *wire, struct spell *spell)
@@ -244,11 +245,11 @@ void wire_serve(struct wire *wire, struct sites *sites)
 {
 	const struct message *message;
 
-	bell_arm(&wire->bell);
+	wakeup_arm(&wire->wakeup);
 	if (!queue_backlog(&wire->out) &&
-	    poll(&(struct pollfd){ .fd = wire->bell.fd, .events = POLLIN }, 1, 5) > 0)
-		bell_drain(&wire->bell);
-	bell_disarm(&wire->bell);
+	    poll(&(struct pollfd){ .fd = wire->wakeup.fd, .events = POLLIN }, 1, 5) > 0)
+		wakeup_drain(&wire->wakeup);
+	wakeup_disarm(&wire->wakeup);
 	while ((message = queue_peek(&wire->out))) {
 		sites_receive(sites, message->id, message->data, message->len);
 		queue_pop(&wire->out);

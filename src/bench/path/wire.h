@@ -49,8 +49,8 @@ struct spell {
 
 struct wire {
 	struct state *state;
-	struct spell *spell; /* or NULL */
-	struct bell bell;    /* rung for frames in `out` */
+	struct spell *spell;  /* or NULL */
+	struct wakeup wakeup; /* signalled for frames in `out` */
 	struct queue in[2], out;
 	struct wire_end {
 		struct wire *wire;

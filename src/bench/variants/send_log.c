@@ -9,14 +9,14 @@
 
 static int entry_compare(const void *a, const void *b)
 {
-	const struct ledger_entry *x = *(const struct ledger_entry *const *)a;
-	const struct ledger_entry *y = *(const struct ledger_entry *const *)b;
+	const struct send_log_entry *x = *(const struct send_log_entry *const *)a;
+	const struct send_log_entry *y = *(const struct send_log_entry *const *)b;
 
 	return x->sent != y->sent ? (x->sent > y->sent) - (x->sent < y->sent) : (x > y) - (x < y);
 }
 
 /* `seen` has a flag for each nonce used. False if one is unknown, or comes again. */
-static bool entry_audit(const struct ledger_entry *entry, struct wg_window *window, bool *seen,
+static bool entry_audit(const struct send_log_entry *entry, struct wg_window *window, bool *seen,
 			uint64_t used, struct audit *audit)
 {
 	for (unsigned int i = 0; i < entry->count; i++) {
@@ -35,7 +35,7 @@ static bool entry_audit(const struct ledger_entry *entry, struct wg_window *wind
 	return true;
 }
 
-static bool wire_audit(const struct ledger_entry **wire, size_t count, uint64_t start, bool *seen,
+static bool wire_audit(const struct send_log_entry **wire, size_t count, uint64_t start, bool *seen,
 		       uint64_t used, struct audit *audit)
 {
 	uint64_t end = count ? wire[count - 1]->sent : start, warm = start + (end - start) / 4;
@@ -50,10 +50,10 @@ static bool wire_audit(const struct ledger_entry **wire, size_t count, uint64_t 
 	return audit->packets == used;
 }
 
-int ledgers_audit(const struct ledger *const *ledgers, unsigned int count, uint64_t start,
-		  uint64_t used, struct audit *audit)
+int send_logs_audit(const struct send_log *const *send_logs, unsigned int count, uint64_t start,
+		    uint64_t used, struct audit *audit)
 {
-	const struct ledger_entry **wire = calloc((size_t)count * LEDGER_BURSTS, sizeof(*wire));
+	const struct send_log_entry **wire = calloc((size_t)count * SEND_LOG_BURSTS, sizeof(*wire));
 	bool *seen = calloc(used + 1, sizeof(*seen));
 	size_t entries = 0;
 	int error = -ENOMEM;
@@ -61,8 +61,8 @@ int ledgers_audit(const struct ledger *const *ledgers, unsigned int count, uint6
 	*audit = (struct audit){ 0 };
 	if (wire && seen) {
 		for (unsigned int i = 0; i < count; i++)
-			for (unsigned int j = 0; j < ledgers[i]->count; j++)
-				wire[entries++] = &ledgers[i]->entries[j];
+			for (unsigned int j = 0; j < send_logs[i]->count; j++)
+				wire[entries++] = &send_logs[i]->entries[j];
 		qsort((void *)wire, entries, sizeof(*wire), entry_compare);
 		error = wire_audit(wire, entries, start, seen, used, audit) ? 0 : -EIO;
 	}

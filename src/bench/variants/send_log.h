@@ -4,16 +4,16 @@
 
 #include "moonlane/crypto/aead.h"
 
-#define LEDGER_BURSTS 8192
+#define SEND_LOG_BURSTS 8192
 
 /* Of one transmit queue. Two threads may fill in one entry, so its halves lie apart. */
-struct ledger {
+struct send_log {
 	unsigned int count;
-	struct ledger_entry {
+	struct send_log_entry {
 		uint64_t sent OWN_LINE; /* TSC */
 		unsigned int count;
 		uint32_t nonces[AEAD_BURST_MAX] OWN_LINE; /* counted from the spell's first */
-	} entries[LEDGER_BURSTS];
+	} entries[SEND_LOG_BURSTS];
 };
 
 struct audit {
@@ -25,8 +25,8 @@ struct audit {
 };
 
 /*
- * Merges the ledgers by time, as one wire would. `used` nonces were handed out since `start`.
+ * Merges the send_logs by time, as one wire would. `used` nonces were handed out since `start`.
  * Returns -EIO unless each of them left exactly once, or -ENOMEM.
  */
-int ledgers_audit(const struct ledger *const *ledgers, unsigned int count, uint64_t start,
-		  uint64_t used, struct audit *audit);
+int send_logs_audit(const struct send_log *const *send_logs, unsigned int count, uint64_t start,
+		    uint64_t used, struct audit *audit);

@@ -12,10 +12,10 @@
 #define SPELLS_A_SECOND 100
 #define RING_SIZE 256
 
-_Static_assert(CREW_ITEMS_MAX < RING_SIZE, "a ring holds every item");
+_Static_assert(VARIANT_ITEMS_MAX < RING_SIZE, "a ring holds every item");
 
-struct hand {
-	struct crew *crew;
+struct thread_plan {
+	struct variant_threads *team;
 	pthread_t thread;
 	int cpu;
 	bool rx, tx;
@@ -24,10 +24,10 @@ struct hand {
 	uint64_t start;
 } OWN_LINE;
 
-struct crew {
+struct variant_threads {
 	cpu_set_t cpus;
-	struct strand *const *strands;
-	struct hand hands[STAGES_MAX];
+	struct variant_worker *const *workers;
+	struct thread_plan plans[STAGES_MAX];
 	unsigned int hand_count, ready;
 	struct pipeline pipeline;
 	unsigned int in_flight; /* items, at most */
@@ -35,173 +35,175 @@ struct crew {
 	bool closed OWN_LINE; /* by rx, which deals no more */
 	bool over;	      /* by tx, which has sent it all */
 	unsigned int dealt OWN_LINE;
-	struct item items[CREW_ITEMS_MAX];
+	struct item items[VARIANT_ITEMS_MAX];
 };
 
-unsigned int errand_strands(const struct errand *errand)
+unsigned int job_workers(const struct job *job)
 {
-	return errand->variant == VARIANT_PIPELINE ? 1 : errand->workers;
+	return job->variant == VARIANT_PIPELINE ? 1 : job->workers;
 }
 
-unsigned int errand_cpus(const struct errand *errand)
+unsigned int job_cpus(const struct job *job)
 {
-	return errand->workers + (errand->variant == VARIANT_PIPELINE ? 2 : 0);
+	return job->workers + (job->variant == VARIANT_PIPELINE ? 2 : 0);
 }
 
 /* Variants 1 and 2: each worker takes its own bursts all the way. */
-static void alone_loop(struct hand *hand, uint64_t end)
+static void alone_loop(struct thread_plan *plan, uint64_t end)
 {
-	struct crew *crew = hand->crew;
+	struct variant_threads *team = plan->team;
 	bool worked;
 
 	do {
 		worked = false;
-		for (unsigned int i = 0; i < hand->worker_count; i++) {
-			struct strand *strand = crew->strands[hand->workers[i]];
-			struct item *item = &crew->items[hand->workers[i]];
+		for (unsigned int i = 0; i < plan->worker_count; i++) {
+			struct variant_worker *worker = team->workers[plan->workers[i]];
+			struct item *item = &team->items[plan->workers[i]];
 
-			if (!strand->flow_count || strand->ledger.count == LEDGER_BURSTS)
+			if (!worker->flow_count || worker->send_log.count == SEND_LOG_BURSTS)
 				continue;
-			strand_receive(strand, item);
-			strand_seal(strand, item, strand->ledger.count);
-			strand_send(strand, item);
+			variant_worker_receive(worker, item);
+			variant_worker_seal(worker, item, worker->send_log.count);
+			variant_worker_send(worker, item);
 			worked = true;
 		}
 	} while (worked && rte_rdtsc() < end);
 }
 
-static void rx_turn(struct crew *crew, struct strand *strand, uint64_t end)
+static void rx_turn(struct variant_threads *team, struct variant_worker *worker, uint64_t end)
 {
-	struct item *item = &crew->items[crew->dealt % crew->in_flight];
+	struct item *item = &team->items[team->dealt % team->in_flight];
 
-	if (crew->closed || crew->dealt - ACQUIRE(strand->ledger.count) == crew->in_flight)
+	if (team->closed || team->dealt - ACQUIRE(worker->send_log.count) == team->in_flight)
 		return;
 	/* As the daemon does, win back the lines that other cores read last. */
 	for (size_t at = 0; at < offsetof(struct item, seal.clones[1]); at += 64)
 		__builtin_prefetch((char *)item + at, 1);
-	strand_receive(strand, item);
-	pipe_push(&crew->pipeline.to_worker[crew->dealt % crew->pipeline.worker_count], item);
-	if (++crew->dealt == LEDGER_BURSTS || rte_rdtsc() >= end)
-		PUBLISH(crew->closed, true);
+	variant_worker_receive(worker, item);
+	pipe_push(&team->pipeline.to_worker[team->dealt % team->pipeline.worker_count], item);
+	if (++team->dealt == SEND_LOG_BURSTS || rte_rdtsc() >= end)
+		PUBLISH(team->closed, true);
 }
 
-static void worker_turn(struct hand *hand, struct strand *strand, unsigned int worker)
+static void worker_turn(struct thread_plan *plan, struct variant_worker *worker, unsigned int index)
 {
-	const struct pipeline *pipeline = &hand->crew->pipeline;
-	struct item *item = pipe_pop(&pipeline->to_worker[worker]);
+	const struct pipeline *pipeline = &plan->team->pipeline;
+	struct item *item = pipe_pop(&pipeline->to_worker[index]);
 
 	if (!item)
 		return;
-	strand_seal(strand, item, hand->bursts[worker]++ * pipeline->worker_count + worker);
-	pipe_push(&pipeline->from_worker[worker], item);
+	variant_worker_seal(worker, item, plan->bursts[index]++ * pipeline->worker_count + index);
+	pipe_push(&pipeline->from_worker[index], item);
 }
 
-static void tx_turn(struct crew *crew, struct strand *strand)
+static void tx_turn(struct variant_threads *team, struct variant_worker *worker)
 {
-	const struct pipeline *pipeline = &crew->pipeline;
+	const struct pipeline *pipeline = &team->pipeline;
 	struct item *item =
-		pipe_pop(&pipeline->from_worker[strand->ledger.count % pipeline->worker_count]);
+		pipe_pop(&pipeline->from_worker[worker->send_log.count % pipeline->worker_count]);
 
 	if (item)
-		strand_send(strand, item);
-	else if (ACQUIRE(crew->closed) && strand->ledger.count == crew->dealt)
-		PUBLISH(crew->over, true);
+		variant_worker_send(worker, item);
+	else if (ACQUIRE(team->closed) && worker->send_log.count == team->dealt)
+		PUBLISH(team->over, true);
 }
 
 /* Variant 3. */
-static void pipeline_loop(struct hand *hand, uint64_t end)
+static void pipeline_loop(struct thread_plan *plan, uint64_t end)
 {
-	struct crew *crew = hand->crew;
+	struct variant_threads *team = plan->team;
 
-	while (!ACQUIRE(crew->over)) {
-		if (hand->rx)
-			rx_turn(crew, crew->strands[0], end);
-		for (unsigned int i = 0; i < hand->worker_count; i++)
-			worker_turn(hand, crew->strands[0], hand->workers[i]);
-		if (hand->tx)
-			tx_turn(crew, crew->strands[0]);
+	while (!ACQUIRE(team->over)) {
+		if (plan->rx)
+			rx_turn(team, team->workers[0], end);
+		for (unsigned int i = 0; i < plan->worker_count; i++)
+			worker_turn(plan, team->workers[0], plan->workers[i]);
+		if (plan->tx)
+			tx_turn(team, team->workers[0]);
 		rte_pause();
 	}
 }
 
 static void *hand_main(void *argument)
 {
-	struct hand *hand = argument;
-	struct crew *crew = hand->crew;
+	struct thread_plan *plan = argument;
+	struct variant_threads *team = plan->team;
 
 	rte_thread_register(); /* for a cache in the pool */
-	__atomic_add_fetch(&crew->ready, 1, __ATOMIC_RELAXED);
-	while (PEEK(crew->ready) < crew->hand_count && !PEEK(crew->over))
+	__atomic_add_fetch(&team->ready, 1, __ATOMIC_RELAXED);
+	while (READ_ONCE(team->ready) < team->hand_count && !READ_ONCE(team->over))
 		sched_yield();
-	hand->start = rte_rdtsc();
-	(crew->pipeline.worker_count ? pipeline_loop : alone_loop)(
-		hand, hand->start + rte_get_tsc_hz() / SPELLS_A_SECOND);
+	plan->start = rte_rdtsc();
+	(team->pipeline.worker_count ? pipeline_loop : alone_loop)(
+		plan, plan->start + rte_get_tsc_hz() / SPELLS_A_SECOND);
 	rte_thread_unregister();
 	return NULL;
 }
 
-static int hand_start(struct hand *hand)
+static int hand_start(struct thread_plan *plan)
 {
-	return thread_start_on(hand->cpu, &hand->thread, hand_main, hand);
+	return thread_start_on(plan->cpu, &plan->thread, hand_main, plan);
 }
 
-static struct hand *hand_claim(struct crew *crew, int cpu)
+static struct thread_plan *hand_claim(struct variant_threads *team, int cpu)
 {
-	for (unsigned int i = 0; i < crew->hand_count; i++)
-		if (crew->hands[i].cpu == cpu)
-			return &crew->hands[i];
-	crew->hands[crew->hand_count] = (struct hand){ .crew = crew, .cpu = cpu };
-	return &crew->hands[crew->hand_count++];
+	for (unsigned int i = 0; i < team->hand_count; i++)
+		if (team->plans[i].cpu == cpu)
+			return &team->plans[i];
+	team->plans[team->hand_count] = (struct thread_plan){ .team = team, .cpu = cpu };
+	return &team->plans[team->hand_count++];
 }
 
-/* Takes the last CPUs, as many as the errand can use. */
-static void hands_place(struct crew *crew, const struct errand *errand)
+/* Takes the last CPUs, as many as the job can use. */
+static void hands_place(struct variant_threads *team, const struct job *job)
 {
-	struct config config = { .mode = MODE_PIPELINE, .workers = errand->workers };
-	struct state *state = &crew->strands[0]->state;
-	bool pipeline = errand->variant == VARIANT_PIPELINE;
+	struct config config = { .mode = MODE_PIPELINE, .workers = job->workers };
+	struct state *state = &team->workers[0]->state;
+	bool pipeline = job->variant == VARIANT_PIPELINE;
 	int cpus[STAGES_MAX] = { 0 };
 	unsigned int count = 0;
 
-	for (int cpu = CPU_SETSIZE - 1; cpu >= 0 && count < errand_cpus(errand); cpu--) {
-		if (CPU_ISSET(cpu, &crew->cpus)) {
+	for (int cpu = CPU_SETSIZE - 1; cpu >= 0 && count < job_cpus(job); cpu--) {
+		if (CPU_ISSET(cpu, &team->cpus)) {
 			CPU_SET(cpu, &config.cores);
 			cpus[count++] = cpu;
 		}
 	}
-	crew->hand_count = 0;
+	team->hand_count = 0;
 	if (pipeline) {
 		placement_plan(state, &config);
-		hand_claim(crew, state->stage_cpus[STAGE_RX])->rx = true;
-		hand_claim(crew, state->stage_cpus[STAGE_TX])->tx = true;
+		hand_claim(team, state->stage_cpus[STAGE_RX])->rx = true;
+		hand_claim(team, state->stage_cpus[STAGE_TX])->tx = true;
 	}
-	for (unsigned int i = 0; i < errand->workers; i++) {
-		struct hand *hand = hand_claim(crew, pipeline ? state->stage_cpus[STAGE_WORKER + i]
-							      : cpus[i % MAX(count, 1)]);
+	for (unsigned int i = 0; i < job->workers; i++) {
+		struct thread_plan *plan =
+			hand_claim(team, pipeline ? state->stage_cpus[STAGE_WORKER + i]
+						  : cpus[i % MAX(count, 1)]);
 
-		hand->workers[hand->worker_count++] = i;
+		plan->workers[plan->worker_count++] = i;
 	}
-	crew->pipeline.worker_count = pipeline ? errand->workers : 0;
-	crew->in_flight = MAX(PIPELINE_FULL / ITEM_PACKETS, 2 * errand->workers);
+	team->pipeline.worker_count = pipeline ? job->workers : 0;
+	team->in_flight = MAX(PIPELINE_FULL / ITEM_PACKETS, 2 * job->workers);
 }
 
-int crew_run(struct crew *crew, struct strand *const *strands, uint64_t *start)
+int variant_threads_run(struct variant_threads *team, struct variant_worker *const *workers,
+			uint64_t *start)
 {
 	unsigned int started = 0;
 	int error = 0;
 
-	crew->strands = strands;
-	crew->ready = crew->dealt = 0;
-	crew->closed = crew->over = false;
-	hands_place(crew, &strands[0]->errand);
-	while (started < crew->hand_count && !(error = hand_start(&crew->hands[started])))
+	team->workers = workers;
+	team->ready = team->dealt = 0;
+	team->closed = team->over = false;
+	hands_place(team, &workers[0]->job);
+	while (started < team->hand_count && !(error = hand_start(&team->plans[started])))
 		started++;
 	if (error)
-		PUBLISH(crew->over, true);
+		PUBLISH(team->over, true);
 	*start = UINT64_MAX;
 	for (unsigned int i = 0; i < started; i++) {
-		pthread_join(crew->hands[i].thread, NULL);
-		*start = MIN(*start, crew->hands[i].start);
+		pthread_join(team->plans[i].thread, NULL);
+		*start = MIN(*start, team->plans[i].start);
 	}
 	return error;
 }
@@ -213,29 +215,30 @@ static bool pipe_open(struct pipe *pipe)
 	       rte_ring_init(pipe->ring, "variant", RING_SIZE, RING_F_SP_ENQ | RING_F_SC_DEQ) == 0;
 }
 
-struct crew *crew_new(const cpu_set_t *cpus, unsigned int workers)
+struct variant_threads *variant_threads_new(const cpu_set_t *cpus, unsigned int workers)
 {
-	struct crew *crew = aligned_alloc(_Alignof(struct crew), sizeof(*crew));
+	struct variant_threads *team =
+		aligned_alloc(_Alignof(struct variant_threads), sizeof(*team));
 
-	if (!crew)
+	if (!team)
 		return NULL;
-	memset(crew, 0, sizeof(*crew));
-	crew->cpus = *cpus;
+	memset(team, 0, sizeof(*team));
+	team->cpus = *cpus;
 	for (unsigned int i = 0; i < workers; i++) {
-		if (!pipe_open(&crew->pipeline.to_worker[i]) ||
-		    !pipe_open(&crew->pipeline.from_worker[i])) {
-			crew_free(crew);
+		if (!pipe_open(&team->pipeline.to_worker[i]) ||
+		    !pipe_open(&team->pipeline.from_worker[i])) {
+			variant_threads_free(team);
 			return NULL;
 		}
 	}
-	return crew;
+	return team;
 }
 
-void crew_free(struct crew *crew)
+void variant_threads_free(struct variant_threads *team)
 {
-	for (unsigned int i = 0; crew && i < WORKERS_MAX; i++) {
-		free(crew->pipeline.to_worker[i].ring);
-		free(crew->pipeline.from_worker[i].ring);
+	for (unsigned int i = 0; team && i < WORKERS_MAX; i++) {
+		free(team->pipeline.to_worker[i].ring);
+		free(team->pipeline.from_worker[i].ring);
 	}
-	free(crew);
+	free(team);
 }

@@ -15,31 +15,32 @@
 #define RSS_KEY_WORDS 10
 #define SAMPLE_EVERY 37 /* bursts */
 
-struct strand *strand_new(const struct state *state, unsigned int slot, const struct sites *sites,
-			  struct rte_mempool *pool)
+struct variant_worker *variant_worker_new(const struct state *state, unsigned int slot,
+					  const struct sites *sites, struct rte_mempool *pool)
 {
-	struct strand *strand = aligned_alloc(_Alignof(struct strand), sizeof(*strand));
+	struct variant_worker *worker =
+		aligned_alloc(_Alignof(struct variant_worker), sizeof(*worker));
 
-	if (!strand)
+	if (!worker)
 		return NULL;
-	memset(strand, 0, sizeof(*strand));
-	strand->sites = sites;
-	strand->state = *state;
-	strand->state.pool = pool;
-	strand->state.peers[slot] = &strand->peer;
-	strand->peer = *state->peers[slot];
-	strand->peer.session = &strand->session;
-	strand->peer.rx.lane_mark = 0;
+	memset(worker, 0, sizeof(*worker));
+	worker->sites = sites;
+	worker->state = *state;
+	worker->state.pool = pool;
+	worker->state.peers[slot] = &worker->peer;
+	worker->peer = *state->peers[slot];
+	worker->peer.session = &worker->session;
+	worker->peer.seal.clone_mark = 0;
 	/* The copy cannot fork the counter: clones_make sets it before each clone that is used. */
-	strand->session = *state->peers[slot]->session;
-	strand->session.seal.expires = UINT64_MAX;
-	strand->door.untagged = &strand->state.ports[SIDE_LAN];
-	strand->rx.state = &strand->state;
-	strand->rx.counters = &strand->state.stages[STAGE_RX];
-	strand->rx.routes = state->routes;
-	strand->rx.door = &strand->door;
-	strand->rx.open = &strand->idle;
-	return strand;
+	worker->session = *state->peers[slot]->session;
+	worker->session.seal.expires = UINT64_MAX;
+	worker->source.untagged = &worker->state.ports[SIDE_LAN];
+	worker->rx.state = &worker->state;
+	worker->rx.counters = &worker->state.stages[STAGE_RX];
+	worker->rx.routes = state->routes;
+	worker->rx.source = &worker->source;
+	worker->rx.open = &worker->idle;
+	return worker;
 }
 
 /* The Toeplitz hash of addresses and ports, under a key that is the same in every run. */
@@ -53,59 +54,59 @@ static unsigned int rss_queue(const uint8_t *frame, const uint32_t *key, unsigne
 	return rte_softrss(tuple, ARRAY_SIZE(tuple), (const uint8_t *)key) % RSS_TABLE % queues;
 }
 
-void strand_begin(struct strand *strand, const struct errand *errand, unsigned int queue,
-		  unsigned int queues)
+void variant_worker_begin(struct variant_worker *worker, const struct job *job, unsigned int queue,
+			  unsigned int queues)
 {
 	uint32_t key[RSS_KEY_WORDS];
 
 	randombytes_buf_deterministic(key, sizeof(key), (uint8_t[randombytes_SEEDBYTES]){ 0 });
-	strand->errand = *errand;
-	strand->len_in = traffic_len_in(strand->sites, &errand->traffic);
-	strand->sequence_at = traffic_sequence_at(strand->sites);
-	strand->flow_count = strand->next_flow = strand->sample_count = strand->ledger.count = 0;
-	strand->lap_start = strand->rx_cycles = 0;
-	for (unsigned int flow = 0; flow < errand->traffic.flows; flow++)
-		if (rss_queue(errand->frames + flow * errand->stride, key, queues) == queue)
-			strand->flows[strand->flow_count++] = (uint16_t)flow;
+	worker->job = *job;
+	worker->len_in = traffic_len_in(worker->sites, &job->traffic);
+	worker->sequence_at = traffic_sequence_at(worker->sites);
+	worker->flow_count = worker->next_flow = worker->sample_count = worker->send_log.count = 0;
+	worker->lap_start = worker->rx_cycles = 0;
+	for (unsigned int flow = 0; flow < job->traffic.flows; flow++)
+		if (rss_queue(job->frames + flow * job->stride, key, queues) == queue)
+			worker->flows[worker->flow_count++] = (uint16_t)flow;
 }
 
 /* The queue is never empty, as under overload. The pool covers all that can be in flight. */
-static void queue_take(struct strand *strand, struct rte_mbuf **frames)
+static void queue_take(struct variant_worker *worker, struct rte_mbuf **frames)
 {
-	const struct errand *errand = &strand->errand;
-	unsigned int next = strand->next_flow, len = strand->len_in;
-	uint64_t lap_start = strand->lap_start;
+	const struct job *job = &worker->job;
+	unsigned int next = worker->next_flow, len = worker->len_in;
+	uint64_t lap_start = worker->lap_start;
 
-	RTE_VERIFY(rte_pktmbuf_alloc_bulk(strand->state.pool, frames, ITEM_PACKETS) == 0);
+	RTE_VERIFY(rte_pktmbuf_alloc_bulk(worker->state.pool, frames, ITEM_PACKETS) == 0);
 	for (unsigned int i = 0; i < ITEM_PACKETS; i++) {
-		unsigned int flow = strand->flows[next];
+		unsigned int flow = worker->flows[next];
 
-		memcpy(buffer_data(frames[i]), errand->frames + flow * errand->stride, len);
-		store64(buffer_data(frames[i]) + strand->sequence_at, lap_start + flow);
+		memcpy(buffer_data(frames[i]), job->frames + flow * job->stride, len);
+		store64(buffer_data(frames[i]) + worker->sequence_at, lap_start + flow);
 		buffer_frame(frames[i], 0, len);
-		if (++next == strand->flow_count) {
+		if (++next == worker->flow_count) {
 			next = 0;
-			lap_start += errand->traffic.flows;
+			lap_start += job->traffic.flows;
 		}
 	}
-	strand->next_flow = next;
-	strand->lap_start = lap_start;
+	worker->next_flow = next;
+	worker->lap_start = lap_start;
 }
 
 /* As in the thesis, the lock covers the counter and the copy, but not the cipher. */
-INLINE unsigned int clone_make(struct strand *strand, unsigned int packets)
+INLINE unsigned int clone_make(struct variant_worker *worker, unsigned int packets)
 {
-	enum bench_variant variant = strand->errand.variant;
-	struct nonces *nonces = strand->errand.nonces;
+	enum bench_variant variant = worker->job.variant;
+	struct nonces *nonces = worker->job.nonces;
 	unsigned int clone;
 
 	if (variant == VARIANT_MUTEX)
 		pthread_mutex_lock(&nonces->mutex);
 	else if (variant == VARIANT_SPINLOCK)
 		rte_spinlock_lock(&nonces->spinlock);
-	strand->session.counter = nonces->next;
+	worker->session.counter = nonces->next;
 	nonces->next += packets;
-	clone = lane_start(&strand->rx, &strand->peer, strand->errand.traffic.size);
+	clone = clone_slot_start(&worker->rx, &worker->peer, worker->job.traffic.size);
 	if (variant == VARIANT_MUTEX)
 		pthread_mutex_unlock(&nonces->mutex);
 	else if (variant == VARIANT_SPINLOCK)
@@ -114,52 +115,52 @@ INLINE unsigned int clone_make(struct strand *strand, unsigned int packets)
 }
 
 /* Replaces the one clone that rx has made, whose nonces are not the shared ones. */
-static void clones_make(struct strand *strand, struct item *item)
+static void clones_make(struct variant_worker *worker, struct item *item)
 {
 	item->clone_count = 0;
-	if (!strand->errand.clone_each) {
-		clone_make(strand, item->count);
+	if (!worker->job.clone_each) {
+		clone_make(worker, item->count);
 		return;
 	}
 	for (unsigned int i = 0; i < item->count; i++) {
-		item->packets[i].clone = (uint8_t)clone_make(strand, 1);
+		item->packets[i].clone = (uint8_t)clone_make(worker, 1);
 		item->packets[i].nonce = 0;
 	}
 }
 
-void strand_receive(struct strand *strand, struct item *item)
+void variant_worker_receive(struct variant_worker *worker, struct item *item)
 {
 	struct rte_mbuf *frames[ITEM_PACKETS];
-	struct rx *rx = &strand->rx;
+	struct rx *rx = &worker->rx;
 	uint64_t start;
 
 	item->count = item->clone_count = 0;
 	item->job = ITEM_SEAL;
-	queue_take(strand, frames);
+	queue_take(worker, frames);
 	start = rte_rdtsc();
 	rx->now = clock_boot();
 	rx->seal = item;
 	rx->seal_mark += ITEM_PACKETS;
 	rx_burst(rx, frames, ITEM_PACKETS);
-	lanes_close(rx);
-	clones_make(strand, item);
-	strand->rx_cycles += rte_rdtsc() - start;
+	clone_slots_close(rx);
+	clones_make(worker, item);
+	worker->rx_cycles += rte_rdtsc() - start;
 }
 
 /* The nonces are read from the frames here, where those are in the cache. */
-void strand_seal(struct strand *strand, struct item *item, unsigned int burst)
+void variant_worker_seal(struct variant_worker *worker, struct item *item, unsigned int burst)
 {
-	uint32_t *nonces = strand->ledger.entries[burst].nonces;
+	uint32_t *nonces = worker->send_log.entries[burst].nonces;
 
-	worker_run(strand->state.engine, item);
+	worker_run(worker->state.engine, item);
 	for (unsigned int i = 0; i < item->count; i++)
 		nonces[i] = (uint32_t)(le64toh(load64(item->packets[i].data - sizeof(uint64_t))) -
-				       strand->errand.first_nonce);
+				       worker->job.first_nonce);
 }
 
-static void sample_take(struct strand *strand, const struct item *item, unsigned int burst)
+static void sample_take(struct variant_worker *worker, const struct item *item, unsigned int burst)
 {
-	struct strand_sample *sample = &strand->samples[strand->sample_count++];
+	struct variant_worker_sample *sample = &worker->samples[worker->sample_count++];
 	const struct rte_mbuf *frame = item->frames[burst % item->count];
 
 	sample->position = (uint64_t)burst * ITEM_PACKETS + burst % item->count;
@@ -167,30 +168,30 @@ static void sample_take(struct strand *strand, const struct item *item, unsigned
 	memcpy(sample->frame, buffer_data(frame), MIN(sample->len, sizeof(sample->frame)));
 }
 
-void strand_send(struct strand *strand, struct item *item)
+void variant_worker_send(struct variant_worker *worker, struct item *item)
 {
-	unsigned int burst = strand->ledger.count;
+	unsigned int burst = worker->send_log.count;
 
-	if (burst % SAMPLE_EVERY == 0 && strand->sample_count < STRAND_SAMPLES)
-		sample_take(strand, item, burst);
-	strand->ledger.entries[burst].sent = rte_rdtsc();
-	strand->ledger.entries[burst].count = item->count;
+	if (burst % SAMPLE_EVERY == 0 && worker->sample_count < WORKER_SAMPLES)
+		sample_take(worker, item, burst);
+	worker->send_log.entries[burst].sent = rte_rdtsc();
+	worker->send_log.entries[burst].count = item->count;
 	rte_pktmbuf_free_bulk(item->frames, item->count);
-	PUBLISH(strand->ledger.count, burst + 1);
+	PUBLISH(worker->send_log.count, burst + 1);
 }
 
-bool strand_check(const struct strand *strand)
+bool variant_worker_check(const struct variant_worker *worker)
 {
-	const struct traffic *traffic = &strand->errand.traffic;
+	const struct traffic *traffic = &worker->job.traffic;
 
-	for (unsigned int i = 0; i < strand->sample_count; i++) {
-		const struct strand_sample *sample = &strand->samples[i];
-		uint64_t sequence, lap = sample->position / strand->flow_count;
+	for (unsigned int i = 0; i < worker->sample_count; i++) {
+		const struct variant_worker_sample *sample = &worker->samples[i];
+		uint64_t sequence, lap = sample->position / worker->flow_count;
 
-		if (sample->len != traffic_len_out(strand->sites, traffic) ||
-		    !traffic_check(strand->sites, traffic, sample->frame, &sequence) ||
+		if (sample->len != traffic_len_out(worker->sites, traffic) ||
+		    !traffic_check(worker->sites, traffic, sample->frame, &sequence) ||
 		    sequence != lap * traffic->flows +
-					strand->flows[sample->position % strand->flow_count])
+					worker->flows[sample->position % worker->flow_count])
 			return false;
 	}
 	return true;

@@ -15,7 +15,7 @@ const char *const bench_variant_names[] = { "1", "2a", "2b", "3", NULL };
 const char *const bench_clone_names[] = { "burst", "packet", NULL };
 
 struct outcome {
-	struct errand errand;
+	struct job job;
 	unsigned int queues; /* that RSS gave any flow */
 	struct audit sum;
 	struct turn {
@@ -28,44 +28,44 @@ struct variants {
 	const struct bench_variants *plan;
 	struct sites *sites;
 	struct rte_mempool *pool;
-	struct crew *crew;
-	struct strand *strands[WORKERS_MAX];
+	struct variant_threads *team;
+	struct variant_worker *workers[WORKERS_MAX];
 	uint8_t *frames;
 	struct outcome *outcomes;
 	size_t outcome_count;
 };
 
-static void spell_begin(struct variants *bench, struct errand *errand)
+static void spell_begin(struct variants *bench, struct job *job)
 {
-	errand->frames = bench->frames;
-	errand->stride = roundup(traffic_len_in(bench->sites, &errand->traffic) + 15, 32);
-	errand->nonces = &bench->nonces;
-	errand->first_nonce = bench->nonces.next;
-	traffic_write(bench->sites, &errand->traffic, NULL, bench->frames, errand->stride,
-		      errand->traffic.flows);
-	for (unsigned int i = 0; i < errand_strands(errand); i++)
-		strand_begin(bench->strands[i], errand, i, errand_strands(errand));
+	job->frames = bench->frames;
+	job->stride = roundup(traffic_len_in(bench->sites, &job->traffic) + 15, 32);
+	job->nonces = &bench->nonces;
+	job->first_nonce = bench->nonces.next;
+	traffic_write(bench->sites, &job->traffic, NULL, bench->frames, job->stride,
+		      job->traffic.flows);
+	for (unsigned int i = 0; i < job_workers(job); i++)
+		variant_worker_begin(bench->workers[i], job, i, job_workers(job));
 }
 
 static int spell_audit(const struct variants *bench, struct outcome *outcome, uint64_t start,
 		       struct turn *turn)
 {
-	const struct errand *errand = &outcome->errand;
-	const struct ledger *ledgers[WORKERS_MAX];
+	const struct job *job = &outcome->job;
+	const struct send_log *send_logs[WORKERS_MAX];
 	uint64_t rx_cycles = 0;
 	struct audit audit;
 	int error;
 
 	outcome->queues = 0;
-	for (unsigned int i = 0; i < errand_strands(errand); i++) {
-		if (!strand_check(bench->strands[i]))
+	for (unsigned int i = 0; i < job_workers(job); i++) {
+		if (!variant_worker_check(bench->workers[i]))
 			return -EIO;
-		if (bench->strands[i]->flow_count)
-			ledgers[outcome->queues++] = &bench->strands[i]->ledger;
-		rx_cycles += bench->strands[i]->rx_cycles;
+		if (bench->workers[i]->flow_count)
+			send_logs[outcome->queues++] = &bench->workers[i]->send_log;
+		rx_cycles += bench->workers[i]->rx_cycles;
 	}
-	error = ledgers_audit(ledgers, outcome->queues, start,
-			      bench->nonces.next - errand->first_nonce, &audit);
+	error = send_logs_audit(send_logs, outcome->queues, start,
+				bench->nonces.next - job->first_nonce, &audit);
 	if (error)
 		return error;
 	*turn = (struct turn){ audit.per_cycle * (double)rte_get_tsc_hz() / 1e6,
@@ -82,12 +82,12 @@ static int spell_run(struct variants *bench, struct outcome *outcome, unsigned i
 	uint64_t start;
 	int error;
 
-	spell_begin(bench, &outcome->errand);
-	error = crew_run(bench->crew, bench->strands, &start);
+	spell_begin(bench, &outcome->job);
+	error = variant_threads_run(bench->team, bench->workers, &start);
 	if (!error)
 		error = spell_audit(bench, outcome, start, &outcome->turns[round]);
 	if (error)
-		log_error("variant %s failed: %s", bench_variant_names[outcome->errand.variant],
+		log_error("variant %s failed: %s", bench_variant_names[outcome->job.variant],
 			  error == -EIO ? "a packet or a nonce came out wrong; please report this"
 					: strerror(-error));
 	return error;
@@ -103,32 +103,32 @@ static int turn_compare(const void *a, const void *b)
 /* Returns whether some of its stages had to share a CPU. */
 static bool outcome_print(const struct bench_variants *plan, const struct outcome *outcome)
 {
-	const struct errand *errand = &outcome->errand;
+	const struct job *job = &outcome->job;
 	const struct turn *best = &outcome->turns[bench_round_reported(plan->rounds)];
-	unsigned int cpus = MIN(errand_cpus(errand), (unsigned int)CPU_COUNT(&plan->cpus));
-	const char *name = bench_variant_names[errand->variant];
-	const char *clone = bench_clone_names[errand->clone_each];
+	unsigned int cpus = MIN(job_cpus(job), (unsigned int)CPU_COUNT(&plan->cpus));
+	const char *name = bench_variant_names[job->variant];
+	const char *clone = bench_clone_names[job->clone_each];
 	double gbps, packets = (double)outcome->sum.packets;
 	double reordered = (double)outcome->sum.reordered / packets;
 	double refused = (double)outcome->sum.refused / packets;
-	bool shared = cpus < errand_cpus(errand);
+	bool shared = cpus < job_cpus(job);
 	json_t *line;
 
 	qsort(outcome->turns, plan->rounds, sizeof(struct turn), turn_compare);
-	gbps = best->mpps * errand->traffic.size * 8e-3;
+	gbps = best->mpps * job->traffic.size * 8e-3;
 	if (!plan->json) {
 		printf("%5u %5u %-6s %-7s %7u %4u%c %6u %7.3f %6.2f %5.0f %8.2f%% %7ju %7.3f%%\n",
-		       errand->traffic.size, errand->traffic.flows, clone, name, errand->workers,
-		       cpus, shared ? '*' : ' ', outcome->queues, best->mpps, gbps, best->rx_cycles,
+		       job->traffic.size, job->traffic.flows, clone, name, job->workers, cpus,
+		       shared ? '*' : ' ', outcome->queues, best->mpps, gbps, best->rx_cycles,
 		       100 * reordered, (uintmax_t)outcome->sum.depth, 100 * refused);
 		return shared;
 	}
 	line = json_pack("{ss si si si ss sf sf sf si sb si sf sI sf}", "variant", name, "workers",
-			 errand->workers, "flows", errand->traffic.flows, "size",
-			 errand->traffic.size, "clone", clone, "mpps", best->mpps, "gbps", gbps,
-			 "rx_cycles", best->rx_cycles, "cpus", cpus, "shared", shared, "queues",
-			 outcome->queues, "reordered", reordered, "depth",
-			 (json_int_t)outcome->sum.depth, "refused", refused);
+			 job->workers, "flows", job->traffic.flows, "size", job->traffic.size,
+			 "clone", clone, "mpps", best->mpps, "gbps", gbps, "rx_cycles",
+			 best->rx_cycles, "cpus", cpus, "shared", shared, "queues", outcome->queues,
+			 "reordered", reordered, "depth", (json_int_t)outcome->sum.depth, "refused",
+			 refused);
 	json_dumpf(line, stdout, JSON_REAL_PRECISION(4));
 	putchar('\n');
 	json_decref(line);
@@ -148,8 +148,8 @@ static void outcomes_print(const struct variants *bench)
 		puts("\n* Too few CPUs: stages share one, so this is not what the design can do.");
 }
 
-/* Adds the errand with each variant and number of workers. Variant 1 has only one. */
-static bool outcomes_add(struct variants *bench, struct errand errand)
+/* Adds the job with each variant and number of workers. Variant 1 has only one. */
+static bool outcomes_add(struct variants *bench, struct job job)
 {
 	const struct bench_variants *plan = bench->plan;
 
@@ -159,9 +159,9 @@ static bool outcomes_add(struct variants *bench, struct errand errand)
 		for (unsigned int w = 0; w < (single ? 1 : plan->worker_count); w++) {
 			struct outcome *outcome = &bench->outcomes[bench->outcome_count++];
 
-			errand.variant = plan->variants[v];
-			errand.workers = single ? 1 : plan->workers[w];
-			outcome->errand = errand;
+			job.variant = plan->variants[v];
+			job.workers = single ? 1 : plan->workers[w];
+			outcome->job = job;
 			outcome->turns = calloc(plan->rounds, sizeof(struct turn));
 			if (!outcome->turns)
 				return false;
@@ -179,14 +179,14 @@ static bool outcomes_plan(struct variants *bench)
 				 sizeof(struct outcome));
 	for (size_t i = 0; bench->outcomes && i < count; i++) {
 		size_t rest = i / plan->clone_count;
-		struct errand errand = {
+		struct job job = {
 			.clone_each = plan->clones[i % plan->clone_count],
 			.traffic = { .size = plan->sizes[rest / plan->flow_count],
 				     .flows = plan->flows[rest % plan->flow_count],
 				     .peers = 1 },
 		};
 
-		if (!outcomes_add(bench, errand))
+		if (!outcomes_add(bench, job))
 			return false;
 	}
 	return bench->outcomes;
@@ -198,15 +198,16 @@ static bool variants_open(struct variants *bench, const struct state *state, uns
 
 	for (unsigned int i = 0; i < bench->plan->worker_count; i++)
 		workers = MAX(workers, bench->plan->workers[i]);
-	buffers = CREW_ITEMS_MAX * ITEM_PACKETS + (workers + 2) * 2 * POOL_CACHE;
+	buffers = VARIANT_ITEMS_MAX * ITEM_PACKETS + (workers + 2) * 2 * POOL_CACHE;
 	bench->pool = pool_new_mbufs((struct pool_place){ .node = -1 }, "variants", buffers,
 				     RTE_MBUF_DEFAULT_BUF_SIZE, POOL_CACHE);
-	bench->crew = crew_new(&bench->plan->cpus, workers);
+	bench->team = variant_threads_new(&bench->plan->cpus, workers);
 	bench->frames = aligned_alloc(64, (size_t)BENCH_VARIANT_FLOWS_MAX * SITES_FRAME_MAX);
 	for (unsigned int i = 0; i < workers; i++)
-		if (!(bench->strands[i] = strand_new(state, slot, bench->sites, bench->pool)))
+		if (!(bench->workers[i] =
+			      variant_worker_new(state, slot, bench->sites, bench->pool)))
 			return false;
-	return bench->pool && bench->crew && bench->frames && outcomes_plan(bench);
+	return bench->pool && bench->team && bench->frames && outcomes_plan(bench);
 }
 
 static void variants_close(struct variants *bench)
@@ -215,9 +216,9 @@ static void variants_close(struct variants *bench)
 		free(bench->outcomes[i].turns);
 	free(bench->outcomes);
 	for (unsigned int i = 0; i < WORKERS_MAX; i++)
-		free(bench->strands[i]);
+		free(bench->workers[i]);
 	free(bench->frames);
-	crew_free(bench->crew);
+	variant_threads_free(bench->team);
 	rte_mempool_free(bench->pool);
 }
 
@@ -233,7 +234,7 @@ int bench_variants_run(const struct bench_variants *plan, struct sites *sites,
 	const struct peer *peer = state->peers[slot];
 	int error = 0;
 
-	if (!peer || !peer->session || !peer->path || !peer->path->resolved || peer->rx.holding) {
+	if (!peer || !peer->session || !peer->path || !peer->path->resolved || peer->seal.holding) {
 		log_error("the benchmark's gateway has no session with its peer; try again");
 		return -ENOTCONN;
 	}

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Serves `moonlane capture`: publishes its taps, and passes on what they queue. Control thread. */
+/* Serves `moonlane capture`: publishes its queues, and passes on what they queue. Control thread.
+ */
 #include "capture.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@
 #include "moonlane/util/clock.h"
 #include "moonlane/util/unix_socket.h"
 
-#define TAP_COUNT 3 /* rx, tx and control */
+#define CAPTURE_QUEUES 3 /* rx, tx and control */
 #define QUEUE_SIZE ((size_t)4 << 20)
 #define BATCH_SIZE ((size_t)128 << 10) /* one a turn, so that handshakes and timers get theirs */
 
@@ -23,12 +24,12 @@ enum phase {
 };
 
 struct viewer {
-	struct tap taps[TAP_COUNT];
-	struct bell bell;
+	struct capture_queue queues[CAPTURE_QUEUES];
+	struct wakeup wakeup;
 	struct control *control;
-	struct watch socket, ringing;
+	struct watch socket, readable;
 	enum phase phase;
-	struct tap_request request;
+	struct capture_request request;
 	size_t request_len;
 	size_t batch_len, batch_sent;
 	uint8_t batch[BATCH_SIZE];
@@ -42,22 +43,22 @@ struct capture {
 	char path[PATH_MAX];
 };
 
-static void taps_publish(struct state *state, struct tap *taps)
+static void queues_publish(struct state *state, struct capture_queue *queues)
 {
-	struct counters *owners[TAP_COUNT] = { &state->stages[STAGE_RX], &state->stages[STAGE_TX],
-					       &state->control };
+	struct counters *owners[CAPTURE_QUEUES] = { &state->stages[STAGE_RX],
+						    &state->stages[STAGE_TX], &state->control };
 
-	for (size_t i = 0; i < TAP_COUNT; i++)
-		PUBLISH(owners[i]->tap, taps ? &taps[i] : NULL);
+	for (size_t i = 0; i < CAPTURE_QUEUES; i++)
+		PUBLISH(owners[i]->capture, queues ? &queues[i] : NULL);
 }
 
 static void viewer_free(void *block)
 {
 	struct viewer *viewer = block;
 
-	for (size_t i = 0; i < TAP_COUNT; i++)
-		queue_close(&viewer->taps[i].queue);
-	bell_close(&viewer->bell);
+	for (size_t i = 0; i < CAPTURE_QUEUES; i++)
+		queue_close(&viewer->queues[i].queue);
+	wakeup_close(&viewer->wakeup);
 	free(viewer);
 }
 
@@ -65,40 +66,40 @@ static void viewer_close(struct viewer *viewer)
 {
 	struct control *control = viewer->control;
 
-	taps_publish(control->state, NULL);
+	queues_publish(control->state, NULL);
 	if (viewer->request.sides)
 		log_limited(LOG_INFO, "the capture has ended");
 	loop_forget(control->loop, &viewer->socket);
-	loop_forget(control->loop, &viewer->ringing);
+	loop_forget(control->loop, &viewer->readable);
 	close(viewer->socket.fd);
 	control->capture->viewer = NULL;
 	retire(&control->retirement, viewer, viewer_free);
 }
 
-static void batch_add(struct viewer *viewer, const struct tap_record *record)
+static void batch_add(struct viewer *viewer, const struct capture_record *record)
 {
 	memcpy(viewer->batch + viewer->batch_len, record, sizeof(*record) + record->len);
 	viewer->batch_len += sizeof(*record) + record->len;
 }
 
-static void viewer_conclude(struct viewer *viewer, enum tap_record_kind kind)
+static void viewer_conclude(struct viewer *viewer, enum capture_record_kind kind)
 {
-	struct tap_record record = { .time = clock_wall(), .kind = (uint8_t)kind };
+	struct capture_record record = { .time = clock_wall(), .kind = (uint8_t)kind };
 
-	for (size_t i = 0; i < TAP_COUNT; i++)
-		record.missed += PEEK(viewer->taps[i].missed);
+	for (size_t i = 0; i < CAPTURE_QUEUES; i++)
+		record.missed += READ_ONCE(viewer->queues[i].missed);
 	batch_add(viewer, &record);
 	viewer->phase = PHASE_LAST_WORD;
 }
 
-static bool taps_open(struct viewer *viewer)
+static bool queues_open(struct viewer *viewer)
 {
-	for (size_t i = 0; i < TAP_COUNT; i++) {
-		struct tap *tap = &viewer->taps[i];
+	for (size_t i = 0; i < CAPTURE_QUEUES; i++) {
+		struct capture_queue *queue = &viewer->queues[i];
 
-		tap->request = &viewer->request;
-		tap->reach = tap_request_reach(&viewer->request);
-		if (queue_open(&tap->queue, QUEUE_SIZE, &viewer->bell) != 0)
+		queue->request = &viewer->request;
+		queue->reach = capture_request_reach(&viewer->request);
+		if (queue_open(&queue->queue, QUEUE_SIZE, &viewer->wakeup) != 0)
 			return false;
 	}
 	return true;
@@ -106,13 +107,14 @@ static bool taps_open(struct viewer *viewer)
 
 static void viewer_start(struct viewer *viewer)
 {
-	if (!tap_request_valid(&viewer->request) || !taps_open(viewer)) {
+	if (!capture_request_valid(&viewer->request) || !queues_open(viewer)) {
 		viewer->request.sides = 0;
-		viewer_conclude(viewer, TAP_REFUSED);
+		viewer_conclude(viewer, CAPTURE_REFUSED);
 		return;
 	}
-	taps_publish(viewer->control->state, viewer->taps);
-	batch_add(viewer, &(struct tap_record){ .time = clock_wall(), .kind = TAP_STARTED });
+	queues_publish(viewer->control->state, viewer->queues);
+	batch_add(viewer,
+		  &(struct capture_record){ .time = clock_wall(), .kind = CAPTURE_STARTED });
 	viewer->phase = PHASE_RUNNING;
 	log_limited(LOG_INFO, "a capture has started");
 }
@@ -137,12 +139,12 @@ static struct queue *queue_choose(struct viewer *viewer)
 	struct queue *oldest = NULL;
 	uint64_t time = UINT64_MAX;
 
-	for (size_t i = 0; i < TAP_COUNT; i++) {
-		const struct tap_record *record = queue_peek(&viewer->taps[i].queue);
+	for (size_t i = 0; i < CAPTURE_QUEUES; i++) {
+		const struct capture_record *record = queue_peek(&viewer->queues[i].queue);
 
 		if (record && record->time < time) {
 			time = record->time;
-			oldest = &viewer->taps[i].queue;
+			oldest = &viewer->queues[i].queue;
 		}
 	}
 	return oldest;
@@ -150,12 +152,12 @@ static struct queue *queue_choose(struct viewer *viewer)
 
 static void batch_fill(struct viewer *viewer)
 {
-	while (viewer->batch_len + sizeof(struct tap_record) + TAP_SNAP_MAX <= BATCH_SIZE) {
+	while (viewer->batch_len + sizeof(struct capture_record) + CAPTURE_SNAP_MAX <= BATCH_SIZE) {
 		struct queue *queue = queue_choose(viewer);
 
 		if (!queue) {
 			if (viewer->phase == PHASE_DRAINING)
-				viewer_conclude(viewer, TAP_ENDED);
+				viewer_conclude(viewer, CAPTURE_ENDED);
 			return;
 		}
 		batch_add(viewer, queue_peek(queue));
@@ -177,7 +179,8 @@ static bool batch_send(struct viewer *viewer)
 	return viewer->phase != PHASE_LAST_WORD;
 }
 
-/* A client that does not read leaves the queues to fill, and the taps then count what they miss. */
+/* A client that does not read leaves the queues to fill, and the queues then count what they miss.
+ */
 static bool viewer_serve(struct viewer *viewer)
 {
 	uint32_t events = EPOLLOUT;
@@ -188,7 +191,7 @@ static bool viewer_serve(struct viewer *viewer)
 		return false;
 	if (viewer->phase == PHASE_RUNNING) {
 		if (!viewer->batch_len) {
-			bell_arm(&viewer->bell);
+			wakeup_arm(&viewer->wakeup);
 			events = queue_choose(viewer) ? EPOLLOUT : 0;
 		}
 		events |= EPOLLRDHUP;
@@ -204,7 +207,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 	if (going && viewer->phase == PHASE_REQUEST)
 		going = request_read(viewer);
 	if (viewer->phase == PHASE_RUNNING && events & EPOLLRDHUP) {
-		taps_publish(viewer->control->state, NULL);
+		queues_publish(viewer->control->state, NULL);
 		viewer->phase = PHASE_DRAINING;
 	}
 	if (going && viewer->phase != PHASE_REQUEST)
@@ -213,11 +216,11 @@ static void socket_ready(struct watch *watch, uint32_t events)
 		viewer_close(viewer);
 }
 
-static void bell_ready(struct watch *watch, uint32_t events UNUSED)
+static void wakeup_ready(struct watch *watch, uint32_t events UNUSED)
 {
-	struct viewer *viewer = CONTAINER_OF(watch, struct viewer, ringing);
+	struct viewer *viewer = CONTAINER_OF(watch, struct viewer, readable);
 
-	bell_drain(&viewer->bell);
+	wakeup_drain(&viewer->wakeup);
 	if (!viewer_serve(viewer))
 		viewer_close(viewer);
 }
@@ -233,13 +236,13 @@ static void viewer_open(struct capture *capture, int fd)
 		return;
 	}
 	memset(viewer, 0, sizeof(*viewer));
-	error = bell_open(&viewer->bell);
+	error = wakeup_open(&viewer->wakeup);
 	viewer->control = capture->control;
 	viewer->socket = (struct watch){ fd, socket_ready };
-	viewer->ringing = (struct watch){ viewer->bell.fd, bell_ready };
+	viewer->readable = (struct watch){ viewer->wakeup.fd, wakeup_ready };
 	capture->viewer = viewer;
 	if (error || loop_watch(loop, &viewer->socket, EPOLLIN) != 0 ||
-	    loop_watch(loop, &viewer->ringing, EPOLLIN) != 0)
+	    loop_watch(loop, &viewer->readable, EPOLLIN) != 0)
 		viewer_close(viewer);
 }
 
@@ -247,7 +250,7 @@ static void listener_ready(struct watch *watch, uint32_t events UNUSED)
 {
 	struct capture *capture = CONTAINER_OF(watch, struct capture, listener);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-	const struct tap_record busy = { .kind = TAP_BUSY };
+	const struct capture_record busy = { .kind = CAPTURE_BUSY };
 
 	if (fd < 0)
 		log_limited(LOG_WARNING, "a capture has to wait: %s", strerror(errno));
@@ -278,7 +281,7 @@ int capture_open(struct control *control)
 	}
 	control->capture = capture;
 	capture->control = control;
-	snprintf(capture->path, sizeof(capture->path), "%s/" TAP_SOCKET,
+	snprintf(capture->path, sizeof(capture->path), "%s/" CAPTURE_SOCKET,
 		 control->config->runtime_dir);
 	capture->listener = (struct watch){ unix_listen(capture->path), listener_ready };
 	error = capture->listener.fd < 0 ? capture->listener.fd
@@ -308,9 +311,9 @@ void capture_close(struct control *control)
 void capture_handshake(struct control *control, const uint8_t *ip, unsigned int len, bool outbound,
 		       enum drop reason)
 {
-	struct tap_packet packet = tap_ip_packet(ip, len, outbound);
-	struct tap *tap = control->state->control.tap;
+	struct capture_packet packet = capture_ip_packet(ip, len, outbound);
+	struct capture_queue *queue = control->state->control.capture;
 
-	if (tap)
-		tap_offer(tap, reason ? TAP_DROPS : TAP_ENCRYPTED, &packet, reason);
+	if (queue)
+		capture_offer(queue, reason ? CAPTURE_DROPS : CAPTURE_ENCRYPTED, &packet, reason);
 }

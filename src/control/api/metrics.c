@@ -46,10 +46,11 @@ static struct metrics port_metrics(const struct control *control, unsigned int i
 		{ "port_up", "Whether the link is up.", device->link_up },
 		{ "port_speed_bytes", "The link's speed a second, or 0 if unknown.",
 		  (uint64_t)device->mbps * 1000000 / 8 },
-		{ "port_receive_packets_total", "Frames received.", PEEK(rx->ports[id].packets) },
-		{ "port_receive_bytes_total", "Bytes received.", PEEK(rx->ports[id].bytes) },
-		{ "port_transmit_packets_total", "Frames sent.", PEEK(tx->ports[id].packets) },
-		{ "port_transmit_bytes_total", "Bytes sent.", PEEK(tx->ports[id].bytes) },
+		{ "port_receive_packets_total", "Frames received.",
+		  READ_ONCE(rx->ports[id].packets) },
+		{ "port_receive_bytes_total", "Bytes received.", READ_ONCE(rx->ports[id].bytes) },
+		{ "port_transmit_packets_total", "Frames sent.", READ_ONCE(tx->ports[id].packets) },
+		{ "port_transmit_bytes_total", "Bytes sent.", READ_ONCE(tx->ports[id].bytes) },
 		{ "port_receive_missed_total", "Frames that the device lost for lack of room.",
 		  device->rx_missed },
 		{ "port_receive_errors_total", "Bad frames that the device saw.",
@@ -81,10 +82,12 @@ static struct metrics peer_metrics(const struct control_peer *peer)
 		{ "peer_last_handshake_timestamp_seconds", "Since 1970, or 0 for never.",
 		  shared->wg.last_handshake / SECOND },
 		{ "peer_handshakes_total", "Completed handshakes.", peer->handshakes },
-		{ "peer_receive_packets_total", "Packets opened.", PEEK(shared->tx.packets) },
-		{ "peer_receive_bytes_total", "Bytes received.", PEEK(shared->tx.bytes) },
-		{ "peer_transmit_packets_total", "Packets sealed.", PEEK(shared->rx.packets) },
-		{ "peer_transmit_bytes_total", "Bytes sent.", PEEK(shared->rx.bytes) },
+		{ "peer_receive_packets_total", "Packets opened.",
+		  READ_ONCE(shared->open.packets) },
+		{ "peer_receive_bytes_total", "Bytes received.", READ_ONCE(shared->open.bytes) },
+		{ "peer_transmit_packets_total", "Packets sealed.",
+		  READ_ONCE(shared->seal.packets) },
+		{ "peer_transmit_bytes_total", "Bytes sent.", READ_ONCE(shared->seal.bytes) },
 		{ "peer_mtu_bytes", "The longest inner packet.", shared->mtu },
 	} };
 }
@@ -126,7 +129,7 @@ static void filter_write(FILE *out, const char *tunnel, const char *peer,
 			"moonlane_filter_packets_total{tunnel=\"%s\",peer=\"%s\",rule=\"%s\"} "
 			"%" PRIu64 "\n",
 			tunnel, peer, filter->rules->items[i].text,
-			PEEK(filter->counters[i]->packets));
+			READ_ONCE(filter->counters[i]->packets));
 }
 
 static void filters_write(FILE *out, const struct control *control)
@@ -156,7 +159,7 @@ static void stages_write(FILE *out, const struct control *control)
 
 	family_begin(out, "stage_busy_seconds_total", "Time spent on work, without idle polling.");
 	for (unsigned int i = 0; i < state->stage_count; i++)
-		busy_write(out, stage_name(i).text, PEEK(state->stages[i].cycles),
+		busy_write(out, stage_name(i).text, READ_ONCE(state->stages[i].cycles),
 			   rte_get_tsc_hz());
 	busy_write(out, "host", host_cpu_time(control->host), SECOND);
 	busy_write(out, "control", clock_read(CLOCK_THREAD_CPUTIME_ID), SECOND);
@@ -164,7 +167,8 @@ static void stages_write(FILE *out, const struct control *control)
 	for (unsigned int i = 0; i <= state->stage_count; i++)
 		fprintf(out, "moonlane_stage_packets_total{stage=\"%s\"} %" PRIu64 "\n",
 			i < state->stage_count ? stage_name(i).text : "host",
-			PEEK((i < state->stage_count ? &state->stages[i] : &state->host)->packets));
+			READ_ONCE((i < state->stage_count ? &state->stages[i] : &state->host)
+					  ->packets));
 }
 
 void metrics_write(FILE *out, const struct control *control)

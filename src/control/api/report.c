@@ -29,7 +29,8 @@ void report_sample(struct control *control)
 	if (nanoseconds < 0.9 * (double)SECOND)
 		return;
 	for (unsigned int i = 0; i < control->state->stage_count; i++)
-		load_update(&control->loads[i], PEEK(control->state->stages[i].cycles), cycles);
+		load_update(&control->loads[i], READ_ONCE(control->state->stages[i].cycles),
+			    cycles);
 	load_update(&control->host_load, host_cpu_time(control->host), nanoseconds);
 	load_update(&control->control_load, clock_read(CLOCK_THREAD_CPUTIME_ID), nanoseconds);
 	control->load_sampled = now;
@@ -102,10 +103,10 @@ static json_t *port_report(const struct control *control, unsigned int id)
 	return json_pack("{ss ss so sb so sI sI sI sI sI sI sI}", "name", port->name, "role",
 			 roles[port->role], "device", report_string(name), "link", device->link_up,
 			 "speed_mbps", device->mbps ? json_integer(device->mbps) : json_null(),
-			 "rx_packets", (json_int_t)PEEK(rx->ports[id].packets), "rx_bytes",
-			 (json_int_t)PEEK(rx->ports[id].bytes), "tx_packets",
-			 (json_int_t)PEEK(tx->ports[id].packets), "tx_bytes",
-			 (json_int_t)PEEK(tx->ports[id].bytes), "rx_missed",
+			 "rx_packets", (json_int_t)READ_ONCE(rx->ports[id].packets), "rx_bytes",
+			 (json_int_t)READ_ONCE(rx->ports[id].bytes), "tx_packets",
+			 (json_int_t)READ_ONCE(tx->ports[id].packets), "tx_bytes",
+			 (json_int_t)READ_ONCE(tx->ports[id].bytes), "rx_missed",
 			 (json_int_t)device->rx_missed, "rx_errors", (json_int_t)device->rx_errors,
 			 "tx_errors", (json_int_t)device->tx_errors);
 }
@@ -117,7 +118,7 @@ static json_t *rules_report(const struct filter *filter)
 	for (size_t i = 0; filter && i < filter->rules->count; i++)
 		json_array_append_new(
 			rules, json_pack("{ss sI}", "rule", filter->rules->items[i].text, "packets",
-					 (json_int_t)PEEK(filter->counters[i]->packets)));
+					 (json_int_t)READ_ONCE(filter->counters[i]->packets)));
 	return rules;
 }
 
@@ -139,12 +140,12 @@ static json_t *peer_report(const struct control_peer *peer, uint64_t wall, bool 
 		handshake ? json_integer((json_int_t)((wall - MIN(wall, handshake)) / SECOND))
 			  : json_null(),
 		"handshakes", (json_int_t)peer->handshakes, "rx_packets",
-		(json_int_t)PEEK(shared->tx.packets), "rx_bytes",
-		(json_int_t)PEEK(shared->tx.bytes), "tx_packets",
-		(json_int_t)PEEK(shared->rx.packets), "tx_bytes",
-		(json_int_t)PEEK(shared->rx.bytes), "mtu", shared->mtu, "persistent_keepalive",
-		peer->config->persistent_keepalive, "up", peer->up, "filter",
-		in_full ? rules_report(filter_own(shared->filter)) : NULL);
+		(json_int_t)READ_ONCE(shared->open.packets), "rx_bytes",
+		(json_int_t)READ_ONCE(shared->open.bytes), "tx_packets",
+		(json_int_t)READ_ONCE(shared->seal.packets), "tx_bytes",
+		(json_int_t)READ_ONCE(shared->seal.bytes), "mtu", shared->mtu,
+		"persistent_keepalive", peer->config->persistent_keepalive, "up", peer->up,
+		"filter", in_full ? rules_report(filter_own(shared->filter)) : NULL);
 }
 
 static json_t *tunnel_report(const struct control_tunnel *tunnel, bool in_full)
@@ -165,7 +166,7 @@ static json_t *stage_report(const struct control *control, unsigned int stage)
 {
 	return json_pack("{ss si sf sI}", "name", stage_name(stage).text, "cpu",
 			 control->state->stage_cpus[stage], "load", control->loads[stage].load,
-			 "packets", (json_int_t)PEEK(control->state->stages[stage].packets));
+			 "packets", (json_int_t)READ_ONCE(control->state->stages[stage].packets));
 }
 
 static json_t *buffers_report(const struct state *state)
@@ -174,8 +175,8 @@ static json_t *buffers_report(const struct state *state)
 			 rte_mempool_avail_count(state->pool) +
 				 rte_mempool_avail_count(state->long_pool),
 			 "held",
-			 (json_int_t)PEEK(state->stages[STAGE_RX].held) +
-				 (json_int_t)PEEK(state->stages[STAGE_TX].held));
+			 (json_int_t)READ_ONCE(state->stages[STAGE_RX].held) +
+				 (json_int_t)READ_ONCE(state->stages[STAGE_TX].held));
 }
 
 static void guard_report(void *guards, const struct prefix *prefix)
@@ -208,7 +209,7 @@ char *report_text(struct control *control, bool in_full)
 		state->engine->name, "problem",
 		control->health.problem[0] ? control->health.problem : NULL, "ports", ports,
 		"tunnels", tunnels, "drops", drops, "stages", stages, "host", "load",
-		control->host_load.load, "packets", (json_int_t)PEEK(state->host.packets),
+		control->host_load.load, "packets", (json_int_t)READ_ONCE(state->host.packets),
 		"control", "load", control->control_load.load, "buffers", buffers_report(state),
 		"guards", guards));
 }

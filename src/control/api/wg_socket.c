@@ -57,8 +57,8 @@ static void peer_add(struct sheet *sheet, const struct control_peer *peer)
 		  "last_handshake_time_sec=%" PRIu64 "\nlast_handshake_time_nsec=%" PRIu64 "\n"
 		  "tx_bytes=%" PRIu64 "\nrx_bytes=%" PRIu64 "\n"
 		  "persistent_keepalive_interval=%u\n",
-		  handshake / SECOND, handshake % SECOND, PEEK(peer->shared.rx.bytes),
-		  PEEK(peer->shared.tx.bytes), config->persistent_keepalive);
+		  handshake / SECOND, handshake % SECOND, READ_ONCE(peer->shared.seal.bytes),
+		  READ_ONCE(peer->shared.open.bytes), config->persistent_keepalive);
 	for (size_t i = 0; i < config->allowed_ips.count; i++)
 		sheet_add(sheet, "allowed_ip=%s\n",
 			  prefix_text(&config->allowed_ips.items[i]).text);

@@ -25,7 +25,7 @@ static bool refusal_stands(const struct visit *visit, uint64_t when)
 	const struct control_peer *peer = visit->peer;
 
 	return evidence_fresh(when, visit->now) &&
-	       when > MAX(peer->evidence.completed, PEEK(peer->shared.tx.received));
+	       when > MAX(peer->evidence.completed, READ_ONCE(peer->shared.open.received));
 }
 
 static void answer_await(struct visit *visit, uint64_t since)

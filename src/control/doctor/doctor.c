@@ -41,7 +41,7 @@ bool visit_tell(struct visit *visit, enum gravity gravity, const char *format, .
 static void source_check(struct visit *visit, const struct control_peer *peer)
 {
 	const struct state *state = peer->control->state;
-	uint64_t when = PEEK(peer->shared.refusal.when);
+	uint64_t when = READ_ONCE(peer->shared.refusal.when);
 	const struct control_peer *owner;
 	enum gravity gravity;
 	struct addr source;

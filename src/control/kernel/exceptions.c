@@ -54,11 +54,11 @@ static void bypass_publish(struct kernel *kernel, bool only_adds)
 	struct bypass *bypass = kernel->listener.bypass;
 
 	for (size_t i = 0; i < ARRAY_SIZE(bypass->dns); i++)
-		STAMP(bypass->dns[i], exceptions->dns[i] || (only_adds && bypass->dns[i]));
+		WRITE_ONCE(bypass->dns[i], exceptions->dns[i] || (only_adds && bypass->dns[i]));
 	for (size_t i = 0; i < ARRAY_SIZE(bypass->listeners.words); i++)
-		STAMP(bypass->listeners.words[i],
-		      exceptions->services.listeners.words[i] |
-			      (only_adds ? bypass->listeners.words[i] : 0));
+		WRITE_ONCE(bypass->listeners.words[i],
+			   exceptions->services.listeners.words[i] |
+				   (only_adds ? bypass->listeners.words[i] : 0));
 }
 
 static int rp_filter_default(void)

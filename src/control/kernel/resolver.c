@@ -71,7 +71,7 @@ static struct entry *entry_find(struct kernel *kernel, unsigned int port, const 
 
 static bool entry_in_use(const struct entry *entry, uint64_t now)
 {
-	uint64_t last = MAX(PEEK(entry->shared.used), entry->wanted);
+	uint64_t last = MAX(READ_ONCE(entry->shared.used), entry->wanted);
 
 	return last && last + IN_USE_FOR > now;
 }
@@ -152,7 +152,7 @@ static void report_apply(struct kernel *kernel, const struct report *report)
 	if (!entry)
 		return;
 	if (entry->shared.mac != report->mac)
-		STAMP(entry->shared.mac, report->mac);
+		WRITE_ONCE(entry->shared.mac, report->mac);
 	entry->stale = report->state == NUD_STALE && !report->pinned;
 	entry->seen = resolver->dump;
 }

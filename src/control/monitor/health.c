@@ -40,10 +40,11 @@ static void stall_find(struct health *health, const struct state *state)
 	stall[0] = '\0';
 	if (pulse_stopped(&health->items, finished, finished == ACQUIRE(state->dealt)))
 		snprintf(stall, sizeof(health->stall), "tx finishes no packets");
-	if (pulse_stopped(&health->host, PEEK(state->host.turns), false))
+	if (pulse_stopped(&health->host, READ_ONCE(state->host.turns), false))
 		snprintf(stall, sizeof(health->stall), "the host thread has stopped");
 	for (unsigned int stage = state->stage_count; stage-- > 0;)
-		if (pulse_stopped(&health->stages[stage], PEEK(state->stages[stage].turns), false))
+		if (pulse_stopped(&health->stages[stage], READ_ONCE(state->stages[stage].turns),
+				  false))
 			snprintf(stall, sizeof(health->stall), "%s has stopped on CPU %d",
 				 stage_name(stage).text, state->stage_cpus[stage]);
 }

@@ -24,9 +24,9 @@ static bool calls_overdue(const struct streak *calls, uint64_t now)
 
 bool evidence_ignores_us(const struct control_peer *peer, uint64_t now)
 {
-	uint64_t stray = state_stray_time(peer->control->state, peer->tunnel->id,
-					  &peer->endpoint.remote.addr);
-	uint64_t alive = MAX(stray, PEEK(peer->shared.tx.received));
+	uint64_t unknown = unknown_session_time(peer->control->state, peer->tunnel->id,
+						&peer->endpoint.remote.addr);
+	uint64_t alive = MAX(unknown, READ_ONCE(peer->shared.open.received));
 
 	return calls_overdue(&peer->evidence.calls, now) && evidence_fresh(alive, now) &&
 	       alive > peer->evidence.calls.first;
@@ -108,7 +108,7 @@ void evidence_advance(struct control_peer *peer, uint64_t now)
 	struct evidence *evidence = &peer->evidence;
 	const struct path *path = peer->shared.path;
 	uint64_t needed = MAX(MAX(evidence->calls.last, evidence->responses.last),
-			      PEEK(peer->shared.rx.blocked));
+			      READ_ONCE(peer->shared.seal.blocked));
 
 	/* What never left says nothing about the peer. */
 	if (!path || !peer->control->devices[path->port].link_up) {

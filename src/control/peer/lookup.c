@@ -39,7 +39,7 @@ static struct peer_source endpoint_choose(struct control_peer *peer, const struc
 /* It may have called us from somewhere else meanwhile, and then that is where it is. */
 static bool peer_heard_since(const struct control_peer *peer, uint64_t when)
 {
-	return peer->up || MAX(peer->endpoint_since, PEEK(peer->shared.tx.received)) > when;
+	return peer->up || MAX(peer->endpoint_since, READ_ONCE(peer->shared.open.received)) > when;
 }
 
 void lookup_answered(void *context, uint32_t peer_id, const char *name,
@@ -71,6 +71,6 @@ void lookup_answered(void *context, uint32_t peer_id, const char *name,
 		peer->lookup.failures++;
 		peer->lookup.failure = failure;
 	}
-	STAMP(peer->shared.expected, false);
+	WRITE_ONCE(peer->shared.expected, false);
 	peer_advance(peer);
 }

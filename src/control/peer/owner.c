@@ -54,11 +54,11 @@ static struct wg_activity owner_activity(struct wg_peer *wg)
 	struct wg_activity activity;
 
 	/* Each is read before the stamp that answers it, so that no answer is missed. */
-	activity.data_sent = ACQUIRE(peer->rx.data_sent);
-	activity.data_received = ACQUIRE(peer->tx.data_received);
-	activity.sent = ACQUIRE(peer->rx.sent);
-	activity.received = ACQUIRE(peer->tx.received);
-	activity.wanted = ACQUIRE(peer->rx.wanted);
+	activity.data_sent = ACQUIRE(peer->seal.data_sent);
+	activity.data_received = ACQUIRE(peer->open.data_received);
+	activity.sent = ACQUIRE(peer->seal.sent);
+	activity.received = ACQUIRE(peer->open.received);
+	activity.wanted = ACQUIRE(peer->seal.wanted);
 	return activity;
 }
 

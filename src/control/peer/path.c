@@ -119,7 +119,7 @@ void path_refresh(struct control_peer *peer)
 			*fresh = built;
 		control->paths_short |= !fresh;
 	}
-	STAMP(peer->shared.mtu, fresh ? fresh->mtu : (uint16_t)peer_configured_mtu(peer));
+	WRITE_ONCE(peer->shared.mtu, fresh ? fresh->mtu : (uint16_t)peer_configured_mtu(peer));
 	PUBLISH(peer->shared.path, fresh);
 	retire(&control->retirement, old, free);
 	if (fresh && fresh->resolved && peer->shared.session)

@@ -70,7 +70,7 @@ void peer_restart(struct control_peer *peer)
 
 static void source_follow(struct control_peer *peer)
 {
-	uint64_t received = ACQUIRE(peer->shared.tx.received);
+	uint64_t received = ACQUIRE(peer->shared.open.received);
 	struct peer_source source;
 
 	if (received > peer->endpoint_since && peer_source_read(&peer->shared, &source))
@@ -80,7 +80,8 @@ static void source_follow(struct control_peer *peer)
 /* The kernel sees none of the sealed packets, so it must be told that their next hop is in use. */
 static void next_hop_use(struct control_peer *peer)
 {
-	uint64_t used = MAX(PEEK(peer->shared.rx.sent), PEEK(peer->shared.rx.blocked));
+	uint64_t used =
+		MAX(READ_ONCE(peer->shared.seal.sent), READ_ONCE(peer->shared.seal.blocked));
 
 	if (!peer->shared.path || used == peer->neighbour_used)
 		return;

@@ -38,7 +38,7 @@ static struct addr_text addr_or_dash(const struct addr *addr)
 	return addr->family ? addr_text(addr) : (struct addr_text){ "-" };
 }
 
-char *memo_format(const struct memo *memo)
+char *saved_state_format(const struct saved_state *saved)
 {
 	char *text = NULL;
 	size_t len;
@@ -47,9 +47,9 @@ char *memo_format(const struct memo *memo)
 
 	if (!out)
 		return NULL;
-	fprintf(out, FIRST_LINE "departed %" PRIu64 "\n", memo->departed_timestamp);
-	for (size_t i = 0; i < memo->count; i++) {
-		const struct memo_peer *peer = &memo->peers[i];
+	fprintf(out, FIRST_LINE "departed %" PRIu64 "\n", saved->departed_timestamp);
+	for (size_t i = 0; i < saved->count; i++) {
+		const struct saved_peer *peer = &saved->peers[i];
 
 		fprintf(out, "peer %s %s %" PRIu64 " %s %u %s %" PRIu64 "\n", peer->tunnel,
 			key_text(peer->public_key).text, peer->timestamp,
@@ -74,7 +74,7 @@ static bool addr_or_dash_parse(const char *word, struct addr *addr)
 	return strcmp(word, "-") == 0 || addr_parse(word, addr);
 }
 
-static bool peer_parse(char *const *words, size_t count, struct memo_peer *peer)
+static bool peer_parse(char *const *words, size_t count, struct saved_peer *peer)
 {
 	return (size_t)snprintf(peer->tunnel, IFNAMSIZ, "%s", words[1]) < IFNAMSIZ &&
 	       key_parse(words[2], peer->public_key) &&
@@ -85,7 +85,7 @@ static bool peer_parse(char *const *words, size_t count, struct memo_peer *peer)
 	       (count < WORDS_MAX || timestamp_parse(words[7], &peer->received));
 }
 
-static bool line_parse(const char *text, size_t len, size_t peer_words, struct memo *memo)
+static bool line_parse(const char *text, size_t len, size_t peer_words, struct saved_state *saved)
 {
 	char line[256] = "", *rest = line, *words[WORDS_MAX] = { 0 };
 	size_t count = 0;
@@ -96,36 +96,36 @@ static bool line_parse(const char *text, size_t len, size_t peer_words, struct m
 	while (rest && count < WORDS_MAX)
 		words[count++] = strsep(&rest, " ");
 	if (count == 2 && strcmp(words[0], "departed") == 0)
-		return timestamp_parse(words[1], &memo->departed_timestamp);
+		return timestamp_parse(words[1], &saved->departed_timestamp);
 	return count == peer_words && !rest && strcmp(words[0], "peer") == 0 &&
-	       memo->count < PEERS_MAX && peer_parse(words, count, &memo->peers[memo->count++]);
+	       saved->count < PEERS_MAX && peer_parse(words, count, &saved->peers[saved->count++]);
 }
 
 static const char *lines_parse(const char *text, const char *end, size_t peer_words,
-			       struct memo *memo)
+			       struct saved_state *saved)
 {
 	/* Each peer's line holds a key, and one more may be begun before it fails. */
-	memo->peers = calloc((size_t)(end - text) / KEY_TEXT_LEN + 1, sizeof(*memo->peers));
-	if (!memo->peers)
+	saved->peers = calloc((size_t)(end - text) / KEY_TEXT_LEN + 1, sizeof(*saved->peers));
+	if (!saved->peers)
 		return "memory is short";
 	while (text < end) {
 		const char *newline = memchr(text, '\n', (size_t)(end - text));
 
-		if (!newline || !line_parse(text, (size_t)(newline - text), peer_words, memo))
+		if (!newline || !line_parse(text, (size_t)(newline - text), peer_words, saved))
 			return "it has a bad line";
 		text = newline + 1;
 	}
 	return NULL;
 }
 
-const char *memo_parse(const char *text, size_t len, struct memo *memo)
+const char *saved_state_parse(const char *text, size_t len, struct saved_state *saved)
 {
 	const char *failure;
 	bool format_1;
 
-	*memo = (struct memo){ 0 };
-	_Static_assert(MEMO_BYTES_MAX == 8 << 20, "as the message says");
-	if (len > (size_t)MEMO_BYTES_MAX)
+	*saved = (struct saved_state){ 0 };
+	_Static_assert(SAVED_STATE_BYTES_MAX == 8 << 20, "as the message says");
+	if (len > (size_t)SAVED_STATE_BYTES_MAX)
 		return "it is over 8 MiB, which is the limit";
 	if (len < strlen(FIRST_LINE) + LAST_LINE_LEN || memcmp(text, MAGIC, strlen(MAGIC)) != 0)
 		return "it is damaged";
@@ -135,10 +135,10 @@ const char *memo_parse(const char *text, size_t len, struct memo *memo)
 	len -= LAST_LINE_LEN;
 	if (memcmp(text + len, last_line_for(text, len).text, LAST_LINE_LEN) != 0)
 		return "it is damaged";
-	failure = lines_parse(text + strlen(FIRST_LINE), text + len, WORDS_MAX - format_1, memo);
+	failure = lines_parse(text + strlen(FIRST_LINE), text + len, WORDS_MAX - format_1, saved);
 	if (failure) {
-		free(memo->peers);
-		*memo = (struct memo){ 0 };
+		free(saved->peers);
+		*saved = (struct saved_state){ 0 };
 	}
 	return failure;
 }

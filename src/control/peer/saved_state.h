@@ -5,9 +5,9 @@
 #include "moonlane/config/config.h"
 #include "moonlane/state/peer.h"
 
-#define MEMO_BYTES_MAX (256 * (PEERS_MAX + 1))
+#define SAVED_STATE_BYTES_MAX (256 * (PEERS_MAX + 1))
 
-struct memo_peer {
+struct saved_peer {
 	char tunnel[IFNAMSIZ];
 	uint8_t public_key[WG_KEY_LEN];
 	uint64_t timestamp; /* of our last initiation */
@@ -15,13 +15,13 @@ struct memo_peer {
 	uint64_t received; /* the timestamp of the peer's last; 0 for none, as in format 1 */
 };
 
-struct memo {
+struct saved_state {
 	uint64_t departed_timestamp;
-	struct memo_peer *peers; /* from malloc */
+	struct saved_peer *peers; /* from malloc */
 	size_t count;
 };
 
 /* Returns text from malloc, or NULL. */
-char *memo_format(const struct memo *memo);
-/* Takes any bytes. Returns NULL, or else what is wrong with them and an empty memo. */
-const char *memo_parse(const char *text, size_t len, struct memo *memo);
+char *saved_state_format(const struct saved_state *saved);
+/* Takes any bytes. Returns NULL, or else what is wrong with them and an empty state. */
+const char *saved_state_parse(const char *text, size_t len, struct saved_state *saved);

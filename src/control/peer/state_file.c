@@ -23,28 +23,28 @@
 
 static void *file_write(void *argument)
 {
-	struct keeper *keeper = argument;
-	char *text = memo_format(&keeper->memo);
+	struct state_file *state_file = argument;
+	char *text = saved_state_format(&state_file->saved);
 
-	keeper->error = text ? -directory_make(keeper->directory) : ENOMEM;
-	if (!keeper->error)
-		keeper->error = -file_replace(keeper->directory, FILE_NAME, text);
+	state_file->error = text ? -directory_make(state_file->directory) : ENOMEM;
+	if (!state_file->error)
+		state_file->error = -file_replace(state_file->directory, FILE_NAME, text);
 	free(text);
 	return NULL;
 }
 
-static void write_finish(struct keeper *keeper)
+static void write_finish(struct state_file *state_file)
 {
-	if (keeper->error && !keeper->failing)
+	if (state_file->error && !state_file->failing)
 		log_warning(
 			"cannot write %s: %s; a restart will forget what has been learned since",
-			keeper->path, strerror(keeper->error));
-	else if (!keeper->error && keeper->failing)
-		log_info("%s is being written again", keeper->path);
-	keeper->failing = keeper->error;
-	keeper->writing = false;
-	free(keeper->memo.peers);
-	keeper->memo.peers = NULL;
+			state_file->path, strerror(state_file->error));
+	else if (!state_file->error && state_file->failing)
+		log_info("%s is being written again", state_file->path);
+	state_file->failing = state_file->error;
+	state_file->writing = false;
+	free(state_file->saved.peers);
+	state_file->saved.peers = NULL;
 }
 
 /* Never later than our clock, or a peer whose clock was once ahead would stay locked out. */
@@ -68,7 +68,7 @@ static bool peer_has_news(const struct control_peer *peer, bool last, uint64_t w
 
 static bool news_find(const struct control *control, bool last, uint64_t wall, size_t *count)
 {
-	bool news = control->keeper.failing;
+	bool news = control->state_file.failing;
 
 	*count = 0;
 	for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
@@ -77,23 +77,23 @@ static bool news_find(const struct control *control, bool last, uint64_t wall, s
 		*count += peer != NULL;
 		news = news || (peer && peer_has_news(peer, last, wall));
 	}
-	return news || *count < control->keeper.written_count;
+	return news || *count < control->state_file.written_count;
 }
 
 /* Returns whether there is something to write. */
-static bool memo_take(struct control *control, bool last)
+static bool saved_state_take(struct control *control, bool last)
 {
-	struct memo *memo = &control->keeper.memo;
+	struct saved_state *saved = &control->state_file.saved;
 	uint64_t wall = clock_wall();
 	size_t count;
 
 	if (!news_find(control, last, wall, &count))
 		return false;
-	*memo = (struct memo){ control->departed_timestamp, calloc(count + 1, sizeof(*memo->peers)),
-			       0 };
-	for (unsigned int slot = 1; slot < control->slot_limit && memo->peers; slot++) {
+	*saved = (struct saved_state){ control->departed_timestamp,
+				       calloc(count + 1, sizeof(*saved->peers)), 0 };
+	for (unsigned int slot = 1; slot < control->slot_limit && saved->peers; slot++) {
 		struct control_peer *peer = control_peer_of(control->state->peers[slot]);
-		struct memo_peer *entry = &memo->peers[memo->count];
+		struct saved_peer *entry = &saved->peers[saved->count];
 
 		if (!peer)
 			continue;
@@ -103,55 +103,55 @@ static bool memo_take(struct control *control, bool last)
 		entry->endpoint = peer->written.endpoint = peer->endpoint;
 		entry->received = peer->written.received = received_to_keep(peer, wall);
 		peer->written.listed = true;
-		control->keeper.written_count = ++memo->count;
+		control->state_file.written_count = ++saved->count;
 	}
 	if (!count)
-		control->keeper.written_count = 0;
-	return memo->peers;
+		control->state_file.written_count = 0;
+	return saved->peers;
 }
 
-static uint64_t memo_rest(const struct memo *memo)
+static uint64_t saved_state_rest(const struct saved_state *saved)
 {
-	return MIN(REST_MIN + memo->count * REST_A_PEER, REST_MAX);
+	return MIN(REST_MIN + saved->count * REST_A_PEER, REST_MAX);
 }
 
-void keeper_advance(struct control *control, uint64_t now)
+void state_file_advance(struct control *control, uint64_t now)
 {
-	struct keeper *keeper = &control->keeper;
+	struct state_file *state_file = &control->state_file;
 	int error;
 
-	if (keeper->writing && pthread_tryjoin_np(keeper->thread, NULL) == 0)
-		write_finish(keeper);
-	if (keeper->writing || now < keeper->next_look)
+	if (state_file->writing && pthread_tryjoin_np(state_file->thread, NULL) == 0)
+		write_finish(state_file);
+	if (state_file->writing || now < state_file->next_look)
 		return;
-	keeper->next_look = now + LOOK_INTERVAL;
-	if (!memo_take(control, false))
+	state_file->next_look = now + LOOK_INTERVAL;
+	if (!saved_state_take(control, false))
 		return;
-	keeper->next_look = now + memo_rest(&keeper->memo);
-	error = pthread_create(&keeper->thread, NULL, file_write, keeper);
-	keeper->writing = !error;
+	state_file->next_look = now + saved_state_rest(&state_file->saved);
+	error = pthread_create(&state_file->thread, NULL, file_write, state_file);
+	state_file->writing = !error;
 	if (error) {
-		keeper->error = error;
-		write_finish(keeper);
+		state_file->error = error;
+		write_finish(state_file);
 	}
 }
 
-void keeper_close(struct control *control)
+void state_file_close(struct control *control)
 {
-	struct keeper *keeper = &control->keeper;
+	struct state_file *state_file = &control->state_file;
 
-	if (keeper->writing) {
-		pthread_join(keeper->thread, NULL);
-		write_finish(keeper);
+	if (state_file->writing) {
+		pthread_join(state_file->thread, NULL);
+		write_finish(state_file);
 	}
-	if (keeper->path[0] && memo_take(control, true)) {
-		file_write(keeper);
-		write_finish(keeper);
+	if (state_file->path[0] && saved_state_take(control, true)) {
+		file_write(state_file);
+		write_finish(state_file);
 	}
 }
 
 /* Returns NULL, or why the file is of no use. It is no fault if there is none. */
-static const char *file_read(const char *path, struct memo *memo)
+static const char *file_read(const char *path, struct saved_state *saved)
 {
 	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	const char *failure;
@@ -160,9 +160,9 @@ static const char *file_read(const char *path, struct memo *memo)
 
 	if (fd < 0)
 		return errno == ENOENT ? NULL : strerror(errno);
-	text = malloc(MEMO_BYTES_MAX + 1); /* one more shows that it is too long */
-	len = text ? read(fd, text, MEMO_BYTES_MAX + 1) : -1;
-	failure = len < 0 ? strerror(errno) : memo_parse(text, (size_t)len, memo);
+	text = malloc(SAVED_STATE_BYTES_MAX + 1); /* one more shows that it is too long */
+	len = text ? read(fd, text, SAVED_STATE_BYTES_MAX + 1) : -1;
+	failure = len < 0 ? strerror(errno) : saved_state_parse(text, (size_t)len, saved);
 	free(text);
 	close(fd);
 	return failure;
@@ -173,21 +173,22 @@ static const char *file_read(const char *path, struct memo *memo)
  * the newest call. The write came up to one rest after that call, and the next was due after
  * another.
  */
-static void memo_resume(struct memo *memo)
+static void saved_state_resume(struct saved_state *saved)
 {
 	uint64_t newest = 0;
 
-	for (size_t i = 0; i < memo->count; i++)
-		newest = MAX(newest, memo->peers[i].timestamp);
+	for (size_t i = 0; i < saved->count; i++)
+		newest = MAX(newest, saved->peers[i].timestamp);
 	if (newest > clock_wall())
-		for (size_t i = 0; i < memo->count; i++)
-			memo->peers[i].timestamp = newest + 2 * memo_rest(memo) + UNWRITTEN_MARGIN;
-	if (memo->departed_timestamp > clock_wall())
-		memo->departed_timestamp += UNWRITTEN_MARGIN;
+		for (size_t i = 0; i < saved->count; i++)
+			saved->peers[i].timestamp =
+				newest + 2 * saved_state_rest(saved) + UNWRITTEN_MARGIN;
+	if (saved->departed_timestamp > clock_wall())
+		saved->departed_timestamp += UNWRITTEN_MARGIN;
 }
 
 /* A configured Endpoint wins: if a remembered one were wrong, nothing would lead back to it. */
-static void peer_remind(struct control *control, const struct memo_peer *entry)
+static void peer_remind(struct control *control, const struct saved_peer *entry)
 {
 	struct control_tunnel *tunnel = tunnel_named(control, entry->tunnel);
 	struct control_peer *peer = tunnel ? tunnel_peer(tunnel, entry->public_key) : NULL;
@@ -203,22 +204,23 @@ static void peer_remind(struct control *control, const struct memo_peer *entry)
 		peer_move(peer, &entry->endpoint, clock_boot());
 }
 
-void keeper_open(struct control *control)
+void state_file_open(struct control *control)
 {
-	struct keeper *keeper = &control->keeper;
-	struct memo memo = { 0 };
+	struct state_file *state_file = &control->state_file;
+	struct saved_state saved = { 0 };
 	const char *failure;
 
-	keeper->directory = control->config->state_dir;
-	snprintf(keeper->path, sizeof(keeper->path), "%s/" FILE_NAME, keeper->directory);
-	failure = file_read(keeper->path, &memo);
+	state_file->directory = control->config->state_dir;
+	snprintf(state_file->path, sizeof(state_file->path), "%s/" FILE_NAME,
+		 state_file->directory);
+	failure = file_read(state_file->path, &saved);
 	if (failure)
-		log_warning("cannot use %s: %s; starting without it", keeper->path, failure);
-	keeper->written_count = memo.count;
-	memo_resume(&memo);
-	control->departed_timestamp = memo.departed_timestamp;
-	for (size_t i = 0; i < memo.count; i++)
-		peer_remind(control, &memo.peers[i]);
-	free(memo.peers);
+		log_warning("cannot use %s: %s; starting without it", state_file->path, failure);
+	state_file->written_count = saved.count;
+	saved_state_resume(&saved);
+	control->departed_timestamp = saved.departed_timestamp;
+	for (size_t i = 0; i < saved.count; i++)
+		peer_remind(control, &saved.peers[i]);
+	free(saved.peers);
 	tunnels_inherit_timestamp(control);
 }

@@ -9,7 +9,7 @@
 
 struct control;
 
-struct keeper {
+struct state_file {
 	const char *directory;
 	char path[PATH_MAX]; /* "" until the file has been read */
 	uint64_t next_look;
@@ -19,13 +19,13 @@ struct keeper {
 	/* While `writing`, the rest is that thread's. */
 	bool writing;
 	pthread_t thread;
-	struct memo memo;
+	struct saved_state saved;
 	int error;
 };
 
 /* Gives the peers what the file knows. Call it before any of them sends a handshake. */
-void keeper_open(struct control *control);
+void state_file_open(struct control *control);
 /* Starts to write the file if there is news, and never waits for the disk. */
-void keeper_advance(struct control *control, uint64_t now);
+void state_file_advance(struct control *control, uint64_t now);
 /* Writes what is left, and waits for it. */
-void keeper_close(struct control *control);
+void state_file_close(struct control *control);

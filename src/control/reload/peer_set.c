@@ -59,7 +59,7 @@ static void peer_free(void *block)
 
 	control->free_slots[control->free_slot_count++] = (uint16_t)peer_slot(peer->shared.id);
 	free(peer->shared.path);
-	/* Until here, tx might have had packets of this peer to screen. */
+	/* Until here, tx might have had packets of this peer to filter. */
 	if (peer->shared.filter)
 		COUNT(control->state->filtered_peers, -1);
 	filter_release(peer->shared.filter);
@@ -85,7 +85,7 @@ static void endpoint_configure(struct control_peer *peer)
 
 	peer->lookup.due = config->endpoint_name ? clock_boot() : 0;
 	peer->lookup.failures = 0;
-	STAMP(peer->shared.expected, config->endpoint_name != NULL);
+	WRITE_ONCE(peer->shared.expected, config->endpoint_name != NULL);
 	peer->lookup.insisted = config->endpoint_name && peer->up;
 	if (config->endpoint.addr.family &&
 	    !endpoint_equal(&config->endpoint, &peer->endpoint.remote)) {
@@ -133,15 +133,15 @@ static void peer_configure(struct control_peer *peer, const struct config_peer *
 	PUBLISH(peer->control->state->peers[peer_slot(peer->shared.id)], &peer->shared);
 }
 
-static bool table_holds(const struct members *members, const struct config_tunnel *old)
+static bool table_holds(const struct peer_set *set, const struct config_tunnel *old)
 {
-	const struct config_tunnel *config = members->config;
+	const struct config_tunnel *config = set->config;
 	const struct prefix_list none = { 0 };
 
 	if (!old || config_prefix_count(old) != config_prefix_count(config))
 		return false;
 	for (size_t i = 0; i < config->peer_count; i++) {
-		const struct config_peer *was = members->peers[i]->config;
+		const struct config_peer *was = set->peers[i]->config;
 
 		if (!prefixes_equal(was ? &was->allowed_ips : &none, &config->peers[i].allowed_ips))
 			return false;
@@ -149,9 +149,9 @@ static bool table_holds(const struct members *members, const struct config_tunne
 	return true;
 }
 
-static int table_prepare(struct members *members)
+static int table_prepare(struct peer_set *set)
 {
-	const struct config_tunnel *config = members->config;
+	const struct config_tunnel *config = set->config;
 	struct prefix_entry *entries = calloc(config_prefix_count(config) + 1, sizeof(*entries));
 	size_t count = 0;
 
@@ -159,49 +159,48 @@ static int table_prepare(struct members *members)
 		return -ENOMEM;
 	for (size_t i = 0; i < config->peer_count; i++) {
 		const struct prefix_list *list = &config->peers[i].allowed_ips;
-		unsigned int slot = peer_slot(members->peers[i]->shared.id);
+		unsigned int slot = peer_slot(set->peers[i]->shared.id);
 
 		for (size_t k = 0; k < list->count; k++)
 			entries[count++] = (struct prefix_entry){ list->items[k], slot };
 	}
-	members->allowed = prefix_table_build(entries, count);
+	set->allowed = prefix_table_build(entries, count);
 	free(entries);
-	return members->allowed ? 0 : -ENOMEM;
+	return set->allowed ? 0 : -ENOMEM;
 }
 
-static bool filters_prepare(struct members *members, const struct control_tunnel *tunnel)
+static bool filters_prepare(struct peer_set *set, const struct control_tunnel *tunnel)
 {
-	const struct config_tunnel *config = members->config;
+	const struct config_tunnel *config = set->config;
 
-	members->filters = calloc(config->peer_count + 1, sizeof(*members->filters));
-	if (!members->filters || !filter_of_tunnel(&members->filter, config->rules, tunnel->filter))
+	set->filters = calloc(config->peer_count + 1, sizeof(*set->filters));
+	if (!set->filters || !filter_of_tunnel(&set->filter, config->rules, tunnel->filter))
 		return false;
 	for (size_t i = 0; i < config->peer_count; i++)
-		if (!filter_of_peer(&members->filters[i], config->peers[i].rules,
-				    members->peers[i]->shared.filter, members->filter))
+		if (!filter_of_peer(&set->filters[i], config->peers[i].rules,
+				    set->peers[i]->shared.filter, set->filter))
 			return false;
 	return true;
 }
 
-int members_prepare(struct members *members, struct control_tunnel *tunnel,
-		    const struct config_tunnel *config)
+int peer_set_prepare(struct peer_set *set, struct control_tunnel *tunnel,
+		     const struct config_tunnel *config)
 {
-	members->config = config;
-	members->peers = (struct control_peer **)calloc(config->peer_count + 1, sizeof(void *));
-	if (!members->peers)
+	set->config = config;
+	set->peers = (struct control_peer **)calloc(config->peer_count + 1, sizeof(void *));
+	if (!set->peers)
 		return -ENOMEM;
 	for (size_t i = 0; i < config->peer_count; i++) {
 		const uint8_t *key = config->peers[i].public_key;
 		struct control_peer *peer = tunnel_peer(tunnel, key);
 
-		members->peers[i] = peer = peer ? peer : peer_new(tunnel, key);
-		if (!peer ||
-		    !tsearch(peer->shared.wg.public_key, &members->peers_by_key, key_compare))
+		set->peers[i] = peer = peer ? peer : peer_new(tunnel, key);
+		if (!peer || !tsearch(peer->shared.wg.public_key, &set->peers_by_key, key_compare))
 			return -ENOMEM;
 	}
-	if (!filters_prepare(members, tunnel))
+	if (!filters_prepare(set, tunnel))
 		return -ENOMEM;
-	return table_holds(members, tunnel->config) ? 0 : table_prepare(members);
+	return table_holds(set, tunnel->config) ? 0 : table_prepare(set);
 }
 
 static void key_keep(void *key UNUSED)
@@ -219,75 +218,75 @@ static void filter_retire(void *filter)
 }
 
 /* One pointer leads to a peer's rules and its tunnel's: a packet meets all old or all new ones. */
-static void filters_commit(struct members *members, struct control *control)
+static void filters_commit(struct peer_set *set, struct control *control)
 {
 	struct state *state = control->state;
 
-	for (size_t i = 0; i < members->config->peer_count; i++) {
-		struct peer *peer = &members->peers[i]->shared;
-		struct filter *old = peer->filter, *new = members->filters[i];
+	for (size_t i = 0; i < set->config->peer_count; i++) {
+		struct peer *peer = &set->peers[i]->shared;
+		struct filter *old = peer->filter, *new = set->filters[i];
 
 		if (new == old)
 			continue;
 		PUBLISH(peer->filter, new);
 		PUBLISH(state->filtered_peers, state->filtered_peers + !old - !new);
 		retire(&control->retirement, old, filter_retire);
-		members->filters[i] = NULL;
+		set->filters[i] = NULL;
 	}
 	PUBLISH(state->filter_version, state->filter_version + 1);
 }
 
-/* Publishes the new table, and then removes the peers that are not among the new members. */
-static void members_replace(struct members *members, struct control_tunnel *tunnel)
+/* Publishes the new table, and then removes the peers that are not in the new set. */
+static void peer_set_replace(struct peer_set *set, struct control_tunnel *tunnel)
 {
 	struct tunnel *shared = &tunnel->control->state->tunnels[tunnel->id];
 	struct control_peer **old_peers = tunnel->peers;
 	void *old_tree = tunnel->peers_by_key;
 
-	if (members->allowed || !members->peers) {
+	if (set->allowed || !set->peers) {
 		retire(&tunnel->control->retirement, shared->allowed, table_free);
-		PUBLISH(shared->allowed, members->allowed);
+		PUBLISH(shared->allowed, set->allowed);
 	}
 	filter_release(tunnel->filter);
-	tunnel->filter = members->filter;
-	tunnel->peers = members->peers;
-	tunnel->peers_by_key = members->peers_by_key;
+	tunnel->filter = set->filter;
+	tunnel->peers = set->peers;
+	tunnel->peers_by_key = set->peers_by_key;
 	for (struct control_peer **peer = old_peers; peer && *peer; peer++)
 		if (!tunnel_peer(tunnel, (*peer)->shared.wg.public_key))
 			peer_remove(*peer);
 	tdestroy(old_tree, key_keep);
 	free((void *)old_peers);
-	members->allowed = NULL;
-	members->filter = NULL;
-	members->peers = NULL;
-	members->peers_by_key = NULL;
+	set->allowed = NULL;
+	set->filter = NULL;
+	set->peers = NULL;
+	set->peers_by_key = NULL;
 }
 
-void members_commit(struct members *members, struct control_tunnel *tunnel, bool rekeyed)
+void peer_set_commit(struct peer_set *set, struct control_tunnel *tunnel, bool rekeyed)
 {
 	/* First, so that no new peer or prefix is ever without its rules. */
-	filters_commit(members, tunnel->control);
-	for (size_t i = 0; i < members->config->peer_count; i++)
-		peer_configure(members->peers[i], &members->config->peers[i], rekeyed);
-	members_replace(members, tunnel);
+	filters_commit(set, tunnel->control);
+	for (size_t i = 0; i < set->config->peer_count; i++)
+		peer_configure(set->peers[i], &set->config->peers[i], rekeyed);
+	peer_set_replace(set, tunnel);
 }
 
-void members_remove_all(struct control_tunnel *tunnel)
+void peer_set_remove_all(struct control_tunnel *tunnel)
 {
-	members_replace(&(struct members){ 0 }, tunnel);
+	peer_set_replace(&(struct peer_set){ 0 }, tunnel);
 }
 
-void members_discard(struct members *members)
+void peer_set_discard(struct peer_set *set)
 {
-	tdestroy(members->peers_by_key, key_keep);
-	for (struct control_peer **peer = members->peers; peer && *peer; peer++)
+	tdestroy(set->peers_by_key, key_keep);
+	for (struct control_peer **peer = set->peers; peer && *peer; peer++)
 		if (!(*peer)->config)
 			peer_free(*peer);
-	free((void *)members->peers);
-	for (size_t i = 0; members->filters && i < members->config->peer_count; i++)
-		filter_release(members->filters[i]);
-	free(members->filters);
-	filter_release(members->filter);
-	if (members->allowed)
-		prefix_table_free(members->allowed);
+	free((void *)set->peers);
+	for (size_t i = 0; set->filters && i < set->config->peer_count; i++)
+		filter_release(set->filters[i]);
+	free(set->filters);
+	filter_release(set->filter);
+	if (set->allowed)
+		prefix_table_free(set->allowed);
 }

@@ -5,7 +5,7 @@
 
 #include "control/plane.h"
 
-struct members {
+struct peer_set {
 	const struct config_tunnel *config;
 	struct control_peer *
 		*peers; /* the running ones that stay, and new ones without a `config` */
@@ -15,12 +15,12 @@ struct members {
 	struct filter **filters;      /* one for each of `peers` */
 };
 
-/* Changes nothing that runs. Returns 0 or a negative errno; call members_discard either way. */
-int members_prepare(struct members *members, struct control_tunnel *tunnel,
-		    const struct config_tunnel *config);
+/* Changes nothing that runs. Returns 0 or a negative errno; call peer_set_discard either way. */
+int peer_set_prepare(struct peer_set *set, struct control_tunnel *tunnel,
+		     const struct config_tunnel *config);
 /* `rekeyed` says that the tunnel has a new private key. */
-void members_commit(struct members *members, struct control_tunnel *tunnel, bool rekeyed);
+void peer_set_commit(struct peer_set *set, struct control_tunnel *tunnel, bool rekeyed);
 /* Frees whatever was not committed. */
-void members_discard(struct members *members);
+void peer_set_discard(struct peer_set *set);
 /* Takes all peers off a tunnel that is about to go. */
-void members_remove_all(struct control_tunnel *tunnel);
+void peer_set_remove_all(struct control_tunnel *tunnel);

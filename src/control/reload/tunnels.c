@@ -16,7 +16,7 @@
 /* All that one tunnel needs for its new configuration, made before anything changes. */
 struct plan {
 	struct control_tunnel *tunnel; /* it has no `config` yet if it is new */
-	struct members members;
+	struct peer_set set;
 	struct wg_device device; /* if `rekeyed` */
 	bool rekeyed;
 	struct udp_port port;
@@ -37,7 +37,7 @@ static void tunnel_free(struct control_tunnel *tunnel)
 {
 	server_close(tunnel->wg_socket);
 	udp_port_release(tunnel);
-	members_remove_all(tunnel);
+	peer_set_remove_all(tunnel);
 	tunnel->control->tunnels[tunnel->id] = NULL;
 	wg_device_wipe(&tunnel->device);
 	free(tunnel);
@@ -100,11 +100,11 @@ static int interface_set(const struct control_tunnel *tunnel, const struct confi
 
 static bool interface_differs(const struct plan *plan)
 {
-	const struct config_tunnel *old = plan->tunnel->config, *new = plan->members.config;
+	const struct config_tunnel *old = plan->tunnel->config, *new = plan->set.config;
 
 	return !old || old->mtu != new->mtu || old->table != new->table ||
 	       !prefixes_equal(&old->addresses, &new->addresses) ||
-	       (new->table && plan->members.allowed);
+	       (new->table && plan->set.allowed);
 }
 
 static int plan_prepare(struct control *control, struct plan *plan,
@@ -131,7 +131,7 @@ static int plan_prepare(struct control *control, struct plan *plan,
 			  config->name);
 		return -EINVAL;
 	}
-	error = members_prepare(&plan->members, plan->tunnel, config);
+	error = peer_set_prepare(&plan->set, plan->tunnel, config);
 	if (error)
 		log_error("%s: out of memory for %zu peers", config->name, config->peer_count);
 	return error;
@@ -152,13 +152,13 @@ static void plan_commit(struct plan *plan)
 	struct queue *to_rx = &tunnel->control->state->queues[CONTROL_TO_RX];
 	bool fresh = !tunnel->config, moved;
 
-	tunnel->config = plan->members.config;
+	tunnel->config = plan->set.config;
 	if (fresh)
 		tunnel->listening = tunnel_may_listen(tunnel);
 	if (plan->rekeyed)
 		tunnel->device = plan->device;
 	moved = udp_port_commit(&plan->port, tunnel);
-	members_commit(&plan->members, tunnel, plan->rekeyed);
+	peer_set_commit(&plan->set, tunnel, plan->rekeyed);
 	/* A peer that only sends would never learn the new port otherwise. */
 	for (struct control_peer **peer = tunnel->peers; moved && *peer; peer++)
 		if ((*peer)->shared.session)
@@ -167,7 +167,7 @@ static void plan_commit(struct plan *plan)
 
 static void plan_discard(struct plan *plan)
 {
-	members_discard(&plan->members);
+	peer_set_discard(&plan->set);
 	if (plan->port.socket >= 0)
 		close(plan->port.socket);
 	if (plan->tunnel && !plan->tunnel->config)
@@ -198,7 +198,7 @@ static int kernel_stage(struct control *control, struct transaction *transaction
 		if (!interface_differs(plan))
 			continue;
 		transaction->touches_kernel = true;
-		error = interface_set(plan->tunnel, plan->members.config);
+		error = interface_set(plan->tunnel, plan->set.config);
 	}
 	for (unsigned int id = 0; id < TUNNELS_MAX && !error; id++) {
 		if (!transaction->doomed[id])

@@ -70,7 +70,8 @@ bool udp_port_commit(struct udp_port *port, struct control_tunnel *tunnel)
 	tunnel->socket = port->socket;
 	tunnel->listen_port = port->number;
 	port->socket = -1;
-	STAMP(tunnel->control->state->listeners[htons((uint16_t)port->number)], tunnel->id + 1);
+	WRITE_ONCE(tunnel->control->state->listeners[htons((uint16_t)port->number)],
+		   tunnel->id + 1);
 	return changed;
 }
 
@@ -80,7 +81,7 @@ void udp_port_release(struct control_tunnel *tunnel)
 		&tunnel->control->state->listeners[htons((uint16_t)tunnel->listen_port)];
 
 	if (*listener == tunnel->id + 1)
-		STAMP(*listener, 0);
+		WRITE_ONCE(*listener, 0);
 	if (tunnel->socket >= 0)
 		close(tunnel->socket);
 }

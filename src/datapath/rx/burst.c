@@ -88,7 +88,7 @@ INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct 
 			if (UNLIKELY(!peer))
 				break;
 			__builtin_prefetch(peer);
-			__builtin_prefetch(&peer->rx, 1);
+			__builtin_prefetch(&peer->seal, 1);
 			slot_known = slot;
 		}
 		found[i] = (struct found){ peer, len };
@@ -98,8 +98,8 @@ INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct 
 
 INLINE void clone_prefetch(const struct peer *peer)
 {
-	const struct wg_session *session = PEEK(peer->session);
-	const char *path = (const char *)PEEK(peer->path);
+	const struct wg_session *session = READ_ONCE(peer->session);
+	const char *path = (const char *)READ_ONCE(peer->path);
 
 	if (UNLIKELY(!session || !path))
 		return;
@@ -117,23 +117,23 @@ INLINE unsigned int lanes_fill(struct rx *rx, unsigned int family, struct rte_mb
 
 	while (i < count) {
 		struct peer *peer = found[i].peer;
-		uint64_t index = lane_find(rx, peer);
-		struct lane_cursor cursor;
+		uint64_t index = clone_slot_find(rx, peer);
+		struct clone_cursor cursor;
 
 		if (i + PEERS_AHEAD < count)
 			clone_prefetch(found[i + PEERS_AHEAD].peer);
-		if (index >= ITEM_PACKETS && LIKELY(!peer->rx.holding))
-			index = lane_start(rx, peer, found[i].len);
-		if (UNLIKELY(index >= ITEM_PACKETS || found[i].len > rx->lanes[index].fit))
+		if (index >= ITEM_PACKETS && LIKELY(!peer->seal.holding))
+			index = clone_slot_start(rx, peer, found[i].len);
+		if (UNLIKELY(index >= ITEM_PACKETS || found[i].len > rx->slots[index].fit))
 			break;
-		cursor = lane_enter(rx, (unsigned int)index);
+		cursor = clone_slot_enter(rx, (unsigned int)index);
 		do
-			lane_add(&cursor, frames[i], ETHER_LEN, found[i].len,
-				 MIN((found[i].len + 15) & ~15U, cursor.lane.fit),
-				 PACKET_FORWARD | (family == AF_INET6 ? PACKET_IPV6 : 0));
+			clone_slot_add(&cursor, frames[i], ETHER_LEN, found[i].len,
+				       MIN((found[i].len + 15) & ~15U, cursor.slot.fit),
+				       PACKET_FORWARD | (family == AF_INET6 ? PACKET_IPV6 : 0));
 		while (++i < count && found[i].peer == peer &&
-		       LIKELY(found[i].len <= cursor.lane.fit));
-		lane_leave(rx, &cursor);
+		       LIKELY(found[i].len <= cursor.slot.fit));
+		clone_slot_leave(rx, &cursor);
 	}
 	return i;
 }
@@ -143,17 +143,17 @@ INLINE unsigned int seal_run(struct rx *rx, unsigned int family, const struct po
 {
 	struct found found[ITEM_PACKETS];
 	unsigned int done = 0, run = peers_find(rx, family, port, frames, count, found);
-	bool screened = screen_needed(rx->state);
-	struct screen screen;
+	bool filtered = filter_burst_needed(rx->state);
+	struct filter_burst matches;
 
-	if (screened)
-		screen_clear(&screen, family, frames, found, run);
+	if (filtered)
+		filter_burst_to_seal(&matches, family, frames, found, run);
 	while (done < run) {
 		unsigned int first = done;
 
 		done += lanes_fill(rx, family, frames + done, run - done, found + done);
-		if (screened)
-			screen_count(&screen, first, done);
+		if (filtered)
+			filter_burst_count(&matches, first, done);
 		if (UNLIKELY(done < run))
 			rx_classify(rx, port, frames[done++]);
 	}
@@ -195,7 +195,7 @@ INLINE unsigned int messages_find(struct rx *rx, unsigned int family, const stru
 				    family_bits(family) / 8) != 0))
 			break;
 		if (UNLIKELY(!i)) {
-			*tunnel = PEEK(rx->state->listeners[udp->destination]) - 1U;
+			*tunnel = READ_ONCE(rx->state->listeners[udp->destination]) - 1U;
 			if (*tunnel >= TUNNELS_MAX ||
 			    routes_lookup(rx->routes, family, ip_destination(family, ip))->kind !=
 				    ROUTE_LOCAL)
@@ -213,7 +213,7 @@ INLINE struct udp *plain_udp(unsigned int family, const struct rte_mbuf *buffer)
 
 INLINE void session_prefetch(const struct rx *rx, uint32_t index)
 {
-	const struct wg_session *session = PEEK(rx->state->sessions[index % SESSION_SLOTS]);
+	const struct wg_session *session = READ_ONCE(rx->state->sessions[index % SESSION_SLOTS]);
 
 	if (UNLIKELY(!session))
 		return;
@@ -239,8 +239,8 @@ INLINE unsigned int open_run(struct rx *rx, unsigned int family, const struct po
 		reason = clone_find(rx, index, tunnel, &clone);
 		if (UNLIKELY(reason)) {
 			if (reason == DROP_UNKNOWN_SESSION)
-				state_stray_note(rx->state, tunnel,
-						 buffer_data(frames[i]) + ETHER_LEN, rx->now);
+				unknown_session_note(rx->state, tunnel,
+						     buffer_data(frames[i]) + ETHER_LEN, rx->now);
 			rx_drop(rx, frames[i++], reason);
 			continue;
 		}
@@ -300,8 +300,8 @@ void rx_burst(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
 {
 	const struct port *ports[ITEM_PACKETS];
 
-	if (LIKELY(!rx->door->tagged)) {
-		port_burst(rx, rx->door->untagged, frames, count);
+	if (LIKELY(!rx->source->tagged)) {
+		port_burst(rx, rx->source->untagged, frames, count);
 		return;
 	}
 	for (unsigned int i = 0; i < count; i++)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Decides the fate of any one frame, with all the cases that rx_burst.c leaves out. rx stage. */
+/* Decides the fate of any one frame, with all the cases that rx/burst.c leaves out. rx stage. */
 #include "open.h"
 
 bool rx_source_plausible(const struct rx *rx, const struct port *port, const struct route *back)
@@ -50,7 +50,7 @@ static void clear_take(struct rx *rx, const struct port *port, struct rte_mbuf *
 static struct queue *handshake_queue(const struct rx *rx, const uint8_t *ip)
 {
 	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));
-	bool familiar = PEEK(*state_familiar(rx->state, &source));
+	bool familiar = READ_ONCE(*state_familiar(rx->state, &source));
 
 	return &rx->state->queues[familiar ? RX_TO_CONTROL_FAMILIAR : RX_TO_CONTROL_HANDSHAKES];
 }
@@ -91,7 +91,7 @@ static void data_take(struct rx *rx, struct rte_mbuf *buffer, const struct udp *
 	if (buffer->pool != rx->state->pool)
 		flags |= PACKET_LONG;
 	if (reason == DROP_UNKNOWN_SESSION)
-		state_stray_note(rx->state, tunnel, ip, rx->now);
+		unknown_session_note(rx->state, tunnel, ip, rx->now);
 	if (reason)
 		rx_drop(rx, buffer, reason);
 	else
@@ -109,7 +109,7 @@ bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer)
 	if (ip_next_header(family, ip) != IPPROTO_UDP || room < sizeof(*udp) ||
 	    (family == AF_INET && ipv4_is_fragment(ip)))
 		return false;
-	listener = PEEK(rx->state->listeners[udp->destination]);
+	listener = READ_ONCE(rx->state->listeners[udp->destination]);
 	if (!listener)
 		return false;
 	len = ntohs(udp->length);
@@ -150,7 +150,7 @@ const struct port *rx_vlan_port(const struct rx *rx, unsigned int vlan)
 	const struct state *state = rx->state;
 
 	for (unsigned int i = 0; i < state->port_count; i++)
-		if (state->ports[i].device == rx->door->device && state->ports[i].vlan == vlan)
+		if (state->ports[i].device == rx->source->device && state->ports[i].vlan == vlan)
 			return &state->ports[i];
 	return NULL;
 }
@@ -162,7 +162,7 @@ const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer)
 
 	if (buffer->data_len < ETHER_LEN + VLAN_LEN ||
 	    ((struct ether *)frame)->type != htons(TYPE_VLAN))
-		return rx->door->untagged;
+		return rx->source->untagged;
 	vlan = ntohs(load16(frame + ETHER_LEN)) & 0xfff; /* 0 carries a priority only */
 	memmove(frame + VLAN_LEN, frame, offsetof(struct ether, type));
 	rte_pktmbuf_adj(buffer, VLAN_LEN);
@@ -174,7 +174,7 @@ void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer
 	const struct ether *ether;
 
 	/* Where no port is on a VLAN, rx_burst does not look for tags. */
-	if (!rx->door->tagged && !rx_untag(rx, buffer)) {
+	if (!rx->source->tagged && !rx_untag(rx, buffer)) {
 		rx_drop(rx, buffer, DROP_UNKNOWN_VLAN);
 		return;
 	}

@@ -12,17 +12,17 @@ INLINE bool session_can_seal(const struct wg_session *session, uint64_t now)
 	       session->counter <= REJECT_AFTER_MESSAGES - ITEM_PACKETS;
 }
 
-/* The index of the peer's lane. ITEM_PACKETS or more if it has none in this item. */
-INLINE uint64_t lane_find(const struct rx *rx, const struct peer *peer)
+/* The index of the peer's slot. ITEM_PACKETS or more if it has none in this item. */
+INLINE uint64_t clone_slot_find(const struct rx *rx, const struct peer *peer)
 {
-	return peer->rx.lane_mark - rx->seal_mark;
+	return peer->seal.clone_mark - rx->seal_mark;
 }
 
 /*
- * Returns the new lane's index, to which the caller adds a packet; or ITEM_PACKETS if the peer
+ * Returns the new slot's index, to which the caller adds a packet; or ITEM_PACKETS if the peer
  * lacks a key or a next hop, or `len` does not fit its path.
  */
-INLINE unsigned int lane_start(struct rx *rx, struct peer *peer, unsigned int len)
+INLINE unsigned int clone_slot_start(struct rx *rx, struct peer *peer, unsigned int len)
 {
 	struct wg_session *session = ACQUIRE(peer->session);
 	const struct path *path = ACQUIRE(peer->path);
@@ -44,7 +44,7 @@ INLINE unsigned int lane_start(struct rx *rx, struct peer *peer, unsigned int le
 	clone->first_nonce = session->counter;
 	clone->path = *path;
 	store32(clone->path.header + PATH_HEADER_ROOM - sizeof(uint32_t), session->seal.index);
-	rx->lanes[index] = (struct lane){
+	rx->slots[index] = (struct clone_slot){
 		.peer = peer,
 		.session = session,
 		.fit = path->fit,
@@ -52,37 +52,38 @@ INLINE unsigned int lane_start(struct rx *rx, struct peer *peer, unsigned int le
 		.port = path->port,
 	};
 	rx->seal->clone_count = index + 1;
-	peer->rx.lane_mark = rx->seal_mark + index;
+	peer->seal.clone_mark = rx->seal_mark + index;
 	return index;
 }
 
-/* A lane and its item while packets are added, in a form that can stay in registers. */
-struct lane_cursor {
+/* A slot and its item while packets are added, in a form that can stay in registers. */
+struct clone_cursor {
 	struct item *item;
-	struct lane lane;
+	struct clone_slot slot;
 	unsigned int index, at;
 };
 
-INLINE struct lane_cursor lane_enter(const struct rx *rx, unsigned int index)
+INLINE struct clone_cursor clone_slot_enter(const struct rx *rx, unsigned int index)
 {
-	return (struct lane_cursor){ rx->seal, rx->lanes[index], index, rx->seal->count };
+	return (struct clone_cursor){ rx->seal, rx->slots[index], index, rx->seal->count };
 }
 
-INLINE void lane_leave(struct rx *rx, const struct lane_cursor *cursor)
+INLINE void clone_slot_leave(struct rx *rx, const struct clone_cursor *cursor)
 {
 	cursor->item->count = cursor->at;
-	rx->lanes[cursor->index].count = cursor->lane.count;
-	rx->lanes[cursor->index].bytes = cursor->lane.bytes;
+	rx->slots[cursor->index].count = cursor->slot.count;
+	rx->slots[cursor->index].bytes = cursor->slot.bytes;
 }
 
 /*
  * Adds the packet that lies `offset` bytes into the buffer's data, and frames the buffer as it
  * will leave, while the mbuf is still in this core's cache.
  */
-INLINE void lane_add(struct lane_cursor *cursor, struct rte_mbuf *buffer, unsigned int offset,
-		     unsigned int len, unsigned int text_len, unsigned int flags)
+INLINE void clone_slot_add(struct clone_cursor *cursor, struct rte_mbuf *buffer,
+			   unsigned int offset, unsigned int len, unsigned int text_len,
+			   unsigned int flags)
 {
-	unsigned int header_len = cursor->lane.header_len;
+	unsigned int header_len = cursor->slot.header_len;
 	uint8_t *ip = buffer_data(buffer) + offset;
 
 	buffer_frame(buffer, (int)(offset - header_len), header_len + text_len + AEAD_TAG_LEN);
@@ -93,30 +94,30 @@ INLINE void lane_add(struct lane_cursor *cursor, struct rte_mbuf *buffer, unsign
 		.text_len = (uint16_t)text_len,
 		.clone = (uint8_t)cursor->index,
 		.flags = (uint8_t)flags,
-		.nonce = (uint8_t)cursor->lane.count++,
+		.nonce = (uint8_t)cursor->slot.count++,
 		.outer_len = 0,
 	};
-	cursor->lane.bytes += text_len;
+	cursor->slot.bytes += text_len;
 }
 
 /* Before the item is dealt: uses up the nonces, and stamps the peers. */
-static inline void lanes_close(struct rx *rx)
+static inline void clone_slots_close(struct rx *rx)
 {
 	struct item *item = rx->seal;
-	unsigned int bytes = 0, port = rx->lanes[0].port;
+	unsigned int bytes = 0, port = rx->slots[0].port;
 	uint64_t now = rx->now;
 
 	for (unsigned int i = 0; i < item->clone_count; i++) {
-		const struct lane lane = rx->lanes[i];
+		const struct clone_slot slot = rx->slots[i];
 
-		COUNT(lane.session->counter, lane.count);
-		COUNT(lane.peer->rx.packets, lane.count);
-		COUNT(lane.peer->rx.bytes, lane.bytes + lane.count * WG_DATA_MIN_LEN);
-		STAMP(lane.peer->rx.sent, now);
-		if (LIKELY(lane.bytes))
-			STAMP(lane.peer->rx.data_sent, now);
-		bytes += lane.bytes + lane.count * (lane.header_len + AEAD_TAG_LEN);
-		if (lane.port != port)
+		COUNT(slot.session->counter, slot.count);
+		COUNT(slot.peer->seal.packets, slot.count);
+		COUNT(slot.peer->seal.bytes, slot.bytes + slot.count * WG_DATA_MIN_LEN);
+		WRITE_ONCE(slot.peer->seal.sent, now);
+		if (LIKELY(slot.bytes))
+			WRITE_ONCE(slot.peer->seal.data_sent, now);
+		bytes += slot.bytes + slot.count * (slot.header_len + AEAD_TAG_LEN);
+		if (slot.port != port)
 			item->mixed = true;
 	}
 	item->bytes = bytes;

@@ -135,7 +135,7 @@ static bool datagram_is_for_tunnel(const struct rx *rx, const struct datagram *d
 	const struct piece *first = &datagram->pieces[0];
 	const struct udp *udp = (const void *)(buffer_data(first->buffer) + first->header_len);
 
-	return first->len >= sizeof(*udp) && PEEK(rx->state->listeners[udp->destination]);
+	return first->len >= sizeof(*udp) && READ_ONCE(rx->state->listeners[udp->destination]);
 }
 
 static void datagram_deliver(struct rx *rx, const struct datagram *datagram)
@@ -201,7 +201,7 @@ static bool datagram_uncover(const struct rx *rx, struct rte_mbuf *buffer)
 	struct ipv6 *header = (void *)ip;
 
 	if (ip_family(ip) != AF_INET6 || transport.protocol != IPPROTO_UDP || transport.fragment ||
-	    transport.len < sizeof(*udp) || !PEEK(rx->state->listeners[udp->destination]))
+	    transport.len < sizeof(*udp) || !READ_ONCE(rx->state->listeners[udp->destination]))
 		return false;
 	header->next_header = IPPROTO_UDP;
 	header->payload_length = htons((uint16_t)transport.len);

@@ -12,7 +12,7 @@
 
 #define SWEEP_INTERVAL (200 * MILLISECOND)
 #define ITEM_CACHE 32
-#define GATHER_MAX (100 * MICROSECOND) /* see door_gathers */
+#define GATHER_MAX (100 * MICROSECOND) /* see source_gathers */
 /* See ports_poll. */
 #define FULL_POLLS_TO_DRAIN 256
 #define DRAIN_POLLS 16
@@ -20,7 +20,7 @@
 
 _Static_assert(DEVICE_BURST <= ITEM_PACKETS, "a burst fits into an item");
 
-/* Cannot fail: the doors close while ITEMS_MAX is still far off. */
+/* Cannot fail: the sources stop being polled while ITEMS_MAX is still far off. */
 static struct item *item_start(struct rx *rx, enum item_job job)
 {
 	void *object = NULL;
@@ -43,9 +43,9 @@ static void item_deal(struct rx *rx, struct item *item)
 	const struct pipeline *pipeline = rx->pipeline;
 	struct state *state = rx->state;
 
-	TAP(rx->counters, tap_dealt, item);
-	rx->dealt[state->dealt % ITEM_RING_SIZE] = (struct dealt){ item, rx->door, item->count };
-	rx->door->in_flight += item->count;
+	CAPTURE(rx->counters, capture_dealt, item);
+	rx->dealt[state->dealt % ITEM_RING_SIZE] = (struct dealt){ item, rx->source, item->count };
+	rx->source->in_flight += item->count;
 	rx->in_flight += item->count;
 	PUBLISH(state->dealt, state->dealt + 1);
 	if (!pipeline->worker_count)
@@ -59,7 +59,7 @@ static void item_deal(struct rx *rx, struct item *item)
 void rx_deal(struct rx *rx)
 {
 	if (rx->seal->count) {
-		lanes_close(rx);
+		clone_slots_close(rx);
 		item_deal(rx, rx->seal);
 		rx->seal = item_start(rx, ITEM_SEAL);
 		rx->seal_mark += ITEM_PACKETS;
@@ -79,25 +79,25 @@ static void items_reclaim(struct rx *rx)
 	for (; rx->reclaimed != finished; rx->reclaimed++) {
 		const struct dealt *dealt = &rx->dealt[rx->reclaimed % ITEM_RING_SIZE];
 
-		dealt->door->in_flight -= dealt->count;
+		dealt->source->in_flight -= dealt->count;
 		rx->in_flight -= dealt->count;
 		rte_mempool_put(rx->items, dealt->item);
 	}
 }
 
-/* A door within its fair share stays open, so that one port's overload spares the others. */
-static bool door_shut(const struct rx *rx, const struct door *door)
+/* A source within its fair share stays open, so that one port's overload spares the others. */
+static bool source_is_full(const struct rx *rx, const struct rx_source *source)
 {
 	return rx->in_flight > PIPELINE_FULL &&
-	       (door->in_flight > PIPELINE_FULL / (rx->door_count + 1) ||
+	       (source->in_flight > PIPELINE_FULL / (rx->source_count + 1) ||
 		rx->in_flight > PIPELINE_MAX);
 }
 
-static void door_enter(struct rx *rx, struct door *door)
+static void source_enter(struct rx *rx, struct rx_source *source)
 {
-	rx->door = door;
+	rx->source = source;
 	rx->now = clock_boot();
-	rx->shedding = door_shut(rx, door);
+	rx->shedding = source_is_full(rx, source);
 }
 
 /*
@@ -105,48 +105,48 @@ static void door_enter(struct rx *rx, struct door *door)
  * several times as much a packet: the workers would fall behind at a third of their capacity. So
  * while each has its next item already, packets do their waiting in the port, and make a burst.
  */
-static bool door_gathers(const struct rx *rx, const struct door *door)
+static bool source_gathers(const struct rx *rx, const struct rx_source *source)
 {
-	return door->gather_until &&
+	return source->gather_until &&
 	       rx->state->dealt - rx->reclaimed >= 2 * (uint64_t)rx->pipeline->worker_count &&
-	       clock_boot() < door->gather_until;
+	       clock_boot() < source->gather_until;
 }
 
-static unsigned int door_receive(struct rx *rx, struct door *door, uint64_t *driver_cycles)
+static unsigned int source_receive(struct rx *rx, struct rx_source *source, uint64_t *driver_cycles)
 {
 	struct rte_mbuf *frames[DEVICE_BURST];
 	uint64_t start = rte_rdtsc();
-	unsigned int count = device_receive(door->device, frames);
+	unsigned int count = device_receive(source->device, frames);
 
 	*driver_cycles += rte_rdtsc() - start;
 	if (!count)
 		return 0;
-	door_enter(rx, door);
+	source_enter(rx, source);
 	rx_burst(rx, frames, UNLIKELY(rx->shedding) ? rx_shed_received(rx, frames, count) : count);
 	rx_deal(rx);
 	return count;
 }
 
 /* Returns how many frames it has taken: DEVICE_BURST or more if others may be waiting. */
-static unsigned int door_poll(struct rx *rx, struct door *door, uint64_t *driver_cycles)
+static unsigned int source_poll(struct rx *rx, struct rx_source *source, uint64_t *driver_cycles)
 {
 	unsigned int count = 0;
 
-	if (door_gathers(rx, door))
+	if (source_gathers(rx, source))
 		return 0;
-	door->gather_until = 0;
-	if (UNLIKELY(door_shut(rx, door))) {
-		door_enter(rx, door);
+	source->gather_until = 0;
+	if (UNLIKELY(source_is_full(rx, source))) {
+		source_enter(rx, source);
 		count = rx_shed_waiting(rx);
 	}
 	if (count < DEVICE_BURST)
-		count += door_receive(rx, door, driver_cycles);
+		count += source_receive(rx, source, driver_cycles);
 	if (!count)
 		return 0;
 	if (rx->shedding)
 		rx->last_shed = rx->now;
 	if (count < DEVICE_BURST && !rx->shares_thread)
-		door->gather_until = rx->now + MIN(GATHER_MAX, device_nap_limit(door->device));
+		source->gather_until = rx->now + MIN(GATHER_MAX, device_nap_limit(source->device));
 	COUNT(rx->counters->packets, count);
 	return count;
 }
@@ -155,7 +155,7 @@ static unsigned int door_poll(struct rx *rx, struct door *door, uint64_t *driver
  * A thread that also does the crypto is fastest if it finishes each burst before it takes the
  * next. But then overload would pile up in the NIC, which drops handshakes and ARP along with the
  * data. So after a long run of full bursts it drains the ports into the pipeline, and if that
- * makes a door shed, it keeps doing so.
+ * makes a source shed, it keeps doing so.
  */
 static bool ports_poll(struct rx *rx)
 {
@@ -166,8 +166,8 @@ static bool ports_poll(struct rx *rx)
 		return false;
 	do {
 		most = 0;
-		for (unsigned int i = 0; i < rx->door_count; i++) {
-			unsigned int count = door_poll(rx, &rx->doors[i], &driver_cycles);
+		for (unsigned int i = 0; i < rx->source_count; i++) {
+			unsigned int count = source_poll(rx, &rx->sources[i], &driver_cycles);
 
 			most = MAX(most, count);
 			total += count;
@@ -210,7 +210,7 @@ static void control_hint_take(struct rx *rx, const struct message *message)
 
 	if (!peer)
 		return;
-	if (peer->rx.holding || message->kind != MESSAGE_KEEPALIVE) {
+	if (peer->seal.holding || message->kind != MESSAGE_KEEPALIVE) {
 		rx_release(rx, peer);
 		return;
 	}
@@ -226,7 +226,7 @@ static void queue_serve(struct rx *rx, struct queue *queue,
 {
 	const struct message *message;
 
-	for (unsigned int i = 0; i < ITEM_PACKETS && !door_shut(rx, rx->door); i++) {
+	for (unsigned int i = 0; i < ITEM_PACKETS && !source_is_full(rx, rx->source); i++) {
 		message = queue_peek(queue);
 		if (!message)
 			break;
@@ -239,7 +239,7 @@ static void hairpin_serve(struct rx *rx)
 {
 	struct rte_mbuf *buffer;
 
-	for (unsigned int i = 0; i < ITEM_PACKETS && !door_shut(rx, rx->door); i++) {
+	for (unsigned int i = 0; i < ITEM_PACKETS && !source_is_full(rx, rx->source); i++) {
 		buffer = pipe_pop(&rx->pipeline->hairpin);
 		if (!buffer)
 			break;
@@ -257,9 +257,9 @@ static bool inner_poll(struct rx *rx)
 		   rte_ring_empty(rx->pipeline->hairpin.ring)))
 		return false;
 	/* These always have something to give, so on one thread they would crowd out the ports. */
-	if (rx->shares_thread && rx->inner_door.in_flight)
+	if (rx->shares_thread && rx->internal_source.in_flight)
 		return true;
-	door_enter(rx, &rx->inner_door);
+	source_enter(rx, &rx->internal_source);
 	queue_serve(rx, control, control_hint_take);
 	queue_serve(rx, host, host_packet_take);
 	hairpin_serve(rx);
@@ -272,10 +272,10 @@ static void waiting_poll(struct rx *rx)
 	unsigned int held = rx->hold.count + rx->reassembly.count;
 
 	if (UNLIKELY(held != rx->counters->held))
-		STAMP(rx->counters->held, held);
+		WRITE_ONCE(rx->counters->held, held);
 	if (LIKELY(!held))
 		return;
-	door_enter(rx, &rx->inner_door);
+	source_enter(rx, &rx->internal_source);
 	if (rx->now >= rx->next_sweep && rx->in_flight <= PIPELINE_MAX) {
 		rx->next_sweep = rx->now + SWEEP_INTERVAL;
 		rx_sweep(rx);
@@ -294,19 +294,19 @@ bool rx_poll(struct rx *rx)
 	return worked;
 }
 
-static void doors_open(struct rx *rx)
+static void sources_open(struct rx *rx)
 {
 	for (unsigned int i = 0; i < rx->state->port_count; i++) {
 		const struct port *port = &rx->state->ports[i];
-		struct door *door = rx->doors;
+		struct rx_source *source = rx->sources;
 
-		while (door->device && door->device != port->device)
-			door++;
-		rx->door_count += !door->device;
-		door->device = port->device;
-		door->tagged |= port->vlan != 0;
+		while (source->device && source->device != port->device)
+			source++;
+		rx->source_count += !source->device;
+		source->device = port->device;
+		source->tagged |= port->vlan != 0;
 		if (!port->vlan)
-			door->untagged = port;
+			source->untagged = port;
 	}
 }
 
@@ -323,7 +323,7 @@ int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
 	rx->pipeline = pipeline;
 	rx->counters = rx->reassembly.counters = &state->stages[STAGE_RX];
 	rx->seal_mark = rx->open_mark = ITEM_PACKETS;
-	doors_open(rx);
+	sources_open(rx);
 	if (getrandom(&rx->reassembly.salt, sizeof(rx->reassembly.salt), 0) < 0)
 		return -errno;
 	rx->items = pool_new(place, "work_items", ITEMS_MAX + 2 * ITEM_CACHE, sizeof(struct item),

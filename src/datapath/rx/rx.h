@@ -10,7 +10,7 @@
 #define RX_HOLD_BUFFERS 4096
 
 /* Where packets enter: a device, or the queues from inside the daemon. */
-struct door {
+struct rx_source {
 	struct device *device;
 	const struct port *untagged; /* or NULL */
 	bool tagged;		     /* some port is on a VLAN */
@@ -19,7 +19,7 @@ struct door {
 };
 
 /* rx's own half of a clone in the item being filled for sealing. */
-struct lane {
+struct clone_slot {
 	struct peer *peer;
 	struct wg_session *session;
 	uint32_t count;
@@ -34,14 +34,14 @@ struct rx {
 	struct counters *counters;
 	const struct routes *routes; /* for this poll */
 	uint64_t now;		     /* read after the packets at hand had arrived */
-	bool shedding;		     /* data from the door at hand is dropped */
-	struct door *door;
+	bool shedding;		     /* data from the source at hand is dropped */
+	struct rx_source *source;
 
 	/* The items being filled. Each is empty when a burst starts, so a whole burst fits. */
 	struct item *seal, *open;
 	/* A peer's or session's mark, less this, is the index of its clone in that item. */
 	uint64_t seal_mark, open_mark;
-	struct lane lanes[ITEM_PACKETS];
+	struct clone_slot slots[ITEM_PACKETS];
 
 	const struct pipeline *pipeline;
 	struct rte_mempool *items;
@@ -49,8 +49,8 @@ struct rx {
 	unsigned int in_flight; /* packets */
 	uint64_t reclaimed;	/* items; state->dealt is the other end of `dealt` */
 
-	struct door doors[PORTS_MAX], inner_door;
-	unsigned int door_count;
+	struct rx_source sources[PORTS_MAX], internal_source;
+	unsigned int source_count;
 
 	/* For a thread that also does the crypto: see rx_poll. */
 	bool shares_thread, draining;
@@ -61,7 +61,7 @@ struct rx {
 	struct icmp_limit icmp_limit;
 	struct dealt {
 		struct item *item;
-		struct door *door;
+		struct rx_source *source;
 		unsigned int count;
 	} dealt[ITEM_RING_SIZE];
 	struct hold hold;
@@ -85,17 +85,17 @@ static inline struct item *rx_oldest(const struct rx *rx)
 	return finished != rx->state->dealt ? rx->dealt[finished % ITEM_RING_SIZE].item : NULL;
 }
 
-/* rx_burst.c: the fast path. Takes frames from rx->door. */
+/* rx/burst.c: the fast path. Takes frames from rx->source. */
 void rx_burst(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
 
-/* rx_shed.c: for rx->door while it sheds. Drops plain data unreceived, and returns how much. */
+/* rx/shed.c: for rx->source while it sheds. Drops plain data unreceived, and returns how much. */
 unsigned int rx_shed_waiting(struct rx *rx);
 /* Likewise for received frames. Moves the others to the front, and returns how many they are. */
 unsigned int rx_shed_received(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
 
-/* rx_classify.c */
+/* rx/classify.c */
 void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
-/* The port on that VLAN of rx->door, or NULL. */
+/* The port on that VLAN of rx->source, or NULL. */
 const struct port *rx_vlan_port(const struct rx *rx, unsigned int vlan);
 /* Takes any tag out of the frame. Returns the port that is on its VLAN, or NULL. */
 const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer);
@@ -104,7 +104,7 @@ bool rx_source_plausible(const struct rx *rx, const struct port *port, const str
 /* Takes an IP packet for the host if it is a whole datagram for a tunnel's UDP port. */
 bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer);
 
-/* rx_host.c: whatever is not for a tunnel. Each takes a buffer that starts at its payload. */
+/* rx/host.c: whatever is not for a tunnel. Each takes a buffer that starts at its payload. */
 void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 		 const struct route *route);
 void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
@@ -112,7 +112,7 @@ void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buf
  */
 bool rx_dhcp_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
 
-/* rx_seal.c: the way into a tunnel, with all its cases. Takes an IP packet with a note. */
+/* rx/seal.c: the way into a tunnel, with all its cases. Takes an IP packet with a note. */
 void rx_seal(struct rx *rx, struct rte_mbuf *buffer);
 /* Drops an IP packet with a note, and tells its sender. */
 void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum icmp_error error,

@@ -20,33 +20,33 @@ static void peer_hold(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer)
 	enum drop obstacle = peer_obstacle(rx, peer);
 	struct hold_key key = { .id = peer->id };
 	struct rte_mbuf *evicted = hold_add(&rx->hold, &key, buffer, rx->now);
-	uint64_t *stamp = obstacle == DROP_NO_SESSION ? &peer->rx.wanted : &peer->rx.blocked;
+	uint64_t *stamp = obstacle == DROP_NO_SESSION ? &peer->seal.wanted : &peer->seal.blocked;
 	bool news = rx->now - *stamp > WG_TICK;
 
-	peer->rx.holding |= evicted != buffer;
+	peer->seal.holding |= evicted != buffer;
 	if (evicted)
 		rx_drop(rx, evicted, obstacle ? obstacle : DROP_OVERLOAD);
 	if (!obstacle)
 		return;
-	STAMP(*stamp, rx->now);
+	WRITE_ONCE(*stamp, rx->now);
 	if (news)
 		message_hint(&rx->state->queues[RX_TO_CONTROL], MESSAGE_PEER, peer->id);
 }
 
-/* The index of the peer's lane in an item with room, or ITEM_PACKETS if it cannot have one. */
-static unsigned int lane_claim(struct rx *rx, struct peer *peer)
+/* The index of the peer's slot in an item with room, or ITEM_PACKETS if it cannot have one. */
+static unsigned int clone_slot_claim(struct rx *rx, struct peer *peer)
 {
 	if (rx->seal->count == ITEM_PACKETS)
 		rx_deal(rx);
-	return lane_find(rx, peer) < ITEM_PACKETS ? (unsigned int)lane_find(rx, peer)
-						  : lane_start(rx, peer, 0);
+	return clone_slot_find(rx, peer) < ITEM_PACKETS ? (unsigned int)clone_slot_find(rx, peer)
+							: clone_slot_start(rx, peer, 0);
 }
 
-static void lane_add_noted(struct rx *rx, unsigned int lane, struct rte_mbuf *buffer)
+static void clone_slot_add_noted(struct rx *rx, unsigned int slot, struct rte_mbuf *buffer)
 {
-	const struct path *path = &rx->seal->seal.clones[lane].path;
+	const struct path *path = &rx->seal->seal.clones[slot].path;
 	unsigned int len = buffer->data_len, origin = buffer_note(buffer)->origin, flags = 0;
-	struct lane_cursor cursor = lane_enter(rx, lane);
+	struct clone_cursor cursor = clone_slot_enter(rx, slot);
 	const uint8_t *ip = buffer_data(buffer);
 	bool fits = len <= path->fit;
 
@@ -54,9 +54,9 @@ static void lane_add_noted(struct rx *rx, unsigned int lane, struct rte_mbuf *bu
 		flags |= PACKET_FORWARD;
 	if (len && ip_family(ip) == AF_INET6)
 		flags |= PACKET_IPV6;
-	lane_add(&cursor, buffer, 0, len, wg_padded_len(len, fits ? path->fit : path->mtu),
-		 fits ? flags : flags | PACKET_CUT);
-	lane_leave(rx, &cursor);
+	clone_slot_add(&cursor, buffer, 0, len, wg_padded_len(len, fits ? path->fit : path->mtu),
+		       fits ? flags : flags | PACKET_CUT);
+	clone_slot_leave(rx, &cursor);
 	rx->seal->mixed |= !fits;
 }
 
@@ -64,17 +64,17 @@ void rx_release(struct rx *rx, struct peer *peer)
 {
 	struct hold_line *line;
 
-	if (!peer->rx.holding || peer_obstacle(rx, peer))
+	if (!peer->seal.holding || peer_obstacle(rx, peer))
 		return;
 	line = hold_find(&rx->hold, &(struct hold_key){ .id = peer->id });
 	while (line && rx->in_flight <= PIPELINE_MAX) {
-		unsigned int lane = lane_claim(rx, peer);
+		unsigned int slot = clone_slot_claim(rx, peer);
 
-		if (lane == ITEM_PACKETS)
+		if (slot == ITEM_PACKETS)
 			break;
-		lane_add_noted(rx, lane, hold_take(&rx->hold, &line));
+		clone_slot_add_noted(rx, slot, hold_take(&rx->hold, &line));
 	}
-	peer->rx.holding = line != NULL;
+	peer->seal.holding = line != NULL;
 	if (line)
 		rx->next_sweep = 0;
 	rx_deal(rx);
@@ -82,13 +82,13 @@ void rx_release(struct rx *rx, struct peer *peer)
 
 static void peer_send(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer)
 {
-	unsigned int lane = ITEM_PACKETS;
+	unsigned int slot = ITEM_PACKETS;
 
 	rx_release(rx, peer);
-	if (!peer->rx.holding)
-		lane = lane_claim(rx, peer);
-	if (lane < ITEM_PACKETS)
-		lane_add_noted(rx, lane, buffer);
+	if (!peer->seal.holding)
+		slot = clone_slot_claim(rx, peer);
+	if (slot < ITEM_PACKETS)
+		clone_slot_add_noted(rx, slot, buffer);
 	else
 		peer_hold(rx, peer, buffer);
 }
@@ -124,7 +124,7 @@ void rx_seal(struct rx *rx, struct rte_mbuf *buffer)
 	enum origin origin = buffer_note(buffer)->origin;
 	const uint8_t *ip = buffer_data(buffer);
 	struct peer *peer = peer_find(rx, buffer);
-	unsigned int mtu = peer ? PEEK(peer->mtu) : 0;
+	unsigned int mtu = peer ? READ_ONCE(peer->mtu) : 0;
 
 	if (peer && origin != ORIGIN_SELF &&
 	    filter_drops(rx->counters, peer, DIRECTION_OUT, buffer))
@@ -133,7 +133,7 @@ void rx_seal(struct rx *rx, struct rte_mbuf *buffer)
 		rx_refuse(rx, buffer, DROP_TTL_EXPIRED, ICMP_ERROR_TTL, 0);
 	else if (!peer)
 		rx_refuse(rx, buffer, DROP_NO_PEER, ICMP_ERROR_NO_HOST, 0);
-	else if (!PEEK(peer->path) && !PEEK(peer->expected))
+	else if (!READ_ONCE(peer->path) && !READ_ONCE(peer->expected))
 		rx_refuse(rx, buffer, DROP_NO_ENDPOINT, ICMP_ERROR_NO_HOST, 0);
 	else if (buffer->data_len <= mtu)
 		peer_send(rx, peer, buffer);
@@ -156,9 +156,9 @@ static void line_sweep(struct rx *rx, struct hold_line *line)
 	while (line && (!peer || rx->now - hold_oldest(line) > patience))
 		rx_drop(rx, hold_take(&rx->hold, &line), obstacle);
 	if (peer)
-		peer->rx.holding = line != NULL;
+		peer->seal.holding = line != NULL;
 	if (line && obstacle == DROP_NO_NEIGHBOUR)
-		STAMP(peer->rx.blocked, rx->now);
+		WRITE_ONCE(peer->seal.blocked, rx->now);
 }
 
 void rx_sweep(struct rx *rx)

@@ -17,7 +17,7 @@ INLINE bool ip_is_message(const struct state *state, unsigned int family, const 
 	return room >= family_header_len(family) + sizeof(*udp) + WG_DATA_MIN_LEN &&
 	       (family == AF_INET6 || (*ip == 0x45 && !ipv4_is_fragment(ip))) &&
 	       ip_next_header(family, ip) == IPPROTO_UDP && load32(udp + 1) == htole32(WG_DATA) &&
-	       PEEK(state->listeners[udp->destination]);
+	       READ_ONCE(state->listeners[udp->destination]);
 }
 
 /* Counts the data that comes first, of one family and for one port, as received. */
@@ -56,13 +56,13 @@ INLINE unsigned int data_run(struct rx *rx, unsigned int family, const struct po
 
 static unsigned int run_judge(struct rx *rx, const struct span *frames, unsigned int count)
 {
-	const struct port *port = rx->door->untagged;
+	const struct port *port = rx->source->untagged;
 	const uint8_t *frame = frames[0].data;
 	unsigned int ether_len = ETHER_LEN;
 
 	if (frames[0].length < ETHER_LEN + VLAN_LEN)
 		return 0;
-	if (rx->door->tagged && load16(frame + ETHER_LEN - 2) == htons(TYPE_VLAN)) {
+	if (rx->source->tagged && load16(frame + ETHER_LEN - 2) == htons(TYPE_VLAN)) {
 		port = rx_vlan_port(rx, ntohs(load16(frame + ETHER_LEN)) & 0xfff);
 		ether_len += VLAN_LEN;
 	}
@@ -89,13 +89,14 @@ static unsigned int frames_judge(void *context, const struct span *frames, unsig
 /* A capture wants to see what is dropped, so then each frame goes the long way. */
 unsigned int rx_shed_waiting(struct rx *rx)
 {
-	return PEEK(rx->counters->tap) ? 0 : device_shed(rx->door->device, frames_judge, rx);
+	return READ_ONCE(rx->counters->capture) ? 0
+						: device_shed(rx->source->device, frames_judge, rx);
 }
 
 unsigned int rx_shed_received(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
 {
 	struct rte_mempool *pool = rx->state->pool;
-	bool plain = !PEEK(rx->counters->tap);
+	bool plain = !READ_ONCE(rx->counters->capture);
 	struct span spans[DEVICE_BURST];
 	unsigned int kept = 0;
 

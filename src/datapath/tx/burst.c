@@ -28,7 +28,7 @@ INLINE void sender_leave(const struct tx *tx, struct sender *sender)
 	sender->packets = sender->text_bytes = 0;
 }
 
-/* False if the packet would confirm the key, its tunnel is gone, or old rules screened it. */
+/* False if the packet would confirm the key, its tunnel is gone, or old rules filtered it. */
 INLINE bool sender_enter(const struct tx *tx, unsigned int family, const struct item *item,
 			 unsigned int clone, struct sender *sender)
 {
@@ -37,18 +37,18 @@ INLINE bool sender_enter(const struct tx *tx, unsigned int family, const struct 
 	const struct prefix_table *allowed = ACQUIRE(tx->state->tunnels[peer->tunnel].allowed);
 
 	if (UNLIKELY(!allowed || !session->window.next ||
-		     PEEK(tx->state->filter_version) != tx->filter_version))
+		     READ_ONCE(tx->state->filter_version) != tx->filter_version))
 		return false;
 	*sender = (struct sender){ .session = session,
 				   .allowed = prefix_slots(allowed, family),
-				   .source_tag = peer->tx.source_tag,
+				   .source_tag = peer->open.source_tag,
 				   .clone = clone,
 				   .slot = peer_slot(peer->id) };
 	if (clone + PEERS_AHEAD < item->clone_count) {
 		session = item->open.sessions[clone + PEERS_AHEAD];
 		__builtin_prefetch(&session->window, 1);
 		__builtin_prefetch(session_peer(session));
-		__builtin_prefetch(&session_peer(session)->tx, 1);
+		__builtin_prefetch(&session_peer(session)->open, 1);
 	}
 	return true;
 }
@@ -161,15 +161,15 @@ RUN(forward_run6, AF_INET6)
 
 void tx_burst(struct tx *tx, struct item *item)
 {
-	struct screen screen;
-	bool screened;
+	struct filter_burst matches;
+	bool filtered;
 
 	for (unsigned int i = 0; i < MIN(item->count, PACKETS_AHEAD); i++)
 		packet_prefetch(item, i);
 	tx->filter_version = ACQUIRE(tx->state->filter_version);
-	screened = screen_needed(tx->state);
-	if (screened)
-		screen_opened(&screen, item, tx->pipeline->worker_count);
+	filtered = filter_burst_needed(tx->state);
+	if (filtered)
+		filter_burst_opened(&matches, item, tx->pipeline->worker_count);
 	for (unsigned int i = 0, next; i < item->count; i = next) {
 		const struct item_result *result = &item->open.results[i];
 
@@ -178,8 +178,8 @@ void tx_burst(struct tx *tx, struct item *item)
 			next = forward_run4(tx, item, i);
 		else if (result_is_plain(result, AF_INET6))
 			next = forward_run6(tx, item, i);
-		if (screened)
-			screen_count(&screen, i, next);
+		if (filtered)
+			filter_burst_count(&matches, i, next);
 		if (next == i)
 			tx_opened(tx, item, next++);
 	}

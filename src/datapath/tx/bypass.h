@@ -25,7 +25,7 @@ static inline bool answer_would_bypass(const struct bypass *bypass, const struct
 	from_dns = from == PORT_DNS || (tcp && from == PORT_DNS_TLS);
 	calls = tcp && (transport.header[TCP_FLAGS_OFFSET] & (TCP_FLAG_SYN | TCP_FLAG_ACK)) ==
 			       TCP_FLAG_SYN;
-	if (from_dns && (calls || PEEK(bypass->dns[family == AF_INET6])))
+	if (from_dns && (calls || READ_ONCE(bypass->dns[family == AF_INET6])))
 		return true;
 	return tcp && route->flags & ROUTE_FOREIGN &&
 	       (calls || port_set_has(&bypass->listeners, ntohs(load16(transport.header + 2))));

@@ -11,7 +11,7 @@
 
 static void peer_hint(struct tx *tx, struct peer *peer)
 {
-	peer->tx.hinted = tx->now;
+	peer->open.hinted = tx->now;
 	message_hint(&tx->state->queues[TX_TO_CONTROL], MESSAGE_PEER, peer->id);
 }
 
@@ -27,19 +27,19 @@ static void source_record(struct peer *peer, const struct rte_mbuf *buffer,
 	};
 
 	peer_source_write(peer, &source);
-	peer->tx.source_tag = result->source_tag;
+	peer->open.source_tag = result->source_tag;
 }
 
 /* The packet is authentic and fresh: only now may it have any effect. */
 static void peer_stamp(struct tx *tx, struct peer *peer, const struct rte_mbuf *buffer,
 		       const struct item_result *result, bool confirms)
 {
-	bool moved = result->source_tag != peer->tx.source_tag;
+	bool moved = result->source_tag != peer->open.source_tag;
 
 	if (moved)
 		source_record(peer, buffer, result);
 	peer_received(peer, tx->now, 1, result->text_len);
-	if (confirms || (moved && tx->now - peer->tx.hinted > ROAM_HINT_INTERVAL))
+	if (confirms || (moved && tx->now - peer->open.hinted > ROAM_HINT_INTERVAL))
 		peer_hint(tx, peer);
 }
 
@@ -130,7 +130,8 @@ static struct rte_mbuf *opened_restore(struct tx *tx, const struct peer *peer,
 	if (!(result->flags & RESULT_LAST_HOP))
 		ip_ttl_increment(buffer_data(buffer));
 	if (result->flags & RESULT_SYN)
-		ip_mss_clamp(buffer_data(buffer), result->len, path ? path->fit : PEEK(peer->mtu));
+		ip_mss_clamp(buffer_data(buffer), result->len,
+			     path ? path->fit : READ_ONCE(peer->mtu));
 	if (!(result->flags & RESULT_LONG) || result->len > tx->state->pool_len)
 		return buffer;
 	/* Without its padding it could reach a port, which takes buffers of one pool only. */

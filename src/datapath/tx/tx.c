@@ -51,7 +51,7 @@ static void sealed_send(struct tx *tx, struct item *item)
 
 void tx_finish(struct tx *tx, struct item *item)
 {
-	TAP(tx->counters, tap_collected, item);
+	CAPTURE(tx->counters, capture_collected, item);
 	if (item->job == ITEM_SEAL) {
 		sealed_send(tx, item);
 	} else {
@@ -124,7 +124,7 @@ static bool queue_serve(struct tx *tx, struct queue *queue)
 static void waiting_poll(struct tx *tx)
 {
 	if (UNLIKELY(tx->hold.count != tx->counters->held))
-		STAMP(tx->counters->held, tx->hold.count);
+		WRITE_ONCE(tx->counters->held, tx->hold.count);
 	if (LIKELY(!tx->hold.count))
 		return;
 	tx->now = clock_boot();

@@ -48,14 +48,14 @@ bool tx_poll(struct tx *tx);
 /* Sends what a worker has made of the item that was dealt next. */
 void tx_finish(struct tx *tx, struct item *item);
 
-/* tx_burst.c takes an opened item, and leaves to tx_opened.c each packet that is not plain. */
+/* tx/burst.c takes an opened item, and leaves to tx/opened.c each packet that is not plain. */
 void tx_burst(struct tx *tx, struct item *item);
 void tx_opened(struct tx *tx, const struct item *item, unsigned int i);
 /* Drops an IP packet that came from the peer, and tells it so. */
 void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, enum drop reason,
 	       enum icmp_error error, unsigned int mtu);
 
-/* tx_port.c */
+/* tx/port.c */
 void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
 		 unsigned int bytes);
 void tx_flush(struct tx *tx);
@@ -119,8 +119,8 @@ INLINE uint64_t tx_neighbour_mac(struct tx *tx, unsigned int port, unsigned int 
 
 	if (UNLIKELY(!neighbour))
 		return 0;
-	STAMP(neighbour->used, tx->now);
-	return PEEK(neighbour->mac);
+	WRITE_ONCE(neighbour->used, tx->now);
+	return READ_ONCE(neighbour->mac);
 }
 
 /* Towards the WAN a packet needs NAT, which is the kernel's business. */
@@ -144,9 +144,9 @@ INLINE bool route_may_bar_source(const struct route *back)
 INLINE void peer_received(struct peer *peer, uint64_t now, unsigned int packets,
 			  unsigned int text_bytes)
 {
-	PUBLISH(peer->tx.received, now);
+	PUBLISH(peer->open.received, now);
 	if (LIKELY(text_bytes))
-		STAMP(peer->tx.data_received, now);
-	COUNT(peer->tx.packets, packets);
-	COUNT(peer->tx.bytes, text_bytes + packets * WG_DATA_MIN_LEN);
+		WRITE_ONCE(peer->open.data_received, now);
+	COUNT(peer->open.packets, packets);
+	COUNT(peer->open.bytes, text_bytes + packets * WG_DATA_MIN_LEN);
 }

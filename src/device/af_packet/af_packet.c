@@ -140,9 +140,9 @@ static struct device_status packet_status(struct device *device)
 		packet->kernel_drops += since_last.tp_drops;
 
 	struct device_status status = {
-		.rx_missed = packet->kernel_drops + PEEK(packet->rx.missed),
-		.rx_errors = PEEK(packet->rx.errors),
-		.tx_errors = PEEK(packet->tx.errors),
+		.rx_missed = packet->kernel_drops + READ_ONCE(packet->rx.missed),
+		.rx_errors = READ_ONCE(packet->rx.errors),
+		.tx_errors = READ_ONCE(packet->tx.errors),
 	};
 	/* One that leaves the namespace and returns may keep its index. */
 	if (packet->attached && !socket_is_attached(packet->rx.fd, packet->interface.index)) {

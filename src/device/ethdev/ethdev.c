@@ -24,8 +24,8 @@ static uint64_t ring_nap_limit(unsigned int slots, uint32_t mbps)
 static struct device_status ethdev_status(struct device *device)
 {
 	struct ethdev *ethdev = CONTAINER_OF(device, struct ethdev, device);
-	struct device_status status = { .rx_errors = PEEK(ethdev->too_long) };
-	bool halted = PEEK(ethdev->halted);
+	struct device_status status = { .rx_errors = READ_ONCE(ethdev->too_long) };
+	bool halted = READ_ONCE(ethdev->halted);
 	struct rte_eth_stats stats;
 	struct rte_eth_link link;
 
@@ -44,8 +44,9 @@ static struct device_status ethdev_status(struct device *device)
 		status.tx_errors = stats.oerrors;
 	}
 	if (ethdev->pci)
-		STAMP(device->nap_limit,
-		      status.link_up ? ring_nap_limit(ethdev->rx_slots, status.mbps) : LONGEST_NAP);
+		WRITE_ONCE(device->nap_limit,
+			   status.link_up ? ring_nap_limit(ethdev->rx_slots, status.mbps)
+					  : LONGEST_NAP);
 	return status;
 }
 
@@ -71,7 +72,7 @@ static unsigned int ethdev_receive(struct device *device, struct rte_mbuf **fram
 {
 	struct ethdev *ethdev = CONTAINER_OF(device, struct ethdev, device);
 
-	if (UNLIKELY(PEEK(ethdev->halted)))
+	if (UNLIKELY(READ_ONCE(ethdev->halted)))
 		return 0;
 
 	unsigned int count = rte_eth_rx_burst(ethdev->port, 0, frames, DEVICE_BURST);
@@ -85,7 +86,7 @@ static unsigned int ethdev_send(struct device *device, struct rte_mbuf **frames,
 {
 	struct ethdev *ethdev = CONTAINER_OF(device, struct ethdev, device);
 
-	if (UNLIKELY(PEEK(ethdev->halted)))
+	if (UNLIKELY(READ_ONCE(ethdev->halted)))
 		return 0;
 	return rte_eth_tx_burst(ethdev->port, 0, frames, (uint16_t)MIN(count, UINT16_MAX));
 }
@@ -98,7 +99,7 @@ static int ethdev_arm(struct device *device)
 {
 	struct ethdev *ethdev = CONTAINER_OF(device, struct ethdev, device);
 
-	if (ethdev->wake_fd < 0 || !ethdev->pci || PEEK(ethdev->halted))
+	if (ethdev->wake_fd < 0 || !ethdev->pci || READ_ONCE(ethdev->halted))
 		return ethdev->wake_fd;
 	return rte_eth_dev_rx_intr_enable(ethdev->port, 0) == 0 && ethdev->woken ? ethdev->wake_fd
 										 : -1;
@@ -111,7 +112,7 @@ static void ethdev_disarm(struct device *device)
 
 	if (ethdev->wake_fd < 0)
 		return;
-	if (ethdev->pci && !PEEK(ethdev->halted))
+	if (ethdev->pci && !READ_ONCE(ethdev->halted))
 		rte_eth_dev_rx_intr_disable(ethdev->port, 0);
 	if (rte_epoll_wait(ethdev->wake_fd, &event, 1, 0) > 0) /* which also clears it */
 		ethdev->woken = true;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A port of DPDK's ethdev API, as ethdev.c and ethdev_setup.c share it. */
+/* A port of DPDK's ethdev API, as ethdev.c and setup.c share it. */
 #pragma once
 
 #include <rte_ethdev.h>

@@ -59,7 +59,7 @@ static int port_probe(struct ethdev *ethdev, const struct device_spec *spec,
 			  name);
 		return -EEXIST;
 	} else {
-		chatter_forget();
+		eal_log_forget();
 		if (rte_dev_probe(spec->name) == 0 && port_find(ethdev, info))
 			return 0;
 		log_error(
@@ -67,7 +67,7 @@ static int port_probe(struct ethdev *ethdev, const struct device_spec *spec,
 			"its driver is installed (librte-net-*)",
 			name);
 	}
-	chatter_show();
+	eal_log_show();
 	return -ENODEV;
 }
 
@@ -138,7 +138,7 @@ static int port_make_queues(struct ethdev *ethdev, struct rte_mempool *pool)
 static int port_start(struct ethdev *ethdev, const struct rte_eth_dev_info *info, unsigned int mtu,
 		      struct rte_mempool *pool, bool interrupts)
 {
-	chatter_forget();
+	eal_log_forget();
 
 	int error = port_configure(ethdev, info, mtu, interrupts);
 	if (!error)
@@ -201,7 +201,7 @@ static int port_halt(uint16_t port UNUSED, enum rte_eth_event_type event UNUSED,
 {
 	struct ethdev *ethdev = context;
 
-	STAMP(ethdev->halted, true);
+	WRITE_ONCE(ethdev->halted, true);
 	return 0;
 }
 
@@ -228,7 +228,7 @@ static int port_bring_up(struct ethdev *ethdev, const struct device_spec *spec,
 
 	log_error("device %s: its driver, %s, cannot start it; check the Device and MTU settings",
 		  ethdev->device.name, info->driver_name);
-	chatter_show();
+	eal_log_show();
 	return -EIO;
 }
 

@@ -116,7 +116,7 @@ const char *memif_link_add_ring(struct memif_link *link, const struct memif_mess
 	if (!memory || message->ring.offset % _Alignof(struct memif_shared_ring))
 		return "a ring lies outside its region, or is not aligned";
 	ring_place(ring, memory, order, true, to_server);
-	if (PEEK(ring->shared->cookie) != MEMIF_COOKIE)
+	if (READ_ONCE(ring->shared->cookie) != MEMIF_COOKIE)
 		return "a ring lacks its cookie";
 	if (!fd_lives_on(fd, ANON_INODE_FS_MAGIC) || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
 		return "a ring comes without an eventfd";
@@ -158,6 +158,6 @@ const char *memif_link_create(struct memif_link *link, uint32_t buffer_size, uns
 
 void memif_link_start(struct memif_link *link)
 {
-	STAMP(link->rx.shared->flags, MEMIF_POLLED);
+	WRITE_ONCE(link->rx.shared->flags, MEMIF_POLLED);
 	PUBLISH(*link->rx.ours, link->rx.lead);
 }

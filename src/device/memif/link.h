@@ -55,10 +55,10 @@ INLINE struct memif_slot *ring_slot(const struct memif_ring *ring, unsigned int 
 /* A copy, which the peer cannot change between its check and its use. */
 INLINE struct memif_slot slot_read(const struct memif_slot *slot)
 {
-	return (struct memif_slot){ .flags = PEEK(slot->flags),
-				    .region = PEEK(slot->region),
-				    .length = PEEK(slot->length),
-				    .offset = PEEK(slot->offset) };
+	return (struct memif_slot){ .flags = READ_ONCE(slot->flags),
+				    .region = READ_ONCE(slot->region),
+				    .length = READ_ONCE(slot->length),
+				    .offset = READ_ONCE(slot->offset) };
 }
 
 /* NULL unless all of the buffer lies in a region. */

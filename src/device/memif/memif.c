@@ -3,8 +3,8 @@
  * The driver for memif, which passes frames to another process through shared memory. This file
  * opens and closes a port, on the main thread, and passes its link to rx and tx and back.
  *
- * The peer may vanish at any time, and may write anything to the memory. memif_socket.c has the
- * thread that meets it, memif_channel.c what is said, and memif_link.c the memory.
+ * The peer may vanish at any time, and may write anything to the memory. socket.c has the
+ * thread that meets it, channel.c what is said, and link.c the memory.
  */
 #include "memif.h"
 
@@ -50,9 +50,9 @@ static struct device_status memif_status(struct device *device)
 {
 	struct memif *memif = CONTAINER_OF(device, struct memif, device);
 
-	return (struct device_status){ .link_up = PEEK(memif->link) != NULL,
-				       .rx_errors = PEEK(memif->rx_errors),
-				       .tx_errors = PEEK(memif->tx_errors) };
+	return (struct device_status){ .link_up = READ_ONCE(memif->link) != NULL,
+				       .rx_errors = READ_ONCE(memif->rx_errors),
+				       .tx_errors = READ_ONCE(memif->tx_errors) };
 }
 
 static void memif_close(struct device *device)

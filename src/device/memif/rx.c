@@ -104,7 +104,7 @@ static void ring_release(struct memif_link *link, uint16_t first)
 			*ring_slot(ring, index) = slot_empty(link, ring, index);
 	if (UNLIKELY(ring->listening)) {
 		ring->listening = false;
-		STAMP(ring->shared->flags, MEMIF_POLLED);
+		WRITE_ONCE(ring->shared->flags, MEMIF_POLLED);
 	}
 	PUBLISH(*ring->ours, (uint16_t)(ring->next + ring->lead));
 }
@@ -190,7 +190,7 @@ static bool ring_listen(const struct memif *memif, struct memif_ring *ring)
 		return ring->signalled;
 	ring->signalled |= wake_drain(memif);
 	ring->listening = true;
-	STAMP(ring->shared->flags, 0);
+	WRITE_ONCE(ring->shared->flags, 0);
 	return false;
 }
 

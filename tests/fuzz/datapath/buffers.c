@@ -197,7 +197,7 @@ void *wrap_queue_reserve(struct queue *queue, size_t len)
 WRAP(queue_commit);
 void wrap_queue_commit(struct queue *queue, size_t len)
 {
-	excuses += queue->bell == &rig.state->host_bell ||
+	excuses += queue->wakeup == &rig.state->host_wakeup ||
 		   queue == &rig.state->queues[RX_TO_CONTROL_FAMILIAR] ||
 		   queue == &rig.state->queues[RX_TO_CONTROL_HANDSHAKES];
 	real_queue_commit(queue, len);

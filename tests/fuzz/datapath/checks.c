@@ -369,13 +369,19 @@ struct outcome checks_finish(void)
 	for (unsigned int i = 0; i < SITE_PEERS; i++) {
 		const struct peer *peer = &site_peers[i];
 		const uint64_t facts[] = {
-			peer->rx.packets,     peer->rx.bytes,	       age(peer->rx.sent),
-			age(peer->rx.wanted), age(peer->rx.data_sent), peer->tx.packets,
-			peer->tx.bytes,	      age(peer->tx.received),  age(peer->tx.data_received),
+			peer->seal.packets,
+			peer->seal.bytes,
+			age(peer->seal.sent),
+			age(peer->seal.wanted),
+			age(peer->seal.data_sent),
+			peer->open.packets,
+			peer->open.bytes,
+			age(peer->open.received),
+			age(peer->open.data_received),
 		};
 
 		digest_add(&outcome->peers[i], facts, sizeof(facts));
-		digest_add(&outcome->peers[i], peer->tx.source, sizeof(peer->tx.source));
+		digest_add(&outcome->peers[i], peer->open.source, sizeof(peer->open.source));
 		digest_add(&outcome->peers[i], &site_sessions[i].window, sizeof(struct wg_window));
 	}
 	outcome->rules[0] = rules_digest();

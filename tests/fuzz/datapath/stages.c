@@ -24,7 +24,7 @@ static struct pipeline pipeline = { .worker_count = WORKERS };
 static unsigned int next_worker;
 static struct rx rx;
 static struct tx tx;
-static struct tap tap;
+static struct capture_queue capture;
 /* The state is mapped, so LeakSanitizer does not see what it points at. */
 static __attribute__((used)) void *owned[QUEUE_COUNT + 1];
 
@@ -47,8 +47,8 @@ void wrap_rx_burst(struct rx *stage, struct rte_mbuf **frames, unsigned int coun
 		return;
 	}
 	for (unsigned int i = 0; i < count; i++) {
-		const struct port *port =
-			stage->door->tagged ? rx_untag(stage, frames[i]) : stage->door->untagged;
+		const struct port *port = stage->source->tagged ? rx_untag(stage, frames[i])
+								: stage->source->untagged;
 
 		if (!port) {
 			rx_drop(stage, frames[i], DROP_UNKNOWN_VLAN);
@@ -143,8 +143,8 @@ void stages_open(void)
 {
 	static const struct driver driver = { .receive = mock_receive, .send = mock_send };
 	static const struct aead_engine engine = { .seal = engine_seal, .open = engine_open };
-	static const struct tap_request everything = {
-		(1 << TAP_SIDE_COUNT) - 1, TAP_SNAP_MAX, 1, { BPF_STMT(BPF_RET | BPF_K, 1) }
+	static const struct capture_request everything = {
+		(1 << CAPTURE_SIDE_COUNT) - 1, CAPTURE_SNAP_MAX, 1, { BPF_STMT(BPF_RET | BPF_K, 1) }
 	};
 	const struct pool_place place = { .node = -1 };
 	struct device *devices[SITE_DEVICES];
@@ -165,8 +165,9 @@ void stages_open(void)
 		pipe_open(&pipeline.from_worker[i], ITEM_RING_SIZE);
 	}
 	pipe_open(&pipeline.hairpin, HAIRPIN_RING_SIZE);
-	tap = (struct tap){ .request = &everything, .reach = tap_request_reach(&everything) };
-	REQUIRE(queue_open(&tap.queue, 1 << 16, &rig.state->control_bell) == 0);
+	capture = (struct capture_queue){ .request = &everything,
+					  .reach = capture_request_reach(&everything) };
+	REQUIRE(queue_open(&capture.queue, 1 << 16, &rig.state->control_wakeup) == 0);
 	REQUIRE(pools_open(rig.state, place, BUFFERS, 1500) == 0);
 	REQUIRE(rx_open(&rx, rig.state, &pipeline, place) == 0);
 	REQUIRE(tx_open(&tx, rig.state, &pipeline) == 0);
@@ -180,8 +181,9 @@ void stages_set_faults(unsigned int faults)
 	tx.retry_cycles = faults & FAULT_LINK_DOWN ? 0 : UINT64_MAX;
 	tx.patience_cycles = 0;
 	/* During a capture, rx_shed leaves each frame to the general code. */
-	rig.state->stages[STAGE_RX].tap = faults & FAULT_CAPTURE || rig.general ? &tap : NULL;
-	rig.state->stages[STAGE_TX].tap = faults & FAULT_CAPTURE ? &tap : NULL;
+	rig.state->stages[STAGE_RX].capture =
+		faults & FAULT_CAPTURE || rig.general ? &capture : NULL;
+	rig.state->stages[STAGE_TX].capture = faults & FAULT_CAPTURE ? &capture : NULL;
 }
 
 /* The last run has left the stages empty, and their timers in the past. */
@@ -204,8 +206,8 @@ static void queues_drain(void)
 		for (; (message = queue_peek(&rig.state->queues[i]));
 		     queue_pop(&rig.state->queues[i]))
 			check_message(i, message);
-	while (queue_peek(&tap.queue))
-		queue_pop(&tap.queue);
+	while (queue_peek(&capture.queue))
+		queue_pop(&capture.queue);
 }
 
 static bool stages_turn(void)

@@ -9,18 +9,18 @@
 
 #define BURST AEAD_BURST_MAX
 
-static struct ledger one, two;
+static struct send_log one, two;
 static struct audit audit;
 
-static int ledgers_clear(UNUSED void **state)
+static int send_logs_clear(UNUSED void **state)
 {
 	one.count = two.count = 0;
 	return 0;
 }
 
-static void burst_add(struct ledger *ledger, uint64_t sent, uint32_t first, uint32_t step)
+static void burst_add(struct send_log *send_log, uint64_t sent, uint32_t first, uint32_t step)
 {
-	struct ledger_entry *entry = &ledger->entries[ledger->count++];
+	struct send_log_entry *entry = &send_log->entries[send_log->count++];
 
 	entry->sent = sent;
 	entry->count = BURST;
@@ -30,8 +30,8 @@ static void burst_add(struct ledger *ledger, uint64_t sent, uint32_t first, uint
 
 static int both_audit(unsigned int bursts_used)
 {
-	return ledgers_audit((const struct ledger *[]){ &one, &two }, 2, 0, bursts_used * BURST,
-			     &audit);
+	return send_logs_audit((const struct send_log *[]){ &one, &two }, 2, 0, bursts_used * BURST,
+			       &audit);
 }
 
 static void queues_are_merged_by_time(UNUSED void **state)
@@ -92,12 +92,12 @@ static void each_nonce_must_leave_exactly_once(UNUSED void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(queues_are_merged_by_time, ledgers_clear),
-		cmocka_unit_test_setup(the_rate_leaves_out_the_first_quarter, ledgers_clear),
-		cmocka_unit_test_setup(nonces_taken_by_turns_leave_out_of_order, ledgers_clear),
+		cmocka_unit_test_setup(queues_are_merged_by_time, send_logs_clear),
+		cmocka_unit_test_setup(the_rate_leaves_out_the_first_quarter, send_logs_clear),
+		cmocka_unit_test_setup(nonces_taken_by_turns_leave_out_of_order, send_logs_clear),
 		cmocka_unit_test_setup(a_stalled_burst_falls_out_of_the_replay_window,
-				       ledgers_clear),
-		cmocka_unit_test_setup(each_nonce_must_leave_exactly_once, ledgers_clear),
+				       send_logs_clear),
+		cmocka_unit_test_setup(each_nonce_must_leave_exactly_once, send_logs_clear),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -334,7 +334,7 @@ static void *pump_out(void *device)
 {
 	struct rte_mbuf *frames[DEVICE_BURST];
 
-	while (PEEK(pumping)) {
+	while (READ_ONCE(pumping)) {
 		if (rte_pktmbuf_alloc_bulk(rig_pool, frames, DEVICE_BURST) < 0)
 			continue;
 		for (unsigned int i = 0; i < DEVICE_BURST; i++)
@@ -352,7 +352,7 @@ static void *pump_in(void *device)
 {
 	struct rte_mbuf *frames[DEVICE_BURST];
 
-	while (PEEK(pumping)) {
+	while (READ_ONCE(pumping)) {
 		unsigned int count = device_receive(device, frames);
 
 		rte_pktmbuf_free_bulk(frames, count);
@@ -369,18 +369,18 @@ static void peers_outlive(const char *ours, const char *theirs)
 	struct device *device = port_open(ours);
 	pthread_t rx, tx;
 
-	STAMP(pumping, true);
+	WRITE_ONCE(pumping, true);
 	assert_int_equal(pthread_create(&rx, NULL, pump_in, device), 0);
 	assert_int_equal(pthread_create(&tx, NULL, pump_out, device), 0);
 	for (int round = 0; round < 2; round++) {
 		pid_t peer = peer_start("ours", theirs);
-		uint64_t before = PEEK(pumped);
+		uint64_t before = READ_ONCE(pumped);
 
-		WAIT_UNTIL(device_status(device).link_up && PEEK(pumped) > before + 50);
+		WAIT_UNTIL(device_status(device).link_up && READ_ONCE(pumped) > before + 50);
 		peer_kill(peer);
 		WAIT_UNTIL(!device_status(device).link_up);
 	}
-	STAMP(pumping, false);
+	WRITE_ONCE(pumping, false);
 	pthread_join(rx, NULL);
 	pthread_join(tx, NULL);
 	assert_int_equal(device_status(device).rx_errors + device_status(device).tx_errors, 0);

@@ -296,7 +296,7 @@ static size_t fds_count(void)
 static void bad_handshakes_are_refused(void **state UNUSED)
 {
 	int memory = memory_new(MFD_ALLOW_SEALING), unsealable = memory_new(0),
-	    bell = eventfd(0, 0);
+	    wakeup = eventfd(0, 0);
 	const struct script sound = {
 		.messages = {
 			{ .type = MEMIF_INIT, .init = { MEMIF_VERSION, 1, 0, "sesame\0junk", "" } },
@@ -305,7 +305,7 @@ static void bad_handshakes_are_refused(void **state UNUSED)
 			{ .type = MEMIF_RING, .ring = { .offset = MEMORY / 2, .order = 2 } },
 			{ .type = MEMIF_CONNECT },
 		},
-		.fds = { 0, memory, bell, bell, 0 },
+		.fds = { 0, memory, wakeup, wakeup, 0 },
 		.size = sizeof(struct memif_message),
 	};
 	struct device *second = rig_open(DEVICE_VDEV, SERVER ",id=1", 1500);
@@ -342,7 +342,7 @@ static void bad_handshakes_are_refused(void **state UNUSED)
 	device_close(second);
 	close(memory);
 	close(unsealable);
-	close(bell);
+	close(wakeup);
 }
 
 #define PAIR_TEST(test) cmocka_unit_test_setup_teardown(test, pair_open, pair_close)

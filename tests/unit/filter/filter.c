@@ -217,8 +217,8 @@ static void packet_try(const struct filter *filter)
 			 rule < model + model_count && !rule->allows ? DROP_FILTERED : DROP_NONE);
 #ifdef __x86_64__
 	if (__builtin_cpu_supports("avx2"))
-		assert_ptr_equal(filter_match(first, ip_family(ip), flow_read(ip, len), true),
-				 filter_match(first, ip_family(ip), flow_read(ip, len), false));
+		assert_ptr_equal(filter_match(first, ip_family(ip), tuple_read(ip, len), true),
+				 filter_match(first, ip_family(ip), tuple_read(ip, len), false));
 #endif
 }
 

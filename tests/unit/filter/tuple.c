@@ -32,10 +32,10 @@ struct sample {
 
 /* Also reads each shorter form of it, which must stay within its bytes. */
 static void sample_check(const struct sample *sample,
-			 struct flow (*read)(const uint8_t *ip, unsigned int len))
+			 struct tuple (*read)(const uint8_t *ip, unsigned int len))
 {
 	uint8_t bytes[256];
-	struct flow flow = { 0 };
+	struct tuple tuple = { 0 };
 	uint32_t service = 0, client = 0;
 	size_t len;
 
@@ -46,15 +46,15 @@ static void sample_check(const struct sample *sample,
 		uint8_t *ip = malloc(cut);
 
 		assert_non_null(ip);
-		flow = read(memcpy(ip, bytes, cut), cut);
-		if (flow.addresses) {
-			service = flow_service(flow);
-			client = flow_client(flow);
+		tuple = read(memcpy(ip, bytes, cut), cut);
+		if (tuple.addresses) {
+			service = tuple_service(tuple);
+			client = tuple_client(tuple);
 		}
 		free(ip);
 	}
-	if ((flow.addresses == NULL) != (sample->kind == UNREADABLE))
-		fail_msg("%s is %sreadable", sample->hex, flow.addresses ? "" : "un");
+	if ((tuple.addresses == NULL) != (sample->kind == UNREADABLE))
+		fail_msg("%s is %sreadable", sample->hex, tuple.addresses ? "" : "un");
 	if (sample->kind == UNREADABLE)
 		return;
 	assert_int_equal(service,
@@ -62,11 +62,11 @@ static void sample_check(const struct sample *sample,
 	assert_int_equal(client, field_client(sample->kind, sample->ports ? 1 : 0));
 }
 
-static struct flow flow_read_quick(const uint8_t *ip, unsigned int len)
+static struct tuple tuple_read_quick(const uint8_t *ip, unsigned int len)
 {
-	struct flow flow;
+	struct tuple tuple;
 
-	return flow_read_plain(&flow, ip_family(ip), ip, len) ? flow : flow_read(ip, len);
+	return tuple_read_plain(&tuple, ip_family(ip), ip, len) ? tuple : tuple_read(ip, len);
 }
 
 static void packets_are_read_or_refused(void **state UNUSED)
@@ -107,8 +107,8 @@ static void packets_are_read_or_refused(void **state UNUSED)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(samples); i++) {
-		sample_check(&samples[i], flow_read);
-		sample_check(&samples[i], flow_read_quick);
+		sample_check(&samples[i], tuple_read);
+		sample_check(&samples[i], tuple_read_quick);
 	}
 }
 
@@ -131,7 +131,7 @@ static void only_a_too_big_for_its_sender_yields_its_quote(void **state UNUSED)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(samples); i++)
-		sample_check(&samples[i], flow_read_too_big);
+		sample_check(&samples[i], tuple_read_too_big);
 }
 
 int main(void)

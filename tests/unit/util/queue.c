@@ -11,18 +11,18 @@
 #define RECORD_MAX 400
 #define RECORDS 100000
 
-static struct bell bell;
+static struct wakeup wakeup;
 static struct queue queue;
 
 static int queue_setup(UNUSED void **state)
 {
-	return bell_open(&bell) || queue_open(&queue, SIZE, &bell);
+	return wakeup_open(&wakeup) || queue_open(&queue, SIZE, &wakeup);
 }
 
 static int queue_teardown(UNUSED void **state)
 {
 	queue_close(&queue);
-	bell_close(&bell);
+	wakeup_close(&wakeup);
 	return 0;
 }
 
@@ -100,17 +100,18 @@ static void a_sleeping_consumer_misses_nothing(UNUSED void **state)
 	pthread_t producer;
 
 	queue_close(&queue);
-	assert_int_equal(queue_open(&queue, (size_t)256 * SIZE, &bell), 0);
+	assert_int_equal(queue_open(&queue, (size_t)256 * SIZE, &wakeup), 0);
 	assert_int_equal(pthread_create(&producer, NULL, produce, NULL), 0);
 	for (unsigned int number = 0; number < RECORDS; number++) {
 		while (!record_take(number)) {
-			bell_arm(&bell);
+			wakeup_arm(&wakeup);
 			if (!queue_backlog(&queue)) {
 				assert_int_equal(
-					poll(&(struct pollfd){ bell.fd, POLLIN, 0 }, 1, 30000), 1);
-				bell_drain(&bell);
+					poll(&(struct pollfd){ wakeup.fd, POLLIN, 0 }, 1, 30000),
+					1);
+				wakeup_drain(&wakeup);
 			}
-			bell_disarm(&bell);
+			wakeup_disarm(&wakeup);
 		}
 	}
 	pthread_join(producer, NULL);
