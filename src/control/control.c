@@ -1,25 +1,60 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The control thread's loop, and the order in which its parts start and stop. Control thread. */
+#include "moonlane/control/control.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "control/api/capture.h"
-#include "control/api/report.h"
+#include "control/api/commands.h"
+#include "control/api/exporter.h"
+#include "control/api/wg_socket.h"
+#include "control/peer/bypass.h"
 #include "control/peer/dns.h"
-#include "control/reload/reload.h"
+#include "control/peer/handshake.h"
+#include "control/peer/state_file.h"
+#include "control/peer/tick.h"
 #include "moonlane/device/device.h"
-#include "moonlane/host/host.h"
 #include "moonlane/util/clock.h"
 #include "moonlane/util/secret.h"
-#include "moonlane/util/server.h"
 
 /* No job keeps the thread for longer at a time, so that none starves the others. */
 #define SLICE (2 * MILLISECOND)
 #define RETIRE_INTERVAL (5 * MILLISECOND)
 /* About 512 initiations, the backlog at which Linux asks for cookies. */
 #define CROWDED_BYTES (512 * (sizeof(struct message) + 192))
+
+/* Only this file sees it. Each part is given pointers to the others that it needs. */
+struct control {
+	struct state *state;
+	struct config *config;
+	struct loop *loop;
+	struct kernel *kernel;
+	struct retirement retirement;
+
+	struct devices devices;
+	struct loads loads;
+	struct health health;
+
+	struct registry registry;
+	struct state_file state_file;
+	struct tunnels tunnels;
+	struct reload reload;
+
+	struct report report;
+	struct commands commands;
+	struct wg_sockets wg_sockets;
+	struct capture *capture;
+	struct exporter *exporter;
+
+	struct host *host;
+	struct watch wakeup, signals;
+	unsigned int tick_slot; /* the next peer of this tick; 0 between ticks */
+	bool stopping;
+	int error; /* why */
+};
 
 static void routes_release(void *routes)
 {
@@ -32,7 +67,7 @@ static void on_routes(void *context, struct routes *routes)
 
 	retire(&control->retirement, control->state->routes, routes_release);
 	PUBLISH(control->state->routes, routes);
-	control->paths_stale = true;
+	control->registry.paths_stale = true;
 }
 
 static void on_neighbours(void *context)
@@ -40,7 +75,7 @@ static void on_neighbours(void *context)
 	struct control *control = context;
 
 	message_hint(&control->state->queues[CONTROL_TO_TX], MESSAGE_NEIGHBOUR, 0);
-	control->paths_stale = true;
+	control->registry.paths_stale = true;
 }
 
 static void on_retire(void *context, void *block)
@@ -71,7 +106,7 @@ static void on_signal(struct watch *watch, uint32_t events UNUSED)
 	if (read(watch->fd, &info, sizeof(info)) != sizeof(info))
 		return;
 	if (info.ssi_signo == SIGHUP) {
-		free(reload_files(control, false, false));
+		free(reload_files(&control->reload, false, false));
 		return;
 	}
 	log_info("stopping, on SIG%s", info.ssi_signo == SIGINT ? "INT" : "TERM");
@@ -85,11 +120,11 @@ static void message_take(struct control *control, const struct message *message,
 
 	switch (message->kind) {
 	case MESSAGE_HANDSHAKE:
-		handshake_receive(control, message, crowded);
+		handshake_receive(&control->registry, message, crowded);
 		break;
 	case MESSAGE_TOO_BIG:
 		memcpy(&report, message->data, sizeof(report));
-		path_learn_mtu(control, &report, clock_boot());
+		path_learn_mtu(&control->registry, &report, clock_boot());
 		break;
 	case MESSAGE_NEIGHBOUR:
 		kernel_neighbour_use(control->kernel, message->id, &message->next_hop);
@@ -115,40 +150,22 @@ static bool queue_serve(struct control *control, enum queue_id id)
 	return message;
 }
 
-static void links_follow(struct control *control, bool first)
-{
-	for (unsigned int id = 0; id < control->state->port_count; id++) {
-		struct device_status status = device_status(control->state->ports[id].device);
-
-		if (first || status.link_up != control->devices[id].link_up) {
-			kernel_port_carrier(control->kernel, id, status.link_up);
-			if (log_admit(&control->link_logs[id]))
-				log_line(status.link_up ? LOG_INFO : LOG_WARNING, "%s: link is %s",
-					 control->config->ports[id].name,
-					 status.link_up ? "up" : "down");
-		}
-		control->devices[id] =
-			(struct device_report){ status.link_up, status.mbps, status.rx_missed,
-						status.rx_errors, status.tx_errors };
-	}
-}
-
 /* Visits every peer once a tick, in slices. Returns when it wants to go on. */
 static uint64_t tick_advance(struct control *control)
 {
 	uint64_t now = clock_boot();
 
 	if (!control->tick_slot) {
-		if (now < control->next_tick)
-			return control->next_tick;
-		control->next_tick = now + WG_TICK;
+		if (now < control->registry.next_tick)
+			return control->registry.next_tick;
+		control->registry.next_tick = now + WG_TICK;
 		control->tick_slot = 1;
-		control->paths_stale |= control->paths_short;
-		control->paths_short = false;
-		links_follow(control, false);
-		report_sample(control);
+		control->registry.paths_stale |= control->registry.paths_short;
+		control->registry.paths_short = false;
+		devices_poll(&control->devices, control->state, control->config, control->kernel);
+		loads_sample(&control->loads, control->state, control->host);
 	}
-	while (control->tick_slot < control->slot_limit) {
+	while (control->tick_slot < control->registry.slot_limit) {
 		struct peer *peer = control->state->peers[control->tick_slot++];
 
 		if (peer)
@@ -157,7 +174,7 @@ static uint64_t tick_advance(struct control *control)
 			return now;
 	}
 	control->tick_slot = 0;
-	return control->next_tick;
+	return control->registry.next_tick;
 }
 
 /* Returns when there is next something to do, unless a descriptor or the wakeup says otherwise. */
@@ -166,29 +183,29 @@ static uint64_t control_turn(struct control *control)
 	uint64_t due, mirror_due, health_due;
 	bool more;
 
-	if (control->paths_stale)
-		tunnels_refresh(control);
-	control->paths_stale = false;
+	if (control->registry.paths_stale)
+		tunnels_refresh(&control->registry);
+	control->registry.paths_stale = false;
 	more = queue_serve(control, TX_TO_CONTROL);
 	more |= queue_serve(control, RX_TO_CONTROL);
 	more |= queue_serve(control, RX_TO_CONTROL_FAMILIAR);
 	more |= queue_serve(control, RX_TO_CONTROL_HANDSHAKES);
 	due = tick_advance(control);
-	bypass_follow(control);
+	bypass_follow(&control->registry);
 	mirror_due = kernel_advance(control->kernel, clock_boot());
-	state_file_advance(control, clock_boot());
-	health_due = health_advance(control, clock_boot());
+	state_file_advance(&control->state_file, clock_boot());
+	health_due = health_advance(&control->health, clock_boot());
 	due = MIN(due, MIN(mirror_due, health_due));
 	if (retirement_advance(&control->retirement))
 		due = MIN(due, clock_boot() + RETIRE_INTERVAL);
-	return more || control->paths_stale ? 0 : due;
+	return more || control->registry.paths_stale ? 0 : due;
 }
 
 int control_run(struct control *control)
 {
 	struct state *state = control->state;
 
-	health_ready(control);
+	health_ready(&control->health);
 	while (!control->stopping) {
 		uint64_t due = control_turn(control), now = clock_boot();
 
@@ -224,17 +241,13 @@ static int thread_equip(struct control *control)
 	sigset_t signals = control_signals();
 	int error;
 
-	control->claims = (struct wg_session **)calloc(SESSION_SLOTS, sizeof(void *));
-	if (control->claims)
-		pages_touch((void *)control->claims, SESSION_SLOTS * sizeof(void *));
-	control->free_slots = calloc(PEER_SLOTS, sizeof(*control->free_slots));
-	control->loop = loop_new();
+	control->loop = control->wg_sockets.loop = loop_new();
 	control->wakeup = (struct watch){ control->state->control_wakeup.fd, on_wakeup };
 	control->signals =
 		(struct watch){ signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), on_signal };
 	if (control->loop)
-		control->dns = dns_open(control->loop, lookup_answered, control);
-	if (!control->claims || !control->free_slots || control->signals.fd < 0 || !control->dns)
+		control->registry.dns = dns_open(control->loop, peer_resolved, &control->registry);
+	if (!registry_open(&control->registry) || control->signals.fd < 0 || !control->registry.dns)
 		error = errno ? -errno : -ENOMEM;
 	else
 		error = loop_watch(control->loop, &control->wakeup, EPOLLIN);
@@ -259,6 +272,7 @@ static int ports_open(struct control *control)
 	struct state *state = control->state;
 	int error = kernel_open(control->loop, &listener, control->config, &control->kernel);
 
+	control->health.kernel = control->registry.kernel = control->kernel;
 	for (unsigned int id = 0; id < state->port_count && !error; id++) {
 		struct port *port = &state->ports[id];
 
@@ -268,11 +282,40 @@ static int ports_open(struct control *control)
 	}
 	if (error)
 		return error;
-	links_follow(control, true);
+	devices_poll(&control->devices, control->state, control->config, control->kernel);
 	error = host_open(state, &control->host);
+	control->report.host = control->tunnels.host = control->host;
 	if (error)
 		log_error("cannot start the host thread: %s", strerror(-error));
 	return error ? error : kernel_sync(control->kernel);
+}
+
+/* The loop, the kernel and the host thread are added as each is opened. */
+static void parts_connect(struct control *control, struct state *state, struct config *config)
+{
+	control->state = control->retirement.state = state;
+	control->config = config;
+	control->health =
+		(struct health){ .state = state, .config = config, .devices = &control->devices };
+	control->registry = (struct registry){ .state = state,
+					       .config = config,
+					       .retirement = &control->retirement,
+					       .devices = &control->devices };
+	control->tunnels = (struct tunnels){
+		.registry = &control->registry,
+		.listener = { &control->wg_sockets, wg_socket_open, wg_socket_close },
+	};
+	control->reload = (struct reload){ .config = config,
+					   .tunnels = &control->tunnels,
+					   .health = &control->health };
+	control->report = (struct report){ .registry = &control->registry,
+					   .health = &control->health,
+					   .loads = &control->loads,
+					   .reload = &control->reload };
+	control->commands = (struct commands){ .registry = &control->registry,
+					       .reload = &control->reload,
+					       .report = &control->report };
+	control->wg_sockets.reload = &control->reload;
 }
 
 int control_open(struct state *state, struct config *config, struct control **out)
@@ -284,27 +327,28 @@ int control_open(struct state *state, struct config *config, struct control **ou
 		log_error("cannot set up the control thread: out of memory");
 		return -ENOMEM;
 	}
-	control->state = control->retirement.state = state;
-	control->config = config;
-	control->slot_limit = 1; /* slot 0 stands for "no peer" */
+	parts_connect(control, state, config);
 	error = thread_equip(control);
 	if (!error)
-		error = commands_open(control);
+		error = commands_open(&control->commands, control->loop, config->runtime_dir);
 	if (!error)
-		error = capture_open(control);
+		error = capture_open(control->loop, &control->retirement, config->runtime_dir,
+				     &control->capture);
 	if (!error)
 		error = ports_open(control);
 	if (!error)
-		error = tunnels_apply(control, config->tunnels, config->tunnel_count, false);
+		error = tunnels_apply(&control->tunnels, config->tunnels, config->tunnel_count,
+				      false);
 	if (!error)
-		error = exporter_open(control);
+		error = exporter_open(control->loop, &config->metrics, &control->report,
+				      &control->exporter);
 	if (!error)
 		error = kernel_persist(control->kernel);
 	if (error) {
 		control_close(control);
 		return error;
 	}
-	state_file_open(control);
+	state_file_open(&control->state_file, &control->registry);
 	*out = control;
 	return 0;
 }
@@ -313,22 +357,21 @@ void control_close(struct control *control)
 {
 	if (!control)
 		return;
-	server_close(control->commands);
-	capture_close(control);
+	server_close(control->commands.server);
+	capture_close(control->capture);
 	exporter_close(control->exporter);
-	state_file_close(control);
+	state_file_close(&control->state_file);
 	host_close(control->host);
-	tunnels_close(control);
+	tunnels_close(&control->tunnels);
 	if (control->kernel)
 		kernel_close(control->kernel);
 	retire(&control->retirement, control->state->routes, routes_release);
 	control->state->routes = NULL;
 	retirement_finish(&control->retirement);
-	dns_close(control->dns);
+	dns_close(control->registry.dns);
 	if (control->signals.fd >= 0)
 		close(control->signals.fd);
 	loop_free(control->loop);
-	free(control->free_slots);
-	free((void *)control->claims);
+	registry_close(&control->registry);
 	free(control);
 }

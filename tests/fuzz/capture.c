@@ -10,15 +10,17 @@
 #include <unistd.h>
 
 #include "control/api/capture.h"
-#include "control/plane.h"
 #include "fuzz.h"
 #include "moonlane/state/capture.h"
+#include "moonlane/util/log.h"
 #include "moonlane/util/unix_socket.h"
 
 #define PACKET_MAX 2048
 #define PACKETS_MAX 8
 
-static struct control control;
+static struct state state;
+static struct retirement retirement = { .state = &state };
+static struct loop *loop;
 static struct sockaddr_un address = { .sun_family = AF_UNIX };
 static socklen_t address_size = sizeof(address);
 
@@ -43,7 +45,7 @@ int wrap_queue_open(struct queue *queue, size_t size UNUSED, struct wakeup *wake
 
 static void client_read(int fd, void *to, size_t size)
 {
-	loop_turn(control.loop, 0);
+	loop_turn(loop, 0);
 	REQUIRE(recv(fd, to, size, 0) == (ssize_t)size);
 }
 
@@ -70,7 +72,7 @@ static void request_send(int fd, struct capture_request *request, struct input *
 		struct input part = input_take(&bytes, piece);
 
 		REQUIRE(send(fd, part.data, part.size, MSG_NOSIGNAL) == (ssize_t)part.size);
-		loop_turn(control.loop, 0);
+		loop_turn(loop, 0);
 	}
 }
 
@@ -95,7 +97,7 @@ static void packet_offer(int fd, const struct capture_request *request, struct i
 
 	memcpy(mempcpy(whole, &cooked, sizeof(cooked)), data, len);
 	capture_offer(
-		control.state->stages[STAGE_RX].capture, side,
+		state.stages[STAGE_RX].capture, side,
 		&(struct capture_packet){ .data = data, .len = len, .type = cooked.sll_protocol },
 		DROP_NONE);
 	free(data);
@@ -110,15 +112,11 @@ static void packet_offer(int fd, const struct capture_request *request, struct i
 
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
 {
-	static struct state state;
-	static char directory[] = "/run";
-	static struct config config = { .runtime_dir = directory };
+	static struct capture *capture;
 
 	log_quieten();
-	control.state = control.retirement.state = &state;
-	control.config = &config;
-	control.loop = loop_new();
-	REQUIRE(control.loop && capture_open(&control) == 0);
+	loop = loop_new();
+	REQUIRE(loop && capture_open(loop, &retirement, "/run", &capture) == 0);
 	return 0;
 }
 
@@ -130,7 +128,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	unsigned int answer;
 
 	REQUIRE(fd >= 0 && connect(fd, (struct sockaddr *)&address, address_size) == 0);
-	loop_turn(control.loop, 0);
+	loop_turn(loop, 0);
 	request_send(fd, &request, &input);
 	answer = record_read(fd).kind;
 	REQUIRE(answer == CAPTURE_STARTED || answer == CAPTURE_REFUSED);
@@ -140,8 +138,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		shutdown(fd, SHUT_WR);
 		REQUIRE(record_read(fd).kind == CAPTURE_ENDED);
 	}
-	REQUIRE(!control.state->stages[STAGE_RX].capture);
+	REQUIRE(!state.stages[STAGE_RX].capture);
 	close(fd);
-	retirement_finish(&control.retirement);
+	retirement_finish(&retirement);
 	return 0;
 }

@@ -3,23 +3,27 @@
  * Fuzzes what the daemon makes of a line on its command socket. An input is that line. The commands
  * that take no argument only say that they were reached.
  */
-#include "control/api/report.h"
+#include <jansson.h>
+
+#include "control/api/commands.h"
 #include "control/kernel/internal.h"
 #include "control/peer/standby.h"
-#include "control/reload/reload.h"
 #include "fuzz.h"
 #include "moonlane/util/key.h"
 #include "moonlane/util/server.h"
 
 static struct config_peer peer_config = { .name = (char[]){ "branch" }, .public_key = { 1 } };
 static struct config_tunnel tunnel_config = { .name = "wg0", .mtu = 1420 };
-static struct config config = { .runtime_dir = (char[]){ "" } };
+static struct config config;
 static struct state state;
 static struct kernel kernel;
-static struct control control = { .state = &state, .config = &config, .kernel = &kernel };
+static struct registry registry = { .state = &state, .config = &config, .kernel = &kernel };
+static struct health health;
+static struct report report = { .health = &health };
+static struct commands daemon_commands = { .registry = &registry, .report = &report };
 static struct control_tunnel tunnel = { .config = &tunnel_config, .listening = true };
 static struct control_peer peer = { .tunnel = &tunnel,
-				    .control = &control,
+				    .registry = &registry,
 				    .config = &peer_config };
 static struct control_peer *peers[] = { &peer, NULL };
 
@@ -42,13 +46,13 @@ static char *reach(const char *command)
 }
 
 WRAP(report_text);
-char *wrap_report_text(struct control *context UNUSED, bool in_full)
+char *wrap_report_text(const struct report *source UNUSED, bool in_full)
 {
 	return reach(in_full ? "show" : "top");
 }
 
 WRAP(reload_files);
-char *wrap_reload_files(struct control *context UNUSED, bool dry_run, bool release)
+char *wrap_reload_files(struct reload *reload UNUSED, bool dry_run, bool release)
 {
 	if (release)
 		return reach(dry_run ? "reload dry-run release" : "reload release");
@@ -56,9 +60,10 @@ char *wrap_reload_files(struct control *context UNUSED, bool dry_run, bool relea
 }
 
 WRAP(standby_call);
-char *wrap_standby_call(struct control *context UNUSED)
+int wrap_standby_call(struct registry *peers_of UNUSED)
 {
-	return reach("call");
+	reached = "call";
+	return 0;
 }
 
 static bool line_is_command(const char *line)
@@ -87,8 +92,8 @@ static bool line_is_command(const char *line)
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
 {
 	tunnel.peers = peers;
-	control.tunnels[0] = &tunnel;
-	REQUIRE(commands_open(&control) == 0);
+	registry.tunnels[0] = &tunnel;
+	REQUIRE(commands_open(&daemon_commands, NULL, "") == 0);
 	return 0;
 }
 
@@ -99,7 +104,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	json_t *answer;
 
 	reached = NULL;
-	text = served->answer(&control, len < served->request_max ? line : NULL);
+	text = served->answer(&daemon_commands, len < served->request_max ? line : NULL);
 	REQUIRE(text && (answer = json_loads(text, 0, NULL)) && json_is_object(answer));
 	REQUIRE(json_is_string(json_object_get(answer, "error")) != line_is_command(line));
 	REQUIRE(!reached || strcmp(reached, line) == 0);

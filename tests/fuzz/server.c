@@ -6,7 +6,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "control/api/report.h"
+#include "control/api/exporter.h"
 #include "fuzz.h"
 #include "moonlane/util/server.h"
 

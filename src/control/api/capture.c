@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Serves `moonlane capture`: publishes its queues, and passes on what they queue. Control thread.
- */
+/* Serves `moonlane capture`: publishes its queues, and sends what is in them. Control thread. */
 #include "capture.h"
 
 #include <errno.h>
@@ -8,8 +7,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "control/plane.h"
+#include "moonlane/state/capture.h"
 #include "moonlane/util/clock.h"
+#include "moonlane/util/log.h"
 #include "moonlane/util/unix_socket.h"
 
 #define CAPTURE_QUEUES 3 /* rx, tx and control */
@@ -26,7 +26,7 @@ enum phase {
 struct viewer {
 	struct capture_queue queues[CAPTURE_QUEUES];
 	struct wakeup wakeup;
-	struct control *control;
+	struct capture *capture;
 	struct watch socket, readable;
 	enum phase phase;
 	struct capture_request request;
@@ -36,7 +36,9 @@ struct viewer {
 };
 
 struct capture {
-	struct control *control;
+	struct state *state;
+	struct loop *loop;
+	struct retirement *retirement;
 	struct watch listener;
 	bool stalled;	       /* a caller waits that cannot be accepted */
 	struct viewer *viewer; /* or NULL */
@@ -64,16 +66,16 @@ static void viewer_free(void *block)
 
 static void viewer_close(struct viewer *viewer)
 {
-	struct control *control = viewer->control;
+	struct capture *capture = viewer->capture;
 
-	queues_publish(control->state, NULL);
+	queues_publish(capture->state, NULL);
 	if (viewer->request.sides)
 		log_limited(LOG_INFO, "the capture has ended");
-	loop_forget(control->loop, &viewer->socket);
-	loop_forget(control->loop, &viewer->readable);
+	loop_forget(capture->loop, &viewer->socket);
+	loop_forget(capture->loop, &viewer->readable);
 	close(viewer->socket.fd);
-	control->capture->viewer = NULL;
-	retire(&control->retirement, viewer, viewer_free);
+	capture->viewer = NULL;
+	retire(capture->retirement, viewer, viewer_free);
 }
 
 static void batch_add(struct viewer *viewer, const struct capture_record *record)
@@ -112,7 +114,7 @@ static void viewer_start(struct viewer *viewer)
 		viewer_conclude(viewer, CAPTURE_REFUSED);
 		return;
 	}
-	queues_publish(viewer->control->state, viewer->queues);
+	queues_publish(viewer->capture->state, viewer->queues);
 	batch_add(viewer,
 		  &(struct capture_record){ .time = clock_wall(), .kind = CAPTURE_STARTED });
 	viewer->phase = PHASE_RUNNING;
@@ -196,7 +198,7 @@ static bool viewer_serve(struct viewer *viewer)
 		}
 		events |= EPOLLRDHUP;
 	}
-	return loop_watch(viewer->control->loop, &viewer->socket, events) == 0;
+	return loop_watch(viewer->capture->loop, &viewer->socket, events) == 0;
 }
 
 static void socket_ready(struct watch *watch, uint32_t events)
@@ -207,7 +209,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 	if (going && viewer->phase == PHASE_REQUEST)
 		going = request_read(viewer);
 	if (viewer->phase == PHASE_RUNNING && events & EPOLLRDHUP) {
-		queues_publish(viewer->control->state, NULL);
+		queues_publish(viewer->capture->state, NULL);
 		viewer->phase = PHASE_DRAINING;
 	}
 	if (going && viewer->phase != PHASE_REQUEST)
@@ -228,7 +230,7 @@ static void wakeup_ready(struct watch *watch, uint32_t events UNUSED)
 static void viewer_open(struct capture *capture, int fd)
 {
 	struct viewer *viewer = aligned_alloc(_Alignof(struct viewer), sizeof(*viewer));
-	struct loop *loop = capture->control->loop;
+	struct loop *loop = capture->loop;
 	int error;
 
 	if (!viewer) {
@@ -237,7 +239,7 @@ static void viewer_open(struct capture *capture, int fd)
 	}
 	memset(viewer, 0, sizeof(*viewer));
 	error = wakeup_open(&viewer->wakeup);
-	viewer->control = capture->control;
+	viewer->capture = capture;
 	viewer->socket = (struct watch){ fd, socket_ready };
 	viewer->readable = (struct watch){ viewer->wakeup.fd, wakeup_ready };
 	capture->viewer = viewer;
@@ -256,7 +258,7 @@ static void listener_ready(struct watch *watch, uint32_t events UNUSED)
 		log_limited(LOG_WARNING, "a capture has to wait: %s", strerror(errno));
 	/* While it is stalled, only a new caller wakes us: one that waits would make us spin. */
 	if (capture->stalled != (fd < 0))
-		loop_watch(capture->control->loop, watch, fd < 0 ? EPOLLIN | EPOLLET : EPOLLIN);
+		loop_watch(capture->loop, watch, fd < 0 ? EPOLLIN | EPOLLET : EPOLLIN);
 	capture->stalled = fd < 0;
 	if (fd < 0)
 		return;
@@ -270,7 +272,8 @@ static void listener_ready(struct watch *watch, uint32_t events UNUSED)
 	viewer_open(capture, fd);
 }
 
-int capture_open(struct control *control)
+int capture_open(struct loop *loop, struct retirement *retirement, const char *runtime_dir,
+		 struct capture **out)
 {
 	struct capture *capture = calloc(1, sizeof(*capture));
 	int error;
@@ -279,41 +282,30 @@ int capture_open(struct control *control)
 		log_error("cannot set up the control thread: out of memory");
 		return -ENOMEM;
 	}
-	control->capture = capture;
-	capture->control = control;
-	snprintf(capture->path, sizeof(capture->path), "%s/" CAPTURE_SOCKET,
-		 control->config->runtime_dir);
+	*capture = (struct capture){ .state = retirement->state,
+				     .loop = loop,
+				     .retirement = retirement };
+	*out = capture;
+	snprintf(capture->path, sizeof(capture->path), "%s/" CAPTURE_SOCKET, runtime_dir);
 	capture->listener = (struct watch){ unix_listen(capture->path), listener_ready };
 	error = capture->listener.fd < 0 ? capture->listener.fd
-					 : loop_watch(control->loop, &capture->listener, EPOLLIN);
+					 : loop_watch(capture->loop, &capture->listener, EPOLLIN);
 	if (error)
 		log_error("cannot listen on %s: %s; choose another RuntimeDir", capture->path,
 			  strerror(-error));
 	return error;
 }
 
-void capture_close(struct control *control)
+void capture_close(struct capture *capture)
 {
-	struct capture *capture = control->capture;
-
 	if (!capture)
 		return;
 	if (capture->viewer)
 		viewer_close(capture->viewer);
 	if (capture->listener.fd >= 0) {
-		loop_forget(control->loop, &capture->listener);
+		loop_forget(capture->loop, &capture->listener);
 		close(capture->listener.fd);
 		unlink(capture->path);
 	}
 	free(capture);
-}
-
-void capture_handshake(struct control *control, const uint8_t *ip, unsigned int len, bool outbound,
-		       enum drop reason)
-{
-	struct capture_packet packet = capture_ip_packet(ip, len, outbound);
-	struct capture_queue *queue = control->state->control.capture;
-
-	if (queue)
-		capture_offer(queue, reason ? CAPTURE_DROPS : CAPTURE_ENCRYPTED, &packet, reason);
 }

@@ -2,14 +2,12 @@
 /* Serves `moonlane capture`, to one client at a time. Control thread. */
 #pragma once
 
-#include "moonlane/state/capture.h"
-#include "moonlane/state/drop.h"
+#include "moonlane/state/retire.h"
+#include "moonlane/util/loop.h"
 
-struct control;
+struct capture;
 
-/* Logs a failure, and returns it as a negative errno. */
-int capture_open(struct control *control);
-void capture_close(struct control *control);
-/* Shows a running capture an outer packet that the control thread handles. */
-void capture_handshake(struct control *control, const uint8_t *ip, unsigned int len, bool outbound,
-		       enum drop reason);
+/* Logs a failure, and returns it as a negative errno. Call capture_close either way. */
+int capture_open(struct loop *loop, struct retirement *retirement, const char *runtime_dir,
+		 struct capture **out);
+void capture_close(struct capture *capture);

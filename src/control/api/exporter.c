@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Serves the metrics over HTTP, to clients that may be hostile. Control thread. */
+#include "exporter.h"
+
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -8,7 +10,6 @@
 
 #include "moonlane/util/clock.h"
 #include "moonlane/util/server.h"
-#include "report.h"
 
 #define REQUEST_MAX 8192
 #define SEND_BUFFER (256 << 10) /* bounds what one call copies, and what a slow reader pins */
@@ -25,7 +26,7 @@ struct page {
 };
 
 struct exporter {
-	struct control *control;
+	const struct report *report;
 	struct server *server;
 	struct page *page;
 	uint64_t fresh_until;
@@ -66,7 +67,7 @@ static void page_release(char *text)
 		free(page);
 }
 
-static struct page *page_make(const struct control *control)
+static struct page *page_make(const struct report *report)
 {
 	char head[256], *body = NULL;
 	struct page *page = NULL;
@@ -76,7 +77,7 @@ static struct page *page_make(const struct control *control)
 
 	if (!out)
 		return NULL;
-	metrics_write(out, control);
+	metrics_write(out, report);
 	whole = !ferror(out);
 	if (fclose(out) == 0 && whole && body) {
 		snprintf(head, sizeof(head), HEAD("200 OK", "Content-Length: %zu\r\n"), len);
@@ -94,7 +95,7 @@ static struct page *page_share(struct exporter *exporter)
 		start = clock_read(CLOCK_THREAD_CPUTIME_ID);
 		if (exporter->page)
 			page_release(exporter->page->text);
-		exporter->page = page_make(exporter->control);
+		exporter->page = page_make(exporter->report);
 		exporter->fresh_until =
 			clock_boot() + (clock_read(CLOCK_THREAD_CPUTIME_ID) - start) * REUSE_FACTOR;
 	}
@@ -151,23 +152,23 @@ static int tcp_listen(const struct endpoint *where)
 	return error;
 }
 
-int exporter_open(struct control *control)
+int exporter_open(struct loop *loop, const struct endpoint *where, const struct report *report,
+		  struct exporter **out)
 {
 	static const struct server_protocol protocol = { .terminator = "\r\n\r\n",
 							 .request_max = REQUEST_MAX,
 							 .answer = request_answer,
 							 .release = page_release };
-	const struct endpoint *where = &control->config->metrics;
 	struct exporter *exporter;
 	int result;
 
 	if (!where->addr.family)
 		return 0;
-	control->exporter = exporter = calloc(1, sizeof(*exporter));
+	*out = exporter = calloc(1, sizeof(*exporter));
 	result = exporter ? tcp_listen(where) : -ENOMEM;
 	if (result >= 0) {
-		exporter->control = control;
-		result = server_open(control->loop, result, &protocol, exporter, &exporter->server);
+		exporter->report = report;
+		result = server_open(loop, result, &protocol, exporter, &exporter->server);
 	}
 	if (result)
 		log_error("cannot serve metrics on %s: %s; stop what uses it, or change Metrics",

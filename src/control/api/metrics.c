@@ -36,11 +36,11 @@ static void gauge_write(FILE *out, const char *name, const char *help, uint64_t 
 	fprintf(out, "moonlane_%s %" PRIu64 "\n", name, value);
 }
 
-static struct metrics port_metrics(const struct control *control, unsigned int id)
+static struct metrics port_metrics(const struct registry *registry, unsigned int id)
 {
-	const struct counters *rx = &control->state->stages[STAGE_RX];
-	const struct counters *tx = &control->state->stages[STAGE_TX];
-	const struct device_report *device = &control->devices[id];
+	const struct counters *rx = &registry->state->stages[STAGE_RX];
+	const struct counters *tx = &registry->state->stages[STAGE_TX];
+	const struct device_report *device = &registry->devices->ports[id];
 
 	return (struct metrics){ {
 		{ "port_up", "Whether the link is up.", device->link_up },
@@ -60,16 +60,16 @@ static struct metrics port_metrics(const struct control *control, unsigned int i
 	} };
 }
 
-static void ports_write(FILE *out, const struct control *control)
+static void ports_write(FILE *out, const struct registry *registry)
 {
-	const struct metrics all = port_metrics(control, 0);
+	const struct metrics all = port_metrics(registry, 0);
 
 	for (size_t i = 0; all.items[i].name; i++) {
 		family_begin(out, all.items[i].name, all.items[i].help);
-		for (unsigned int id = 0; id < control->state->port_count; id++)
+		for (unsigned int id = 0; id < registry->state->port_count; id++)
 			fprintf(out, "moonlane_%s{port=\"%s\"} %" PRIu64 "\n", all.items[i].name,
-				control->config->ports[id].name,
-				port_metrics(control, id).items[i].value);
+				registry->config->ports[id].name,
+				port_metrics(registry, id).items[i].value);
 	}
 }
 
@@ -92,16 +92,16 @@ static struct metrics peer_metrics(const struct control_peer *peer)
 	} };
 }
 
-static void peers_write(FILE *out, const struct control *control)
+static void peers_write(FILE *out, const struct registry *registry)
 {
 	static const struct control_peer nobody;
 	const struct metrics all = peer_metrics(&nobody);
 
 	for (size_t i = 0; all.items[i].name; i++) {
 		family_begin(out, all.items[i].name, all.items[i].help);
-		for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
+		for (unsigned int slot = 1; slot < registry->slot_limit; slot++) {
 			const struct control_peer *peer =
-				control_peer_of(control->state->peers[slot]);
+				control_peer_of(registry->state->peers[slot]);
 
 			if (peer)
 				fprintf(out, "moonlane_%s{tunnel=\"%s\",peer=\"%s\"} %" PRIu64 "\n",
@@ -111,14 +111,14 @@ static void peers_write(FILE *out, const struct control *control)
 	}
 }
 
-static void tunnels_write(FILE *out, const struct control *control)
+static void tunnels_write(FILE *out, const struct registry *registry)
 {
 	family_begin(out, "tunnel_active", "0 while the host lacks the tunnel's ListenAddress.");
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		if (control->tunnels[id])
+		if (registry->tunnels[id])
 			fprintf(out, "moonlane_tunnel_active{tunnel=\"%s\"} %d\n",
-				control->tunnels[id]->config->name,
-				control->tunnels[id]->listening);
+				registry->tunnels[id]->config->name,
+				registry->tunnels[id]->listening);
 }
 
 static void filter_write(FILE *out, const char *tunnel, const char *peer,
@@ -132,11 +132,11 @@ static void filter_write(FILE *out, const char *tunnel, const char *peer,
 			READ_ONCE(filter->counters[i]->packets));
 }
 
-static void filters_write(FILE *out, const struct control *control)
+static void filters_write(FILE *out, const struct registry *registry)
 {
 	family_begin(out, "filter_packets_total", "Packets that a rule has allowed or denied.");
 	for (size_t id = 0; id < TUNNELS_MAX; id++) {
-		const struct control_tunnel *tunnel = control->tunnels[id];
+		const struct control_tunnel *tunnel = registry->tunnels[id];
 
 		if (!tunnel)
 			continue;
@@ -153,15 +153,15 @@ static void busy_write(FILE *out, const char *stage, uint64_t ticks, uint64_t he
 		(double)ticks / (double)hertz);
 }
 
-static void stages_write(FILE *out, const struct control *control)
+static void stages_write(FILE *out, const struct report *report)
 {
-	const struct state *state = control->state;
+	const struct state *state = report->registry->state;
 
 	family_begin(out, "stage_busy_seconds_total", "Time spent on work, without idle polling.");
 	for (unsigned int i = 0; i < state->stage_count; i++)
 		busy_write(out, stage_name(i).text, READ_ONCE(state->stages[i].cycles),
 			   rte_get_tsc_hz());
-	busy_write(out, "host", host_cpu_time(control->host), SECOND);
+	busy_write(out, "host", host_cpu_time(report->host), SECOND);
 	busy_write(out, "control", clock_read(CLOCK_THREAD_CPUTIME_ID), SECOND);
 	family_begin(out, "stage_packets_total", "Packets handled.");
 	for (unsigned int i = 0; i <= state->stage_count; i++)
@@ -171,20 +171,21 @@ static void stages_write(FILE *out, const struct control *control)
 					  ->packets));
 }
 
-void metrics_write(FILE *out, const struct control *control)
+void metrics_write(FILE *out, const struct report *report)
 {
-	const struct state *state = control->state;
+	const struct registry *registry = report->registry;
+	const struct state *state = registry->state;
 
 	family_begin(out, "info", "The version, mode and cipher engine in use.");
 	fprintf(out, "moonlane_info{version=\"%s\",mode=\"%s\",engine=\"%s\"} 1\n",
-		MOONLANE_VERSION, control->config->mode == MODE_SINGLE ? "single" : "pipeline",
+		MOONLANE_VERSION, registry->config->mode == MODE_SINGLE ? "single" : "pipeline",
 		state->engine->name);
 	gauge_write(out, "stalled", "Whether the data path has stopped making progress.",
-		    control->health.stall[0] != '\0');
+		    report->health->stall[0] != '\0');
 	gauge_write(out, "last_reload_failed", "Whether the last reload was refused.",
-		    control->reload_failed);
+		    report->reload->failed);
 	gauge_write(out, "restart_pending", "Whether the last reload left a change for a restart.",
-		    control->config->restart_count > 0);
+		    registry->config->restart_count > 0);
 	gauge_write(out, "buffers", "Packet buffers.", state->pool->size + state->long_pool->size);
 	gauge_write(out, "buffers_free", "Packet buffers that are not in use.",
 		    rte_mempool_avail_count(state->pool) +
@@ -193,9 +194,9 @@ void metrics_write(FILE *out, const struct control *control)
 	for (enum drop reason = DROP_NONE + 1; reason < DROP_COUNT; reason++)
 		fprintf(out, "moonlane_drops_total{reason=\"%s\"} %" PRIu64 "\n", drop_name(reason),
 			state_drops(state, reason));
-	stages_write(out, control);
-	ports_write(out, control);
-	tunnels_write(out, control);
-	peers_write(out, control);
-	filters_write(out, control);
+	stages_write(out, report);
+	ports_write(out, registry);
+	tunnels_write(out, registry);
+	peers_write(out, registry);
+	filters_write(out, registry);
 }

@@ -4,106 +4,32 @@
 
 #include <stdlib.h>
 
-#include <rte_cycles.h>
 #include <rte_mempool.h>
 
 #include "moonlane/crypto/aead.h"
 #include "moonlane/filter/filter.h"
-#include "moonlane/host/host.h"
-#include "moonlane/util/array.h"
 #include "moonlane/util/clock.h"
+#include "moonlane/util/json.h"
 #include "moonlane/util/key.h"
 
-static void load_update(struct load_sample *sample, uint64_t busy, double span)
-{
-	sample->load = MIN((double)(busy - sample->busy) / span, 1.0);
-	sample->busy = busy;
-}
-
-void report_sample(struct control *control)
-{
-	uint64_t now = rte_rdtsc();
-	double cycles = (double)(now - control->load_sampled);
-	double nanoseconds = cycles / (double)rte_get_tsc_hz() * (double)SECOND;
-
-	if (nanoseconds < 0.9 * (double)SECOND)
-		return;
-	for (unsigned int i = 0; i < control->state->stage_count; i++)
-		load_update(&control->loads[i], READ_ONCE(control->state->stages[i].cycles),
-			    cycles);
-	load_update(&control->host_load, host_cpu_time(control->host), nanoseconds);
-	load_update(&control->control_load, clock_read(CLOCK_THREAD_CPUTIME_ID), nanoseconds);
-	control->load_sampled = now;
-}
-
-json_t *report_string(const char *text)
-{
-	json_t *string = json_string(text);
-	bool utf8 = string;
-	char *copy = strdup(text);
-
-	json_decref(string);
-	for (uint8_t *c = (uint8_t *)copy; c && *c; c++) {
-		if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0) /* the second set of controls */
-			c[0] = c[1] = '?';
-		if ((*c < ' ' && *c != '\n') || *c == 0x7f || (*c > 0x7f && !utf8))
-			*c = '?';
-	}
-	string = json_string(copy);
-	free(copy);
-	return string;
-}
-
-struct text {
-	char *bytes;
-	size_t len, capacity;
-	bool failed; /* jansson goes on after failing to write a key */
-};
-
-static int text_append(const char *bytes, size_t len, void *context)
-{
-	struct text *text = context;
-
-	while (!text->failed && text->len + len >= text->capacity)
-		text->failed = !array_grow((void **)&text->bytes, &text->capacity, 1);
-	if (text->failed)
-		return -1;
-	memcpy(text->bytes + text->len, bytes, len);
-	text->len += len;
-	text->bytes[text->len] = '\0';
-	return 0;
-}
-
-char *report_finish(json_t *object)
-{
-	struct text text = { 0 };
-	int error = json_dump_callback(object, text_append, &text,
-				       JSON_COMPACT | JSON_REAL_PRECISION(3));
-
-	json_decref(object);
-	if (!error && !text.failed)
-		return text.bytes;
-	free(text.bytes);
-	return NULL;
-}
-
-static json_t *port_report(const struct control *control, unsigned int id)
+static json_t *port_report(const struct registry *registry, unsigned int id)
 {
 	static const char *const roles[] = {
 		[ROLE_LAN] = "lan", [ROLE_WAN] = "wan", [ROLE_BOTH] = "both"
 	};
-	const struct counters *rx = &control->state->stages[STAGE_RX];
-	const struct counters *tx = &control->state->stages[STAGE_TX];
-	const struct config_port *port = &control->config->ports[id];
-	const struct device_report *device = &control->devices[id];
+	const struct counters *rx = &registry->state->stages[STAGE_RX];
+	const struct counters *tx = &registry->state->stages[STAGE_TX];
+	const struct config_port *port = &registry->config->ports[id];
+	const struct device_report *device = &registry->devices->ports[id];
 	char name[64];
 
 	/* Without a vdev's arguments, which may hold a secret. */
 	snprintf(name, sizeof(name), "%.*s", (int)strcspn(port->device, ","), port->device);
 	return json_pack("{ss ss so sb so sI sI sI sI sI sI sI}", "name", port->name, "role",
-			 roles[port->role], "device", report_string(name), "link", device->link_up,
-			 "speed_mbps", device->mbps ? json_integer(device->mbps) : json_null(),
-			 "rx_packets", (json_int_t)READ_ONCE(rx->ports[id].packets), "rx_bytes",
+			 roles[port->role], "device", json_safe_string(name), "link",
+			 device->link_up, "speed_mbps",
+			 device->mbps ? json_integer(device->mbps) : json_null(), "rx_packets",
+			 (json_int_t)READ_ONCE(rx->ports[id].packets), "rx_bytes",
 			 (json_int_t)READ_ONCE(rx->ports[id].bytes), "tx_packets",
 			 (json_int_t)READ_ONCE(tx->ports[id].packets), "tx_bytes",
 			 (json_int_t)READ_ONCE(tx->ports[id].bytes), "rx_missed",
@@ -162,11 +88,14 @@ static json_t *tunnel_report(const struct control_tunnel *tunnel, bool in_full)
 			 "peers", peers);
 }
 
-static json_t *stage_report(const struct control *control, unsigned int stage)
+static json_t *stage_report(const struct report *report, unsigned int stage)
 {
+	const struct registry *registry = report->registry;
+
 	return json_pack("{ss si sf sI}", "name", stage_name(stage).text, "cpu",
-			 control->state->stage_cpus[stage], "load", control->loads[stage].load,
-			 "packets", (json_int_t)READ_ONCE(control->state->stages[stage].packets));
+			 registry->state->stage_cpus[stage], "load",
+			 report->loads->stages[stage].load, "packets",
+			 (json_int_t)READ_ONCE(registry->state->stages[stage].packets));
 }
 
 static json_t *buffers_report(const struct state *state)
@@ -184,32 +113,33 @@ static void guard_report(void *guards, const struct prefix *prefix)
 	json_array_append_new(guards, json_string(prefix_text(prefix).text));
 }
 
-char *report_text(struct control *control, bool in_full)
+char *report_text(const struct report *report, bool in_full)
 {
+	const struct registry *registry = report->registry;
 	json_t *ports = json_array(), *tunnels = json_array(), *stages = json_array();
 	json_t *drops = json_object(), *guards = in_full ? json_array() : NULL;
-	const struct state *state = control->state;
+	const struct state *state = registry->state;
 
 	for (unsigned int id = 0; id < state->port_count; id++)
-		json_array_append_new(ports, port_report(control, id));
+		json_array_append_new(ports, port_report(registry, id));
 	for (unsigned int id = 0; id < TUNNELS_MAX; id++)
-		if (control->tunnels[id])
+		if (registry->tunnels[id])
 			json_array_append_new(tunnels,
-					      tunnel_report(control->tunnels[id], in_full));
+					      tunnel_report(registry->tunnels[id], in_full));
 	if (guards)
-		kernel_list_removed(control->kernel, guard_report, guards);
+		kernel_list_removed(registry->kernel, guard_report, guards);
 	for (unsigned int stage = 0; stage < state->stage_count; stage++)
-		json_array_append_new(stages, stage_report(control, stage));
+		json_array_append_new(stages, stage_report(report, stage));
 	for (enum drop reason = DROP_NONE + 1; reason < DROP_COUNT; reason++)
 		json_object_set_new(drops, drop_name(reason),
 				    json_integer((json_int_t)state_drops(state, reason)));
-	return report_finish(json_pack(
+	return json_text(json_pack(
 		"{ss ss ss ss? so so so so s{sf sI} s{sf} so so*}", "version", MOONLANE_VERSION,
-		"mode", control->config->mode == MODE_SINGLE ? "single" : "pipeline", "engine",
+		"mode", registry->config->mode == MODE_SINGLE ? "single" : "pipeline", "engine",
 		state->engine->name, "problem",
-		control->health.problem[0] ? control->health.problem : NULL, "ports", ports,
+		report->health->problem[0] ? report->health->problem : NULL, "ports", ports,
 		"tunnels", tunnels, "drops", drops, "stages", stages, "host", "load",
-		control->host_load.load, "packets", (json_int_t)READ_ONCE(state->host.packets),
-		"control", "load", control->control_load.load, "buffers", buffers_report(state),
+		report->loads->host.load, "packets", (json_int_t)READ_ONCE(state->host.packets),
+		"control", "load", report->loads->control.load, "buffers", buffers_report(state),
 		"guards", guards));
 }

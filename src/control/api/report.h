@@ -2,32 +2,20 @@
 /* Describes the running gateway: as JSON, and for Prometheus. Control thread. */
 #pragma once
 
-#include <jansson.h>
+#include "control/monitor/load.h"
+#include "control/peer/peer.h"
+#include "control/reload/reload.h"
 
-#include "control/plane.h"
-
-/* report.c */
-/* The JSON of `moonlane show`, from malloc; or NULL. `top` has no use for prefixes and rules. */
-char *report_text(struct control *control, bool in_full);
-/* Any bytes as a string that is safe on a terminal: what would not be becomes '?'. */
-json_t *report_string(const char *text);
-/* Frees the object, and returns its text from malloc; or NULL. */
-char *report_finish(json_t *object);
-
-/* metrics.c: the text format of Prometheus. */
-void metrics_write(FILE *out, const struct control *control);
-
-/* exporter.c: HTTP at `Metrics`, if that is set. A failure is logged. */
-int exporter_open(struct control *control);
-void exporter_close(struct exporter *exporter);
-
-enum http_verdict {
-	HTTP_METRICS,
-	HTTP_METRICS_HEAD,
-	HTTP_BAD_REQUEST,
-	HTTP_NOT_FOUND,
-	HTTP_BAD_METHOD,
+/* Where the figures come from. */
+struct report {
+	const struct registry *registry;
+	const struct health *health;
+	const struct loads *loads;
+	const struct host *host;
+	const struct reload *reload;
 };
 
-/* `request` is all before the blank line. */
-enum http_verdict http_judge(const char *request);
+/* The JSON of `moonlane show`, from malloc; or NULL. `top` has no use for prefixes and rules. */
+char *report_text(const struct report *report, bool in_full);
+/* metrics.c: the text format of Prometheus. */
+void metrics_write(FILE *out, const struct report *report);

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Serves a tunnel's socket for wg(8). Control thread. */
+#include "wg_socket.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <sodium.h>
@@ -7,7 +9,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "control/reload/reload.h"
+#include "control/peer/peer.h"
 #include "moonlane/util/secret.h"
 #include "moonlane/util/server.h"
 
@@ -76,7 +78,7 @@ static char *tunnel_text(const struct control_tunnel *tunnel)
 	key_add(&sheet, "private_key", config->private_key);
 	sheet_add(&sheet, "listen_port=%u\n", tunnel->listen_port);
 	sheet_add(&sheet, "fwmark=%" PRIu32 "\n",
-		  kernel_fwmark(tunnel->control->kernel, tunnel->id));
+		  kernel_fwmark(tunnel->registry->kernel, tunnel->id));
 	for (struct control_peer **peer = tunnel->peers; *peer; peer++)
 		peer_add(&sheet, *peer);
 	sheet_add(&sheet, "errno=0\n\n");
@@ -85,7 +87,8 @@ static char *tunnel_text(const struct control_tunnel *tunnel)
 
 static char *request_answer(void *context, char *request)
 {
-	struct control_tunnel *tunnel = context;
+	const struct wg_socket *own = context;
+	struct control_tunnel *tunnel = own->tunnel;
 	char *answer;
 
 	if (request && strcmp(request, "get=1") == 0)
@@ -97,24 +100,26 @@ static char *request_answer(void *context, char *request)
 	answer = malloc(ANSWER_ROOM);
 	if (answer)
 		snprintf(answer, ANSWER_ROOM, "errno=%d\n\n",
-			 request ? reload_request(tunnel, request) : -E2BIG);
+			 request ? reload_request(own->reload, tunnel, request) : -E2BIG);
 	return answer;
 }
 
-int wg_socket_open(struct control_tunnel *tunnel, const char *name)
+int wg_socket_open(void *context, struct control_tunnel *tunnel, const char *name)
 {
 	static const struct server_protocol protocol = { .terminator = "\n\n",
 							 .request_max = CONFIG_BYTES_MAX,
 							 .answer = request_answer };
+	struct wg_sockets *sockets = context;
+	struct wg_socket *own = &sockets->tunnels[tunnel->id];
 	char path[sizeof(DIRECTORY "/.sock") + IFNAMSIZ];
 	int error;
 
-	if (tunnel->wg_socket)
+	if (own->server)
 		return 0;
+	*own = (struct wg_socket){ .tunnel = tunnel, .reload = sockets->reload };
 	snprintf(path, sizeof(path), DIRECTORY "/%s.sock", name);
 	mkdir(DIRECTORY, 0755);
-	error = server_open_path(tunnel->control->loop, path, &protocol, tunnel,
-				 &tunnel->wg_socket);
+	error = server_open_path(sockets->loop, path, &protocol, own, &own->server);
 	if (error == -ENOMEM || error == -EMFILE) {
 		log_error("%s: cannot listen on %s: %s", name, path, strerror(-error));
 		return error;
@@ -127,4 +132,12 @@ int wg_socket_open(struct control_tunnel *tunnel, const char *name)
 		log_warning("%s: wg(8) will not see this tunnel: cannot listen on %s: %s", name,
 			    path, strerror(-error));
 	return 0;
+}
+
+void wg_socket_close(void *context, const struct control_tunnel *tunnel)
+{
+	struct wg_socket *own = &((struct wg_sockets *)context)->tunnels[tunnel->id];
+
+	server_close(own->server);
+	own->server = NULL;
 }

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Finds the first thing that fails for a peer, from the cable up. Control thread. */
+#include "diagnosis.h"
+
 #include <inttypes.h>
 #include <sodium.h>
 
-#include "doctor.h"
 #include "moonlane/util/clock.h"
 #include "moonlane/util/key.h"
 
@@ -36,16 +37,16 @@ static void answer_await(struct visit *visit, uint64_t since)
 /* Without a path, the link is to blame only if no way out is left at all. */
 static bool link_check(struct visit *visit, struct control_peer *peer)
 {
-	const struct control *control = peer->control;
+	const struct registry *registry = peer->registry;
 	const struct path *path = peer->shared.path;
 	const char *name = NULL;
 
-	for (unsigned int id = 0; id < control->state->port_count; id++) {
-		if (path ? id != path->port : !(control->state->ports[id].role & ROLE_WAN))
+	for (unsigned int id = 0; id < registry->state->port_count; id++) {
+		if (path ? id != path->port : !(registry->state->ports[id].role & ROLE_WAN))
 			continue;
-		if (control->devices[id].link_up)
+		if (registry->devices->ports[id].link_up)
 			return false;
-		name = control->config->ports[id].name;
+		name = registry->config->ports[id].name;
 	}
 	return name && visit_tell(visit, GRAVITY_FAULT,
 				  "cannot be reached, as the link of %s is down\n"
@@ -98,7 +99,7 @@ static bool neighbour_check(struct visit *visit, struct control_peer *peer)
 			  "Check that address, that its owner runs, and the port's cable and VLAN.",
 			  addr_text(&way->next_hop).text,
 			  way->next_hop.family == AF_INET ? "ARP" : "neighbour discovery",
-			  peer->control->config->ports[way->port].name);
+			  peer->registry->config->ports[way->port].name);
 }
 
 bool suspect_tell(struct visit *visit, enum gravity gravity, struct suspect *suspect)

@@ -3,14 +3,13 @@
 #include "doctor.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 
-#include "control/api/report.h"
+#include "diagnosis.h"
 #include "moonlane/util/clock.h"
+#include "moonlane/util/json.h"
 #include "moonlane/util/key.h"
 #include "moonlane/util/word.h"
 
-#define FINDINGS_MAX 200	     /* of each gravity; the rest are only counted */
 #define REFUSAL_LIFE (30 * SECOND)   /* long enough to send one ping, and then ask */
 #define SNUB_LIFE (10 * 60 * SECOND) /* long enough to ask why a failover was slow */
 
@@ -18,29 +17,9 @@ struct census {
 	unsigned int found, up, idle;
 };
 
-bool visit_tell(struct visit *visit, enum gravity gravity, const char *format, ...)
-{
-	static const char *const words[] = { "note", "warning", "fault" };
-	char text[1024], *remedy = text;
-	va_list arguments;
-
-	if (visit->counts[gravity]++ >= FINDINGS_MAX)
-		return true;
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	strsep(&remedy, "\n");
-	json_array_append_new(visit->findings,
-			      json_pack("{ss ss* ss* ss ss*}", "gravity", words[gravity], "tunnel",
-					visit->tunnel ? visit->tunnel->config->name : NULL, "peer",
-					visit->peer ? visit->peer->config->name : NULL, "cause",
-					text, "remedy", remedy));
-	return true;
-}
-
 static void source_check(struct visit *visit, const struct control_peer *peer)
 {
-	const struct state *state = peer->control->state;
+	const struct state *state = peer->registry->state;
 	uint64_t when = READ_ONCE(peer->shared.refusal.when);
 	const struct control_peer *owner;
 	enum gravity gravity;
@@ -113,7 +92,7 @@ static void mtu_check(struct visit *visit, const struct control_peer *peer)
 			   path->mtu, mss_of(AF_INET, path->fit), mss_of(AF_INET6, path->fit),
 			   peer->learned_mtu ? peer->learned_mtu : peer->way.mtu,
 			   peer->learned_mtu ? "learned by ICMP on" : "by the route on",
-			   peer->control->config->ports[path->port].name);
+			   peer->registry->config->ports[path->port].name);
 	if (path->fit < path->mtu)
 		visit_tell(visit, GRAVITY_WARNING,
 			   "packets over %u bytes leave in outer fragments, which many networks "
@@ -228,44 +207,45 @@ static void rival_tell(void *visit, const struct kernel_rival *rival)
 		   rival->tunnel);
 }
 
-static void host_visit(struct visit *visit, const struct control *control)
+static void host_visit(struct visit *visit, const struct registry *registry)
 {
-	const char *down = kernel_link_down(control->kernel);
-	const struct config *config = control->config;
+	const char *down = kernel_link_down(registry->kernel);
+	const struct config *config = registry->config;
 
 	if (config->restart_count)
 		visit_tell(
 			visit, GRAVITY_WARNING,
 			"%s%s, and the daemon runs as before\nRestart it, or undo that and reload.",
 			config->restart_reason, config->restart_count > 1 ? ", among others" : "");
-	if (kernel_is_damaged(control->kernel))
+	if (kernel_is_damaged(registry->kernel))
 		visit_tell(visit, GRAVITY_FAULT,
 			   "a route, rule, address or guard is missing, and cannot be restored\n"
 			   "The daemon's log has the kernel's reason.");
 	if (down)
 		visit_tell(visit, GRAVITY_FAULT,
 			   "the interface %s is set down\nRun `ip link set %s up`.", down, down);
-	kernel_list_removed(control->kernel, removed_tell, visit);
-	kernel_list_rivals(control->kernel, rival_tell, visit);
+	kernel_list_removed(registry->kernel, removed_tell, visit);
+	kernel_list_rivals(registry->kernel, rival_tell, visit);
 }
 
-static void gateway_visit(struct visit *visit, const struct control *control)
+static void gateway_visit(struct visit *visit, const struct registry *registry,
+			  const struct health *health)
 {
-	const struct state *state = control->state;
+	const struct state *state = registry->state;
 
 	visit->tunnel = NULL;
-	if (control->health.stall[0])
+	if (health->stall[0])
 		visit_tell(visit, GRAVITY_FAULT,
 			   "the data path is stalled: %s\n"
 			   "See what else runs on its Cores, and restart the daemon.",
-			   control->health.stall);
+			   health->stall);
 	for (unsigned int id = 0; id < state->port_count; id++)
-		if (!control->devices[id].link_up)
+		if (!registry->devices->ports[id].link_up)
 			visit_tell(visit, GRAVITY_FAULT,
 				   "the link of %s is down\n"
 				   "Check the cable, the transceiver and the switch port of %s.",
-				   control->config->ports[id].name,
-				   control->config->ports[id].device);
+				   registry->config->ports[id].name,
+				   registry->config->ports[id].device);
 	visit_tell(visit, GRAVITY_NOTE,
 		   "dropped for their size since the start: too_big %" PRIu64
 		   ", frame_too_long %" PRIu64 ", reassembly %" PRIu64,
@@ -280,36 +260,36 @@ static void gateway_visit(struct visit *visit, const struct control *control)
 			   state_drops(state, DROP_UNFILTERABLE));
 }
 
-static json_t *name_refuse(const struct control *control, const char *name)
+static json_t *name_refuse(const struct registry *registry, const char *name)
 {
 	struct word_guess guess = { .typed = name };
 
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		for (size_t i = 0; control->tunnels[id] && control->tunnels[id]->peers[i]; i++)
-			word_offer(&guess, control->tunnels[id]->peers[i]->config->name);
+		for (size_t i = 0; registry->tunnels[id] && registry->tunnels[id]->peers[i]; i++)
+			word_offer(&guess, registry->tunnels[id]->peers[i]->config->name);
 	if (guess.nearest)
 		return json_sprintf("the daemon has no such peer; did you mean '%s'?",
 				    guess.nearest);
 	return json_string("the daemon has no such peer; `moonlane show` lists them");
 }
 
-char *doctor_text(struct control *control, const char *name)
+char *doctor_text(const struct registry *registry, const struct health *health, const char *name)
 {
 	struct visit visit = { .now = clock_boot(), .findings = json_array(), .detailed = name };
 	struct census census = { 0 };
 	json_t *answer;
 
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		if (control->tunnels[id])
-			tunnel_visit(&visit, control->tunnels[id], name, &census);
-	gateway_visit(&visit, control);
-	host_visit(&visit, control);
+		if (registry->tunnels[id])
+			tunnel_visit(&visit, registry->tunnels[id], name, &census);
+	gateway_visit(&visit, registry, health);
+	host_visit(&visit, registry);
 	answer = json_pack("{so sb si si si si si si}", "findings", visit.findings, "unsettled",
 			   visit.unsettled, "faults", visit.counts[GRAVITY_FAULT], "warnings",
 			   visit.counts[GRAVITY_WARNING], "notes", visit.counts[GRAVITY_NOTE], "up",
 			   census.up, "idle", census.idle, "down",
 			   census.found - census.up - census.idle);
 	if (name && !census.found)
-		json_object_set_new(answer, "error", name_refuse(control, name));
-	return report_finish(answer);
+		json_object_set_new(answer, "error", name_refuse(registry, name));
+	return json_text(answer);
 }

@@ -208,8 +208,12 @@ void store_advance(struct kernel *kernel, uint64_t now);
 int exceptions_write(struct kernel *kernel, bool only_adds);
 void exceptions_advance(struct kernel *kernel, uint64_t now);
 
-/* repair.c. `provoked` says that another program has deleted something. */
+/* repair_timer.c. `provoked` says that another program has deleted something. */
 void repair_schedule(struct kernel *kernel, bool provoked);
+/* Counts a repair that another program has caused, which puts off later ones. */
+void repair_charge(struct repair *repair, uint64_t now);
+
+/* repair.c */
 void repair_run(struct kernel *kernel);
 void repair_advance(struct kernel *kernel, uint64_t now);
 

@@ -5,21 +5,8 @@
 #include "internal.h"
 #include "moonlane/util/clock.h"
 
-/* `ip route flush` goes on until it finds nothing, so let it finish. */
-#define DELAY (20 * MILLISECOND)
-/* A program that keeps deleting gets a few repairs at once, and then two a second. */
-#define COST (500 * MILLISECOND)
-#define CREDIT (4 * COST)
+#define RETRY_AFTER (500 * MILLISECOND)
 #define QUIET_TIME (3 * SECOND)
-
-void repair_schedule(struct kernel *kernel, bool provoked)
-{
-	struct repair *repair = &kernel->repair;
-
-	repair->provoked |= provoked;
-	if (!repair->due)
-		repair->due = MAX(clock_boot() + DELAY + CREDIT, repair->spent_until) - CREDIT;
-}
 
 static int links_restore(struct kernel *kernel)
 {
@@ -63,7 +50,7 @@ void repair_run(struct kernel *kernel)
 	repair->failing |= guards_restore(kernel) != 0;
 	now = clock_boot();
 	if (repair->failing) {
-		repair->due = now + COST;
+		repair->due = now + RETRY_AFTER;
 		repair->provoked |= provoked;
 	}
 	if (kernel->netlink.created == created)
@@ -76,7 +63,7 @@ void repair_run(struct kernel *kernel)
 			    "deleted; if that is systemd-networkd, set ManageForeignRoutes=no and "
 			    "ManageForeignRoutingPolicyRules=no in networkd.conf");
 	repair->quiet_until = now + QUIET_TIME;
-	repair->spent_until = MAX(repair->spent_until, now) + COST;
+	repair_charge(repair, now);
 }
 
 void repair_advance(struct kernel *kernel, uint64_t now)

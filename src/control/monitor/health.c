@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Judges whether the data path makes progress, and tells systemd. Control thread. */
+#include "health.h"
+
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
 
-#include "control/plane.h"
 #include "moonlane/util/clock.h"
 
 /*
@@ -49,17 +50,17 @@ static void stall_find(struct health *health, const struct state *state)
 				 stage_name(stage).text, state->stage_cpus[stage]);
 }
 
-static void problem_find(const struct control *control, char *problem, size_t room)
+static void problem_find(const struct health *health, char *problem, size_t room)
 {
 	problem[0] = '\0';
-	for (unsigned int id = control->state->port_count; id-- > 0;)
-		if (!control->devices[id].link_up)
+	for (unsigned int id = health->state->port_count; id-- > 0;)
+		if (!health->devices->ports[id].link_up)
 			snprintf(problem, room, "the link of %s is down",
-				 control->config->ports[id].name);
-	if (kernel_is_damaged(control->kernel))
+				 health->config->ports[id].name);
+	if (kernel_is_damaged(health->kernel))
 		snprintf(problem, room, "a route, rule, address or guard cannot be restored");
-	if (control->health.stall[0])
-		snprintf(problem, room, "the data path is stalled: %s", control->health.stall);
+	if (health->stall[0])
+		snprintf(problem, room, "the data path is stalled: %s", health->stall);
 }
 
 static const char *status_text(const struct health *health)
@@ -67,14 +68,13 @@ static const char *status_text(const struct health *health)
 	return health->problem[0] ? health->problem : "forwarding";
 }
 
-static void health_sample(struct control *control)
+static void health_sample(struct health *health)
 {
-	struct health *health = &control->health;
 	bool was_stalled = health->stall[0];
 	char problem[sizeof(health->problem)];
 
-	stall_find(health, control->state);
-	problem_find(control, problem, sizeof(problem));
+	stall_find(health, health->state);
+	problem_find(health, problem, sizeof(problem));
 	if (health->stall[0] && !was_stalled)
 		log_error("%s; see what else runs on its CPU, or restart the daemon", problem);
 	else if (was_stalled && !health->stall[0])
@@ -85,14 +85,12 @@ static void health_sample(struct control *control)
 	sd_notifyf(0, "STATUS=%s", status_text(health));
 }
 
-uint64_t health_advance(struct control *control, uint64_t now)
+uint64_t health_advance(struct health *health, uint64_t now)
 {
-	struct health *health = &control->health;
-
 	if (now < health->next_sample)
 		return health->next_sample;
 	health->next_sample = now + SAMPLE_INTERVAL;
-	health_sample(control);
+	health_sample(health);
 	/* A link that is down does not count here: a restart would not bring it back. */
 	if (health->feed_interval && now >= health->next_feed && !health->stall[0]) {
 		health->next_feed = now + health->feed_interval;
@@ -101,14 +99,13 @@ uint64_t health_advance(struct control *control, uint64_t now)
 	return health->next_sample;
 }
 
-void health_ready(struct control *control)
+void health_ready(struct health *health)
 {
-	struct health *health = &control->health;
 	uint64_t microseconds;
 
 	if (sd_watchdog_enabled(0, &microseconds) > 0)
 		health->feed_interval = microseconds * MICROSECOND / 4;
-	problem_find(control, health->problem, sizeof(health->problem));
+	problem_find(health, health->problem, sizeof(health->problem));
 	sd_notifyf(0, "READY=1\nSTATUS=%s", status_text(health));
 }
 

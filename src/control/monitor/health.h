@@ -2,9 +2,7 @@
 /* Judges whether the data path makes progress, and tells systemd. Control thread. */
 #pragma once
 
-#include "moonlane/state/state.h"
-
-struct control;
+#include "devices.h"
 
 /* A counter that must keep moving. */
 struct pulse {
@@ -13,6 +11,11 @@ struct pulse {
 };
 
 struct health {
+	const struct state *state;
+	const struct config *config;
+	const struct kernel *kernel;
+	const struct devices *devices;
+
 	struct pulse stages[STAGES_MAX], host, items;
 	uint64_t next_sample, next_feed;
 	uint64_t feed_interval; /* 0 without a watchdog */
@@ -27,8 +30,8 @@ struct stage_name {
 struct stage_name stage_name(unsigned int stage);
 
 /* These three tell systemd, if it listens. */
-void health_ready(struct control *control);
+void health_ready(struct health *health);
 void health_reloading(void);
 void health_stopping(void);
 /* Samples the counters and feeds the watchdog, if it is time. Returns when it next is. */
-uint64_t health_advance(struct control *control, uint64_t now);
+uint64_t health_advance(struct health *health, uint64_t now);

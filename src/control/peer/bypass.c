@@ -1,30 +1,31 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Says when the host's DNS queries may go round a tunnel for everything. Control thread. */
-#include "control/plane.h"
+#include "bypass.h"
+#include "peer.h"
 
-void bypass_find_peers(struct control *control)
+void bypass_find_peers(struct registry *registry)
 {
-	control->named_count = 0;
-	for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
-		const struct control_peer *peer = control_peer_of(control->state->peers[slot]);
+	registry->named_count = 0;
+	for (unsigned int slot = 1; slot < registry->slot_limit; slot++) {
+		const struct control_peer *peer = control_peer_of(registry->state->peers[slot]);
 		const struct prefix_list *allowed = peer ? &peer->config->allowed_ips : NULL;
 
 		if (!peer || !peer->config->endpoint_name || !peer->tunnel->config->table)
 			continue;
 		for (size_t i = 0; i < allowed->count; i++)
 			if (prefix_is_wide(&allowed->items[i]) &&
-			    control->named_count < ARRAY_SIZE(control->named))
-				control->named[control->named_count++] =
+			    registry->named_count < ARRAY_SIZE(registry->named))
+				registry->named[registry->named_count++] =
 					(struct named_peer){ peer, allowed->items[i].addr.family };
 	}
-	bypass_follow(control);
+	bypass_follow(registry);
 }
 
-void bypass_follow(struct control *control)
+void bypass_follow(struct registry *registry)
 {
 	bool wanted[2] = { false, false };
 
-	for (unsigned int i = 0; i < control->named_count; i++)
-		wanted[control->named[i].family == AF_INET6] |= !control->named[i].peer->up;
-	kernel_bypass_dns(control->kernel, wanted);
+	for (unsigned int i = 0; i < registry->named_count; i++)
+		wanted[registry->named[i].family == AF_INET6] |= !registry->named[i].peer->up;
+	kernel_bypass_dns(registry->kernel, wanted);
 }

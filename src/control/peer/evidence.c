@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Notes what goes wrong in handshakes, and forgets it when it goes right. Control thread. */
-#include "control/plane.h"
+#include "peer.h"
 
 #define CLOCK_LEAD_MIN 2 /* seconds; less may be rounding and delay */
 
@@ -24,7 +24,7 @@ static bool calls_overdue(const struct streak *calls, uint64_t now)
 
 bool evidence_ignores_us(const struct control_peer *peer, uint64_t now)
 {
-	uint64_t unknown = unknown_session_time(peer->control->state, peer->tunnel->id,
+	uint64_t unknown = unknown_session_time(peer->registry->state, peer->tunnel->id,
 						&peer->endpoint.remote.addr);
 	uint64_t alive = MAX(unknown, READ_ONCE(peer->shared.open.received));
 
@@ -111,7 +111,7 @@ void evidence_advance(struct control_peer *peer, uint64_t now)
 			      READ_ONCE(peer->shared.seal.blocked));
 
 	/* What never left says nothing about the peer. */
-	if (!path || !peer->control->devices[path->port].link_up) {
+	if (!path || !peer->registry->devices->ports[path->port].link_up) {
 		evidence->calls = evidence->responses = (struct streak){ 0 };
 		needed = 0;
 	}

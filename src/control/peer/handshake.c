@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Carries handshake messages between the data path and the protocol core. Control thread. */
+#include "handshake.h"
+
 #include <sodium.h>
 
-#include "control/api/capture.h"
-#include "control/plane.h"
+#include "moonlane/state/capture.h"
 #include "moonlane/util/clock.h"
+#include "owner.h"
+#include "peer.h"
 
 #define TOS_HANDSHAKE 0x88 /* AF41, as Linux marks them */
 #define UNDER_LOAD_LINGER SECOND
@@ -23,14 +26,25 @@ static const enum drop verdict_drops[] = {
  * A cookie reply goes to an unproven address. Forged ones on our own link would take every place
  * in which packets wait for a neighbour, so few may wait.
  */
-static bool cookie_may_leave(struct control *control, const struct way *way)
+static bool cookie_may_leave(struct registry *registry, const struct way *way)
 {
-	if (neighbour_find(&control->state->neighbours, way->port, &way->next_hop))
+	if (neighbour_find(&registry->state->neighbours, way->port, &way->next_hop))
 		return true;
-	if (clock_boot() < control->next_unproven)
+	if (clock_boot() < registry->next_unproven)
 		return false;
-	control->next_unproven = clock_boot() + UNPROVEN_INTERVAL;
+	registry->next_unproven = clock_boot() + UNPROVEN_INTERVAL;
 	return true;
+}
+
+/* Shows a running capture an outer packet that this thread handles. */
+static void capture_handshake(struct registry *registry, const uint8_t *ip, unsigned int len,
+			      bool outbound, enum drop reason)
+{
+	struct capture_packet packet = capture_ip_packet(ip, len, outbound);
+	struct capture_queue *queue = registry->state->control.capture;
+
+	if (queue)
+		capture_offer(queue, reason ? CAPTURE_DROPS : CAPTURE_ENCRYPTED, &packet, reason);
 }
 
 void handshake_send(struct control_tunnel *tunnel, const struct peer_source *endpoint,
@@ -42,11 +56,11 @@ void handshake_send(struct control_tunnel *tunnel, const struct peer_source *end
 	unsigned int at;
 
 	if (!way_find(tunnel, endpoint, &way)) {
-		control_drop(tunnel->control, DROP_NO_ENDPOINT);
+		registry_drop(tunnel->registry, DROP_NO_ENDPOINT);
 		return;
 	}
-	if (output->len == WG_COOKIE_REPLY_LEN && !cookie_may_leave(tunnel->control, &way)) {
-		control_drop(tunnel->control, DROP_NO_NEIGHBOUR);
+	if (output->len == WG_COOKIE_REPLY_LEN && !cookie_may_leave(tunnel->registry, &way)) {
+		registry_drop(tunnel->registry, DROP_NO_NEIGHBOUR);
 		return;
 	}
 	at = udp_build(ip, &(struct endpoint){ way.source, tunnel->listen_port }, &endpoint->remote,
@@ -58,11 +72,11 @@ void handshake_send(struct control_tunnel *tunnel, const struct peer_source *end
 	message.len = (uint16_t)(at + output->len);
 	message.id = way.port;
 	message.next_hop = way.next_hop;
-	capture_handshake(tunnel->control, ip, message.len, true, DROP_NONE);
-	if (!message_send(&tunnel->control->state->queues[CONTROL_TO_TX], message, ip))
-		control_drop(tunnel->control, DROP_PORT_FULL);
+	capture_handshake(tunnel->registry, ip, message.len, true, DROP_NONE);
+	if (!message_send(&tunnel->registry->state->queues[CONTROL_TO_TX], message, ip))
+		registry_drop(tunnel->registry, DROP_PORT_FULL);
 	/* tx asks too, but not while a scan of the LAN has taken all the room in its hold. */
-	kernel_neighbour_use(tunnel->control->kernel, way.port, &way.next_hop);
+	kernel_neighbour_use(tunnel->registry->kernel, way.port, &way.next_hop);
 }
 
 static bool tunnel_listens(const struct control_tunnel *tunnel, const struct addr *local)
@@ -75,17 +89,17 @@ static bool tunnel_listens(const struct control_tunnel *tunnel, const struct add
 static enum drop message_handle(struct control_tunnel *tunnel, const struct udp *udp,
 				const struct peer_source *source, bool crowded)
 {
-	struct control *control = tunnel->control;
+	struct registry *registry = tunnel->registry;
 	struct wg_now now = control_now();
 	struct control_peer *peer;
 	struct wg_output output;
 	enum wg_verdict verdict;
 
 	if (crowded)
-		control->under_load_until = now.boot + UNDER_LOAD_LINGER;
+		registry->under_load_until = now.boot + UNDER_LOAD_LINGER;
 	verdict = wg_receive(&tunnel->device, (const uint8_t *)(udp + 1),
 			     ntohs(udp->length) - sizeof(*udp), &source->remote,
-			     now.boot < control->under_load_until, now, &output);
+			     now.boot < registry->under_load_until, now, &output);
 	evidence_received(tunnel, &source->remote, verdict, &output, now);
 	peer = control_peer_of_wg(output.peer);
 	/* If a doubtful call is genuine, the data that confirms it moves the endpoint. */
@@ -101,9 +115,9 @@ static enum drop message_handle(struct control_tunnel *tunnel, const struct udp 
 	return verdict_drops[verdict];
 }
 
-void handshake_receive(struct control *control, const struct message *message, bool crowded)
+void handshake_receive(struct registry *registry, const struct message *message, bool crowded)
 {
-	struct control_tunnel *tunnel = control->tunnels[message->id];
+	struct control_tunnel *tunnel = registry->tunnels[message->id];
 	const uint8_t *ip = message->data;
 	unsigned int family = ip_family(ip);
 	const struct udp *udp = (const void *)(ip + ip_header_len(family, ip));
@@ -113,7 +127,7 @@ void handshake_receive(struct control *control, const struct message *message, b
 	};
 	enum drop reason;
 
-	capture_handshake(control, ip, message->len, false, DROP_NONE);
+	capture_handshake(registry, ip, message->len, false, DROP_NONE);
 	if (!message->checksum_good && !udp_checksum_holds(ip, udp))
 		reason = DROP_BAD_CHECKSUM;
 	else if (!tunnel_listens(tunnel, &source.local))
@@ -122,6 +136,6 @@ void handshake_receive(struct control *control, const struct message *message, b
 		reason = message_handle(tunnel, udp, &source, crowded);
 	if (!reason)
 		return;
-	capture_handshake(control, ip, message->len, false, reason);
-	control_drop(control, reason);
+	capture_handshake(registry, ip, message->len, false, reason);
+	registry_drop(registry, reason);
 }

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Decides when a peer's name is looked up, and what becomes of the answer. Control thread. */
-#include "control/plane.h"
+#include "bypass.h"
 #include "dns.h"
 #include "moonlane/util/clock.h"
+#include "peer.h"
 
 #define RETRY_DOUBLINGS 4 /* after 1, 2, 4, 8 and then every 16 s */
 
@@ -12,8 +13,8 @@ void lookup_advance(struct control_peer *peer, uint64_t now)
 
 	if (!lookup->due || now < lookup->due || lookup->running)
 		return;
-	bypass_follow(peer->control);
-	if (!dns_ask(peer->control->dns, peer->shared.id, peer->config->endpoint_name))
+	bypass_follow(peer->registry);
+	if (!dns_ask(peer->registry->dns, peer->shared.id, peer->config->endpoint_name))
 		return;
 	lookup->running = true;
 	lookup->started = now;
@@ -42,19 +43,15 @@ static bool peer_heard_since(const struct control_peer *peer, uint64_t when)
 	return peer->up || MAX(peer->endpoint_since, READ_ONCE(peer->shared.open.received)) > when;
 }
 
-void lookup_answered(void *context, uint32_t peer_id, const char *name,
-		     const struct addr *addresses, unsigned int count, const char *failure)
+bool lookup_answered(struct control_peer *peer, const char *name, const struct addr *addresses,
+		     unsigned int count, const char *failure)
 {
-	struct control *control = context;
-	struct control_peer *peer = control_peer_of(state_peer(control->state, peer_id));
 	struct peer_source endpoint;
 	uint64_t now = clock_boot();
 
-	if (!peer)
-		return;
 	peer->lookup.running = false;
 	if (!peer->config->endpoint_name || strcmp(peer->config->endpoint_name, name) != 0)
-		return;
+		return false;
 	if (count) {
 		peer->lookup.failures = 0;
 		endpoint = endpoint_choose(peer, addresses, count);
@@ -72,5 +69,5 @@ void lookup_answered(void *context, uint32_t peer_id, const char *name,
 		peer->lookup.failure = failure;
 	}
 	WRITE_ONCE(peer->shared.expected, false);
-	peer_advance(peer);
+	return true;
 }

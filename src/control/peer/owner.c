@@ -1,28 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Lends the protocol core its clock, randomness, peers and sessions. Control thread. */
-#include <search.h>
+#include "owner.h"
+
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "control/plane.h"
 #include "moonlane/util/clock.h"
 #include "moonlane/util/secret.h"
+#include "peer.h"
 
 struct wg_now control_now(void)
 {
 	return (struct wg_now){ .boot = clock_boot(), .wall = clock_wall() };
-}
-
-int key_compare(const void *a, const void *b)
-{
-	return memcmp(a, b, WG_KEY_LEN);
-}
-
-struct control_peer *tunnel_peer(const struct control_tunnel *tunnel, const uint8_t key[WG_KEY_LEN])
-{
-	uint8_t **found = tfind(key, &tunnel->peers_by_key, key_compare);
-
-	return found ? CONTAINER_OF(*found, struct control_peer, shared.wg.public_key) : NULL;
 }
 
 static void owner_random(struct wg_device *device UNUSED, void *out, size_t len)
@@ -40,8 +29,8 @@ static struct wg_peer *owner_peer_by_key(struct wg_device *device, const uint8_t
 
 static struct wg_peer *owner_peer_by_index(struct wg_device *device, uint32_t index)
 {
-	struct control *control = CONTAINER_OF(device, struct control_tunnel, device)->control;
-	struct wg_session *session = control->claims[index % SESSION_SLOTS];
+	struct registry *registry = CONTAINER_OF(device, struct control_tunnel, device)->registry;
+	struct wg_session *session = registry->claims[index % SESSION_SLOTS];
 
 	if (!session || session->open.index != index || session->peer->device != device)
 		return NULL;
@@ -64,7 +53,7 @@ static struct wg_activity owner_activity(struct wg_peer *wg)
 
 static struct wg_session *owner_session_new(struct wg_peer *peer)
 {
-	struct wg_session **claims = control_peer_of_wg(peer)->control->claims;
+	struct wg_session **claims = control_peer_of_wg(peer)->registry->claims;
 	struct wg_session *session = secret_alloc(sizeof(*session));
 
 	_Static_assert(SESSION_SLOTS / 4 * 3 >= WG_PEER_SESSIONS * PEERS_MAX,
@@ -82,7 +71,7 @@ static struct wg_session *owner_session_new(struct wg_peer *peer)
 
 static void owner_session_publish(struct wg_session *session)
 {
-	struct state *state = control_peer_of_wg(session->peer)->control->state;
+	struct state *state = control_peer_of_wg(session->peer)->registry->state;
 
 	PUBLISH(state->sessions[session->open.index % SESSION_SLOTS], session);
 }
@@ -95,12 +84,12 @@ static void session_free(void *session)
 
 static void owner_session_retire(struct wg_session *session)
 {
-	struct control *control = control_peer_of_wg(session->peer)->control;
+	struct registry *registry = control_peer_of_wg(session->peer)->registry;
 
 	/* If it is the one that seals, peer_follow replaces it before the grace period starts. */
-	control->claims[session->open.index % SESSION_SLOTS] = NULL;
-	PUBLISH(control->state->sessions[session->open.index % SESSION_SLOTS], NULL);
-	retire(&control->retirement, session, session_free);
+	registry->claims[session->open.index % SESSION_SLOTS] = NULL;
+	PUBLISH(registry->state->sessions[session->open.index % SESSION_SLOTS], NULL);
+	retire(registry->retirement, session, session_free);
 }
 
 const struct wg_owner control_owner = {

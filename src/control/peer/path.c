@@ -4,7 +4,7 @@
 
 #include <rte_jhash.h>
 
-#include "control/plane.h"
+#include "peer.h"
 
 #define LEARNED_MTU_LIFE (600 * SECOND) /* RFC 1191, 6.3 */
 
@@ -18,7 +18,7 @@ static struct addr source_choose(const struct control_tunnel *tunnel,
 				 const struct peer_source *endpoint, const struct route *route,
 				 const struct addr *next_hop)
 {
-	const struct routes *routes = tunnel->control->state->routes;
+	const struct routes *routes = tunnel->registry->state->routes;
 	const struct addr *remote = &endpoint->remote.addr, *local = &endpoint->local;
 
 	if (tunnel->config->listen_address.family)
@@ -35,7 +35,7 @@ static struct addr source_choose(const struct control_tunnel *tunnel,
 bool way_find(const struct control_tunnel *tunnel, const struct peer_source *endpoint,
 	      struct way *way)
 {
-	const struct routes *routes = tunnel->control->state->routes;
+	const struct routes *routes = tunnel->registry->state->routes;
 	const struct addr *remote = &endpoint->remote.addr;
 	const struct route *route;
 
@@ -50,7 +50,7 @@ bool way_find(const struct control_tunnel *tunnel, const struct peer_source *end
 		return false;
 	way->port = route->link;
 	way->mtu = MIN(MAX(route->mtu, family_min_mtu(remote->family)),
-		       tunnel->control->state->ports[route->link].mtu);
+		       tunnel->registry->state->ports[route->link].mtu);
 	way->next_hop = route->gateway.family ? route->gateway : *remote;
 	way->source = source_choose(tunnel, endpoint, route, &way->next_hop);
 	return way->source.family == remote->family;
@@ -72,7 +72,7 @@ static void path_measure(const struct control_peer *peer, struct path *path)
 		outer - family_header_len(path->family) - sizeof(struct udp) - WG_DATA_MIN_LEN;
 	unsigned int mtu = peer_configured_mtu(peer);
 
-	if (outer < peer->control->state->ports[path->port].mtu)
+	if (outer < peer->registry->state->ports[path->port].mtu)
 		mtu = MIN(mtu, MAX(room, IPV6_MIN_MTU));
 	path->mtu = (uint16_t)mtu;
 	path->fit = (uint16_t)MIN(mtu, room);
@@ -80,7 +80,7 @@ static void path_measure(const struct control_peer *peer, struct path *path)
 
 static void path_build(const struct control_peer *peer, struct path *path)
 {
-	const struct state *state = peer->control->state;
+	const struct state *state = peer->registry->state;
 	const struct way *way = &peer->way;
 	const struct neighbour *neighbour =
 		neighbour_find(&state->neighbours, way->port, &way->next_hop);
@@ -108,7 +108,7 @@ static void path_build(const struct control_peer *peer, struct path *path)
 void path_refresh(struct control_peer *peer)
 {
 	struct path *old = peer->shared.path, *fresh = NULL, built;
-	struct control *control = peer->control;
+	struct registry *registry = peer->registry;
 
 	if (way_find(peer->tunnel, &peer->endpoint, &peer->way)) {
 		path_build(peer, &built);
@@ -117,13 +117,14 @@ void path_refresh(struct control_peer *peer)
 		fresh = aligned_alloc(64, roundup(sizeof(built), 64));
 		if (fresh)
 			*fresh = built;
-		control->paths_short |= !fresh;
+		registry->paths_short |= !fresh;
 	}
 	WRITE_ONCE(peer->shared.mtu, fresh ? fresh->mtu : (uint16_t)peer_configured_mtu(peer));
 	PUBLISH(peer->shared.path, fresh);
-	retire(&control->retirement, old, free);
+	retire(registry->retirement, old, free);
 	if (fresh && fresh->resolved && peer->shared.session)
-		message_hint(&control->state->queues[CONTROL_TO_RX], MESSAGE_PEER, peer->shared.id);
+		message_hint(&registry->state->queues[CONTROL_TO_RX], MESSAGE_PEER,
+			     peer->shared.id);
 }
 
 static bool session_is_quoted(const struct wg_session *session, const struct icmp_report *report,
@@ -145,11 +146,11 @@ static bool peer_is_quoted(const struct control_peer *peer, const struct icmp_re
 		session_is_quoted(wg->previous, report, now));
 }
 
-void path_learn_mtu(struct control *control, const struct icmp_report *report, uint64_t now)
+void path_learn_mtu(struct registry *registry, const struct icmp_report *report, uint64_t now)
 {
-	unsigned int listener = control->state->listeners[htons((uint16_t)report->source.port)];
+	unsigned int listener = registry->state->listeners[htons((uint16_t)report->source.port)];
 	unsigned int mtu = MAX(report->mtu, family_min_mtu(report->source.addr.family));
-	struct control_tunnel *tunnel = listener ? control->tunnels[listener - 1] : NULL;
+	struct control_tunnel *tunnel = listener ? registry->tunnels[listener - 1] : NULL;
 
 	if (!tunnel || load32(report->payload) != htole32(WG_DATA))
 		return;

@@ -10,7 +10,7 @@
 #include <netinet/icmp6.h>
 #include <netinet/if_ether.h>
 
-#include "control/api/report.h"
+#include "peer.h"
 
 struct advertisement {
 	uint8_t type, code;
@@ -52,7 +52,7 @@ static unsigned int advertisement_build(uint8_t *ip, const struct addr *address,
 	return at + len;
 }
 
-static void port_announce(struct control *control, const struct port *port,
+static void port_announce(struct registry *registry, const struct port *port,
 			  const struct addr *address)
 {
 	uint8_t frame[ETHER_LEN + sizeof(struct ipv6) + sizeof(struct advertisement)];
@@ -69,26 +69,35 @@ static void port_announce(struct control *control, const struct port *port,
 		ether->type = htons(TYPE_IPV6);
 		message.len += advertisement_build(frame + ETHER_LEN, address, port->mac);
 	}
-	if (!message_send(&control->state->queues[CONTROL_TO_TX], message, frame))
-		control_drop(control, DROP_PORT_FULL);
+	if (!message_send(&registry->state->queues[CONTROL_TO_TX], message, frame))
+		registry_drop(registry, DROP_PORT_FULL);
+}
+
+bool tunnel_may_listen(const struct control_tunnel *tunnel)
+{
+	const struct addr *address = &tunnel->config->listen_address;
+
+	return !address->family ||
+	       routes_lookup(tunnel->registry->state->routes, address->family, address->bytes)
+			       ->kind == ROUTE_LOCAL;
 }
 
 void standby_announce(const struct control_tunnel *tunnel)
 {
 	const struct addr *address = &tunnel->config->listen_address;
-	const struct state *state = tunnel->control->state;
+	const struct state *state = tunnel->registry->state;
 
 	for (unsigned int id = 0; id < state->port_count; id++)
 		if (address_listed(&state->routes->port_addresses[id], address))
-			port_announce(tunnel->control, &state->ports[id], address);
+			port_announce(tunnel->registry, &state->ports[id], address);
 }
 
-char *standby_call(struct control *control)
+int standby_call(struct registry *registry)
 {
 	int count = 0;
 
 	for (size_t id = 0; id < TUNNELS_MAX; id++) {
-		const struct control_tunnel *tunnel = control->tunnels[id];
+		const struct control_tunnel *tunnel = registry->tunnels[id];
 
 		if (!tunnel)
 			continue;
@@ -98,7 +107,7 @@ char *standby_call(struct control *control)
 			count += (*peer)->shared.path != NULL;
 		}
 	}
-	control->next_tick = 0;
+	registry->next_tick = 0;
 	log_limited(LOG_INFO, "calling all peers, as `moonlane call` asks");
-	return report_finish(json_pack("{si}", "peers", count));
+	return count;
 }

@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Keeps endpoints and timestamps in StateDir. Control thread, and a thread for each write. */
+#include "state_file.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "control/plane.h"
 #include "moonlane/util/clock.h"
 #include "moonlane/util/directory.h"
 #include "moonlane/util/file.h"
+#include "peer.h"
 
 #define FILE_NAME "peers"
 #define LOOK_INTERVAL (500 * MILLISECOND)
@@ -66,33 +68,35 @@ static bool peer_has_news(const struct control_peer *peer, bool last, uint64_t w
 	       memcmp(&peer->endpoint, &peer->written.endpoint, sizeof(peer->endpoint)) != 0;
 }
 
-static bool news_find(const struct control *control, bool last, uint64_t wall, size_t *count)
+static bool news_find(const struct state_file *state_file, bool last, uint64_t wall, size_t *count)
 {
-	bool news = control->state_file.failing;
+	const struct registry *registry = state_file->registry;
+	bool news = state_file->failing;
 
 	*count = 0;
-	for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
-		const struct control_peer *peer = control_peer_of(control->state->peers[slot]);
+	for (unsigned int slot = 1; slot < registry->slot_limit; slot++) {
+		const struct control_peer *peer = control_peer_of(registry->state->peers[slot]);
 
 		*count += peer != NULL;
 		news = news || (peer && peer_has_news(peer, last, wall));
 	}
-	return news || *count < control->state_file.written_count;
+	return news || *count < state_file->written_count;
 }
 
 /* Returns whether there is something to write. */
-static bool saved_state_take(struct control *control, bool last)
+static bool saved_state_take(struct state_file *state_file, bool last)
 {
-	struct saved_state *saved = &control->state_file.saved;
+	const struct registry *registry = state_file->registry;
+	struct saved_state *saved = &state_file->saved;
 	uint64_t wall = clock_wall();
 	size_t count;
 
-	if (!news_find(control, last, wall, &count))
+	if (!news_find(state_file, last, wall, &count))
 		return false;
-	*saved = (struct saved_state){ control->departed_timestamp,
+	*saved = (struct saved_state){ registry->departed_timestamp,
 				       calloc(count + 1, sizeof(*saved->peers)), 0 };
-	for (unsigned int slot = 1; slot < control->slot_limit && saved->peers; slot++) {
-		struct control_peer *peer = control_peer_of(control->state->peers[slot]);
+	for (unsigned int slot = 1; slot < registry->slot_limit && saved->peers; slot++) {
+		struct control_peer *peer = control_peer_of(registry->state->peers[slot]);
 		struct saved_peer *entry = &saved->peers[saved->count];
 
 		if (!peer)
@@ -103,10 +107,10 @@ static bool saved_state_take(struct control *control, bool last)
 		entry->endpoint = peer->written.endpoint = peer->endpoint;
 		entry->received = peer->written.received = received_to_keep(peer, wall);
 		peer->written.listed = true;
-		control->state_file.written_count = ++saved->count;
+		state_file->written_count = ++saved->count;
 	}
 	if (!count)
-		control->state_file.written_count = 0;
+		state_file->written_count = 0;
 	return saved->peers;
 }
 
@@ -115,9 +119,8 @@ static uint64_t saved_state_rest(const struct saved_state *saved)
 	return MIN(REST_MIN + saved->count * REST_A_PEER, REST_MAX);
 }
 
-void state_file_advance(struct control *control, uint64_t now)
+void state_file_advance(struct state_file *state_file, uint64_t now)
 {
-	struct state_file *state_file = &control->state_file;
 	int error;
 
 	if (state_file->writing && pthread_tryjoin_np(state_file->thread, NULL) == 0)
@@ -125,7 +128,7 @@ void state_file_advance(struct control *control, uint64_t now)
 	if (state_file->writing || now < state_file->next_look)
 		return;
 	state_file->next_look = now + LOOK_INTERVAL;
-	if (!saved_state_take(control, false))
+	if (!saved_state_take(state_file, false))
 		return;
 	state_file->next_look = now + saved_state_rest(&state_file->saved);
 	error = pthread_create(&state_file->thread, NULL, file_write, state_file);
@@ -136,15 +139,13 @@ void state_file_advance(struct control *control, uint64_t now)
 	}
 }
 
-void state_file_close(struct control *control)
+void state_file_close(struct state_file *state_file)
 {
-	struct state_file *state_file = &control->state_file;
-
 	if (state_file->writing) {
 		pthread_join(state_file->thread, NULL);
 		write_finish(state_file);
 	}
-	if (state_file->path[0] && saved_state_take(control, true)) {
+	if (state_file->path[0] && saved_state_take(state_file, true)) {
 		file_write(state_file);
 		write_finish(state_file);
 	}
@@ -188,13 +189,13 @@ static void saved_state_resume(struct saved_state *saved)
 }
 
 /* A configured Endpoint wins: if a remembered one were wrong, nothing would lead back to it. */
-static void peer_remind(struct control *control, const struct saved_peer *entry)
+static void peer_remind(struct registry *registry, const struct saved_peer *entry)
 {
-	struct control_tunnel *tunnel = tunnel_named(control, entry->tunnel);
+	struct control_tunnel *tunnel = tunnel_named(registry, entry->tunnel);
 	struct control_peer *peer = tunnel ? tunnel_peer(tunnel, entry->public_key) : NULL;
 
 	if (!peer) {
-		control->departed_timestamp = MAX(control->departed_timestamp, entry->timestamp);
+		registry->departed_timestamp = MAX(registry->departed_timestamp, entry->timestamp);
 		return;
 	}
 	peer->shared.wg.last_timestamp = entry->timestamp;
@@ -204,13 +205,13 @@ static void peer_remind(struct control *control, const struct saved_peer *entry)
 		peer_move(peer, &entry->endpoint, clock_boot());
 }
 
-void state_file_open(struct control *control)
+void state_file_open(struct state_file *state_file, struct registry *registry)
 {
-	struct state_file *state_file = &control->state_file;
 	struct saved_state saved = { 0 };
 	const char *failure;
 
-	state_file->directory = control->config->state_dir;
+	state_file->registry = registry;
+	state_file->directory = registry->config->state_dir;
 	snprintf(state_file->path, sizeof(state_file->path), "%s/" FILE_NAME,
 		 state_file->directory);
 	failure = file_read(state_file->path, &saved);
@@ -218,9 +219,9 @@ void state_file_open(struct control *control)
 		log_warning("cannot use %s: %s; starting without it", state_file->path, failure);
 	state_file->written_count = saved.count;
 	saved_state_resume(&saved);
-	control->departed_timestamp = saved.departed_timestamp;
+	registry->departed_timestamp = saved.departed_timestamp;
 	for (size_t i = 0; i < saved.count; i++)
-		peer_remind(control, &saved.peers[i]);
+		peer_remind(registry, &saved.peers[i]);
 	free(saved.peers);
-	tunnels_inherit_timestamp(control);
+	tunnels_inherit_timestamp(registry);
 }

@@ -5,11 +5,11 @@
 #include <limits.h>
 #include <pthread.h>
 
+#include "registry.h"
 #include "saved_state.h"
 
-struct control;
-
 struct state_file {
+	struct registry *registry;
 	const char *directory;
 	char path[PATH_MAX]; /* "" until the file has been read */
 	uint64_t next_look;
@@ -24,8 +24,8 @@ struct state_file {
 };
 
 /* Gives the peers what the file knows. Call it before any of them sends a handshake. */
-void state_file_open(struct control *control);
+void state_file_open(struct state_file *state_file, struct registry *registry);
 /* Starts to write the file if there is news, and never waits for the disk. */
-void state_file_advance(struct control *control, uint64_t now);
+void state_file_advance(struct state_file *state_file, uint64_t now);
 /* Writes what is left, and waits for it. */
-void state_file_close(struct control *control);
+void state_file_close(struct state_file *state_file);

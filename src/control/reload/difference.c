@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Says how a configuration differs from the running one, without its secrets. Control thread. */
+#include "difference.h"
+
 #include <sodium.h>
 #include <stdlib.h>
-
-#include "reload.h"
 
 struct change {
 	const char *key;
@@ -84,13 +84,13 @@ void difference_of_tunnel(FILE *out, const struct control_tunnel *tunnel,
 	peers_compare(out, tunnel, new);
 }
 
-void difference_of_all(FILE *out, const struct control *control, const struct config *config)
+void difference_of_all(FILE *out, const struct registry *registry, const struct config *config)
 {
 	bool kept[TUNNELS_MAX] = { false };
 
 	for (size_t i = 0; i < config->tunnel_count; i++) {
 		const struct config_tunnel *new = &config->tunnels[i];
-		const struct control_tunnel *tunnel = tunnel_named(control, new->name);
+		const struct control_tunnel *tunnel = tunnel_named(registry, new->name);
 
 		if (tunnel) {
 			kept[tunnel->id] = true;
@@ -101,6 +101,7 @@ void difference_of_all(FILE *out, const struct control *control, const struct co
 		}
 	}
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		if (control->tunnels[id] && !kept[id])
-			fprintf(out, "%s: remove the tunnel\n", control->tunnels[id]->config->name);
+		if (registry->tunnels[id] && !kept[id])
+			fprintf(out, "%s: remove the tunnel\n",
+				registry->tunnels[id]->config->name);
 }

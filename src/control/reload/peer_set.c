@@ -11,42 +11,23 @@
 #include "moonlane/util/clock.h"
 #include "moonlane/util/secret.h"
 
-#define LOG_WINDOW (10 * SECOND)
-#define LOG_REPEATS 4 /* of one kind of line, by one peer */
-#define LOG_LINES 100 /* of one kind, by all peers */
-
-bool peer_log_admit(struct control_peer *peer, struct log_limit *place)
-{
-	uint64_t now = clock_boot();
-
-	if (peer->log.place != place || now >= peer->log.window_end)
-		peer->log = (struct peer_log){ place, now + LOG_WINDOW, 0 };
-	if (peer->log.lines > LOG_REPEATS || !log_admit_up_to(place, LOG_LINES))
-		return false;
-	if (peer->log.lines++ < LOG_REPEATS)
-		return true;
-	log_info("%s: peer %s repeats itself; such lines are left out for up to %d s",
-		 peer->tunnel->config->name, peer->config->name, (int)(LOG_WINDOW / SECOND));
-	return false;
-}
-
 static struct control_peer *peer_new(struct control_tunnel *tunnel, const uint8_t key[WG_KEY_LEN])
 {
-	struct control *control = tunnel->control;
+	struct registry *registry = tunnel->registry;
 	struct control_peer *peer;
 	unsigned int slot;
 
-	if (!control->free_slot_count && control->slot_limit == PEER_SLOTS)
+	if (!registry->free_slot_count && registry->slot_limit == PEER_SLOTS)
 		return NULL;
 	peer = secret_alloc(sizeof(*peer));
 	if (!peer)
 		return NULL;
-	slot = control->free_slot_count ? control->free_slots[--control->free_slot_count]
-					: control->slot_limit++;
-	peer->shared.id = (uint32_t)control->peer_serial++ * PEER_SLOTS + slot;
+	slot = registry->free_slot_count ? registry->free_slots[--registry->free_slot_count]
+					 : registry->slot_limit++;
+	peer->shared.id = (uint32_t)registry->peer_serial++ * PEER_SLOTS + slot;
 	peer->shared.tunnel = (uint16_t)tunnel->id;
 	peer->tunnel = tunnel;
-	peer->control = control;
+	peer->registry = registry;
 	memcpy(peer->shared.wg.public_key, key, WG_KEY_LEN);
 	return peer;
 }
@@ -55,13 +36,13 @@ static struct control_peer *peer_new(struct control_tunnel *tunnel, const uint8_
 static void peer_free(void *block)
 {
 	struct control_peer *peer = block;
-	struct control *control = peer->control;
+	struct registry *registry = peer->registry;
 
-	control->free_slots[control->free_slot_count++] = (uint16_t)peer_slot(peer->shared.id);
+	registry->free_slots[registry->free_slot_count++] = (uint16_t)peer_slot(peer->shared.id);
 	free(peer->shared.path);
 	/* Until here, tx might have had packets of this peer to filter. */
 	if (peer->shared.filter)
-		COUNT(control->state->filtered_peers, -1);
+		COUNT(registry->state->filtered_peers, -1);
 	filter_release(peer->shared.filter);
 	sodium_memzero(peer, sizeof(*peer));
 	free(peer);
@@ -69,13 +50,13 @@ static void peer_free(void *block)
 
 static void peer_remove(struct control_peer *peer)
 {
-	peer->control->departed_timestamp =
-		MAX(peer->control->departed_timestamp, peer->shared.wg.last_timestamp);
-	PUBLISH(peer->control->state->peers[peer_slot(peer->shared.id)], NULL);
+	peer->registry->departed_timestamp =
+		MAX(peer->registry->departed_timestamp, peer->shared.wg.last_timestamp);
+	PUBLISH(peer->registry->state->peers[peer_slot(peer->shared.id)], NULL);
 	PUBLISH(peer->shared.session, NULL);
 	peer_count_familiar(peer, -1);
 	wg_peer_wipe(&peer->shared.wg);
-	retire(&peer->control->retirement, peer, peer_free);
+	retire(peer->registry->retirement, peer, peer_free);
 }
 
 /* An endpoint that the peer has taught us stands until the configured one is edited. */
@@ -130,7 +111,7 @@ static void peer_configure(struct control_peer *peer, const struct config_peer *
 	if (!old || config->endpoint_insisted || !config_endpoints_equal(old, config))
 		endpoint_configure(peer);
 	path_refresh(peer);
-	PUBLISH(peer->control->state->peers[peer_slot(peer->shared.id)], &peer->shared);
+	PUBLISH(peer->registry->state->peers[peer_slot(peer->shared.id)], &peer->shared);
 }
 
 static bool table_holds(const struct peer_set *set, const struct config_tunnel *old)
@@ -218,9 +199,9 @@ static void filter_retire(void *filter)
 }
 
 /* One pointer leads to a peer's rules and its tunnel's: a packet meets all old or all new ones. */
-static void filters_commit(struct peer_set *set, struct control *control)
+static void filters_commit(struct peer_set *set, struct registry *registry)
 {
-	struct state *state = control->state;
+	struct state *state = registry->state;
 
 	for (size_t i = 0; i < set->config->peer_count; i++) {
 		struct peer *peer = &set->peers[i]->shared;
@@ -230,7 +211,7 @@ static void filters_commit(struct peer_set *set, struct control *control)
 			continue;
 		PUBLISH(peer->filter, new);
 		PUBLISH(state->filtered_peers, state->filtered_peers + !old - !new);
-		retire(&control->retirement, old, filter_retire);
+		retire(registry->retirement, old, filter_retire);
 		set->filters[i] = NULL;
 	}
 	PUBLISH(state->filter_version, state->filter_version + 1);
@@ -239,12 +220,12 @@ static void filters_commit(struct peer_set *set, struct control *control)
 /* Publishes the new table, and then removes the peers that are not in the new set. */
 static void peer_set_replace(struct peer_set *set, struct control_tunnel *tunnel)
 {
-	struct tunnel *shared = &tunnel->control->state->tunnels[tunnel->id];
+	struct tunnel *shared = &tunnel->registry->state->tunnels[tunnel->id];
 	struct control_peer **old_peers = tunnel->peers;
 	void *old_tree = tunnel->peers_by_key;
 
 	if (set->allowed || !set->peers) {
-		retire(&tunnel->control->retirement, shared->allowed, table_free);
+		retire(tunnel->registry->retirement, shared->allowed, table_free);
 		PUBLISH(shared->allowed, set->allowed);
 	}
 	filter_release(tunnel->filter);
@@ -265,7 +246,7 @@ static void peer_set_replace(struct peer_set *set, struct control_tunnel *tunnel
 void peer_set_commit(struct peer_set *set, struct control_tunnel *tunnel, bool rekeyed)
 {
 	/* First, so that no new peer or prefix is ever without its rules. */
-	filters_commit(set, tunnel->control);
+	filters_commit(set, tunnel->registry);
 	for (size_t i = 0; i < set->config->peer_count; i++)
 		peer_configure(set->peers[i], &set->config->peers[i], rekeyed);
 	peer_set_replace(set, tunnel);

@@ -1,14 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Changes the peers of one tunnel in two steps, of which only the first can fail. Control thread.
- */
+/* Changes a tunnel's peers in two steps, of which only the first can fail. Control thread. */
 #pragma once
 
-#include "control/plane.h"
+#include "control/peer/peer.h"
 
 struct peer_set {
 	const struct config_tunnel *config;
-	struct control_peer *
-		*peers; /* the running ones that stay, and new ones without a `config` */
+	/* The running ones that stay, and new ones without a `config`. */
+	struct control_peer **peers;
 	void *peers_by_key;
 	struct prefix_table *allowed; /* NULL if the running one still holds */
 	struct filter *filter;	      /* the tunnel's */

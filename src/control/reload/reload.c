@@ -5,7 +5,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "control/api/report.h"
+#include "difference.h"
+#include "moonlane/util/json.h"
 
 #define LOG_LINES_MAX 20 /* of one kind, for one transaction */
 #define BRIEF_ROOM 96
@@ -76,22 +77,22 @@ static void stream_log(struct stream *stream, int priority, const char *subject)
 		log_info("%s: %zu more such lines are left out", subject, count - LOG_LINES_MAX);
 }
 
-static bool files_apply(struct control *control, struct config *config, bool release,
+static bool files_apply(struct reload *reload, struct config *config, bool release,
 			struct account *account)
 {
 	bool applied;
 
 	stream_log(&account->messages, LOG_ERR, "reload");
 	log_copy_to(account->messages.file);
-	applied = config &&
-		  tunnels_apply(control, config->tunnels, config->tunnel_count, release) == 0;
+	applied = config && tunnels_apply(reload->tunnels, config->tunnels, config->tunnel_count,
+					  release) == 0;
 	if (applied) {
-		config_tunnels_swap(control->config, config);
-		kernel_store(control->kernel);
+		config_tunnels_swap(reload->config, config);
+		kernel_store(reload->tunnels->registry->kernel);
 	}
 	if (!applied)
 		log_error("the reload has failed, and changed nothing");
-	else if (control->config->restart_count)
+	else if (reload->config->restart_count)
 		log_error("the tunnels are reloaded, but the rest waits for a restart");
 	log_copy_to(NULL);
 	if (!applied)
@@ -110,14 +111,14 @@ static char *answer_make(struct account *account, bool applied, bool done)
 {
 	const char *changes = stream_text(&account->changes);
 
-	return report_finish(json_pack("{sb so ss?}", "done", done, "messages",
-				       report_string(stream_text(&account->messages)), "changes",
-				       !applied	  ? NULL
-				       : *changes ? changes
-						  : "no change to the tunnels\n"));
+	return json_text(json_pack("{sb so ss?}", "done", done, "messages",
+				   json_safe_string(stream_text(&account->messages)), "changes",
+				   !applied   ? NULL
+				   : *changes ? changes
+					      : "no change to the tunnels\n"));
 }
 
-char *reload_files(struct control *control, bool dry_run, bool release)
+char *reload_files(struct reload *reload, bool dry_run, bool release)
 {
 	/* The status must be true even if there is no memory left for more. */
 	char *brief = malloc(BRIEF_ROOM), *answer;
@@ -132,17 +133,18 @@ char *reload_files(struct control *control, bool dry_run, bool release)
 	}
 	if (!dry_run)
 		health_reloading();
-	config = config_reload(control->config, account.messages.file);
+	config = config_reload(reload->config, account.messages.file);
 	if (config)
-		difference_of_all(account.changes.file, control, config);
+		difference_of_all(account.changes.file, reload->tunnels->registry, config);
 	if (config && release)
-		kernel_list_removed(control->kernel, release_print, account.changes.file);
-	applied = dry_run ? config != NULL : files_apply(control, config, release, &account);
-	done = applied && (dry_run || !control->config->restart_count);
+		kernel_list_removed(reload->tunnels->registry->kernel, release_print,
+				    account.changes.file);
+	applied = dry_run ? config != NULL : files_apply(reload, config, release, &account);
+	done = applied && (dry_run || !reload->config->restart_count);
 	config_free(config);
 	if (!dry_run) {
-		control->reload_failed = !applied;
-		health_ready(control);
+		reload->failed = !applied;
+		health_ready(reload->health);
 	}
 	answer = answer_make(&account, applied, done);
 	account_close(&account);
@@ -156,9 +158,9 @@ char *reload_files(struct control *control, bool dry_run, bool release)
 	return brief;
 }
 
-int reload_request(struct control_tunnel *tunnel, char *request)
+int reload_request(struct reload *reload, struct control_tunnel *tunnel, char *request)
 {
-	struct config *config = tunnel->control->config;
+	struct config *config = reload->config;
 	struct config_tunnel *running = &config->tunnels[tunnel->config - config->tunnels], edited;
 	struct account account;
 	int error = -EINVAL;
@@ -167,7 +169,7 @@ int reload_request(struct control_tunnel *tunnel, char *request)
 		return -ENOMEM;
 	if (config_tunnel_edit(config, running, request, &edited, account.messages.file)) {
 		difference_of_tunnel(account.changes.file, tunnel, &edited);
-		error = tunnel_apply(tunnel->control, &edited);
+		error = tunnel_apply(reload->tunnels, &edited);
 	}
 	stream_log(&account.messages, LOG_ERR, running->name);
 	if (!error) {

@@ -1,16 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Brings the running tunnels to a configuration, as one transaction. Control thread. */
+#include "tunnels.h"
+
 #include <errno.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "control/peer/bypass.h"
+#include "control/peer/owner.h"
 #include "control/peer/standby.h"
-#include "moonlane/host/host.h"
 #include "moonlane/util/secret.h"
-#include "moonlane/util/server.h"
 #include "peer_set.h"
-#include "reload.h"
 #include "udp_port.h"
 
 /* All that one tunnel needs for its new configuration, made before anything changes. */
@@ -22,44 +23,33 @@ struct plan {
 	struct udp_port port;
 };
 
-struct control_tunnel *tunnel_named(const struct control *control, const char *name)
+static void tunnel_free(struct tunnels *tunnels, struct control_tunnel *tunnel)
 {
-	for (size_t id = 0; id < TUNNELS_MAX; id++) {
-		struct control_tunnel *tunnel = control->tunnels[id];
-
-		if (tunnel && tunnel->config && strcmp(tunnel->config->name, name) == 0)
-			return tunnel;
-	}
-	return NULL;
-}
-
-static void tunnel_free(struct control_tunnel *tunnel)
-{
-	server_close(tunnel->wg_socket);
+	tunnels->listener.close(tunnels->listener.context, tunnel);
 	udp_port_release(tunnel);
 	peer_set_remove_all(tunnel);
-	tunnel->control->tunnels[tunnel->id] = NULL;
+	tunnel->registry->tunnels[tunnel->id] = NULL;
 	wg_device_wipe(&tunnel->device);
 	free(tunnel);
 }
 
-static void tunnel_remove(struct control_tunnel *tunnel)
+static void tunnel_remove(struct tunnels *tunnels, struct control_tunnel *tunnel)
 {
-	struct control *control = tunnel->control;
 	unsigned int id = tunnel->id;
 
-	tunnel_free(tunnel);
-	host_tunnel_remove(control->host, id);
-	kernel_tunnel_remove(control->kernel, id);
+	tunnel_free(tunnels, tunnel);
+	host_tunnel_remove(tunnels->host, id);
+	kernel_tunnel_remove(tunnels->registry->kernel, id);
 }
 
-static int tunnel_add(struct control *control, const char *name, struct control_tunnel **out)
+static int tunnel_add(struct tunnels *tunnels, const char *name, struct control_tunnel **out)
 {
+	struct registry *registry = tunnels->registry;
 	struct control_tunnel *tunnel;
 	unsigned int id = 0;
 	int tun;
 
-	while (id < TUNNELS_MAX && control->tunnels[id])
+	while (id < TUNNELS_MAX && registry->tunnels[id])
 		id++;
 	if (id == TUNNELS_MAX) {
 		log_error("%s: old and new tunnels together are more than %d: remove some first",
@@ -69,14 +59,14 @@ static int tunnel_add(struct control *control, const char *name, struct control_
 	tunnel = secret_alloc(sizeof(*tunnel));
 	if (!tunnel)
 		log_error("%s: out of memory", name);
-	tun = tunnel ? kernel_tunnel_add(control->kernel, id, name) : -ENOMEM;
+	tun = tunnel ? kernel_tunnel_add(registry->kernel, id, name) : -ENOMEM;
 	if (tun < 0) {
 		free(tunnel);
 		return tun;
 	}
-	*tunnel = (struct control_tunnel){ .control = control, .id = id, .socket = -1 };
-	*out = control->tunnels[id] = tunnel;
-	return host_tunnel_add(control->host, id, tun);
+	*tunnel = (struct control_tunnel){ .registry = registry, .id = id, .socket = -1 };
+	*out = registry->tunnels[id] = tunnel;
+	return host_tunnel_add(tunnels->host, id, tun);
 }
 
 static int interface_set(const struct control_tunnel *tunnel, const struct config_tunnel *config)
@@ -92,7 +82,7 @@ static int interface_set(const struct control_tunnel *tunnel, const struct confi
 	for (size_t i = 0; routed.count < count; i++)
 		for (size_t k = 0; k < config->peers[i].allowed_ips.count; k++)
 			routed.items[routed.count++] = config->peers[i].allowed_ips.items[k];
-	error = kernel_tunnel_set(tunnel->control->kernel, tunnel->id, config->mtu,
+	error = kernel_tunnel_set(tunnel->registry->kernel, tunnel->id, config->mtu,
 				  &config->addresses, &routed);
 	free(routed.items);
 	return error;
@@ -107,19 +97,20 @@ static bool interface_differs(const struct plan *plan)
 	       (new->table && plan->set.allowed);
 }
 
-static int plan_prepare(struct control *control, struct plan *plan,
+static int plan_prepare(struct tunnels *tunnels, struct plan *plan,
 			const struct config_tunnel *config)
 {
 	int error = 0;
 
 	plan->port.socket = -1;
-	plan->tunnel = tunnel_named(control, config->name);
+	plan->tunnel = tunnel_named(tunnels->registry, config->name);
 	if (!plan->tunnel)
-		error = tunnel_add(control, config->name, &plan->tunnel);
+		error = tunnel_add(tunnels, config->name, &plan->tunnel);
 	if (!error)
 		error = udp_port_prepare(&plan->port, plan->tunnel, config);
 	if (!error)
-		error = wg_socket_open(plan->tunnel, config->name);
+		error = tunnels->listener.prepare(tunnels->listener.context, plan->tunnel,
+						  config->name);
 	if (error)
 		return error;
 	plan->rekeyed =
@@ -137,19 +128,10 @@ static int plan_prepare(struct control *control, struct plan *plan,
 	return error;
 }
 
-static bool tunnel_may_listen(const struct control_tunnel *tunnel)
-{
-	const struct addr *address = &tunnel->config->listen_address;
-
-	return !address->family ||
-	       routes_lookup(tunnel->control->state->routes, address->family, address->bytes)
-			       ->kind == ROUTE_LOCAL;
-}
-
 static void plan_commit(struct plan *plan)
 {
 	struct control_tunnel *tunnel = plan->tunnel;
-	struct queue *to_rx = &tunnel->control->state->queues[CONTROL_TO_RX];
+	struct queue *to_rx = &tunnel->registry->state->queues[CONTROL_TO_RX];
 	bool fresh = !tunnel->config, moved;
 
 	tunnel->config = plan->set.config;
@@ -165,13 +147,13 @@ static void plan_commit(struct plan *plan)
 			message_hint(to_rx, MESSAGE_KEEPALIVE, (*peer)->shared.id);
 }
 
-static void plan_discard(struct plan *plan)
+static void plan_discard(struct tunnels *tunnels, struct plan *plan)
 {
 	peer_set_discard(&plan->set);
 	if (plan->port.socket >= 0)
 		close(plan->port.socket);
 	if (plan->tunnel && !plan->tunnel->config)
-		tunnel_remove(plan->tunnel);
+		tunnel_remove(tunnels, plan->tunnel);
 	sodium_memzero(plan, sizeof(*plan));
 }
 
@@ -185,12 +167,12 @@ struct transaction {
 };
 
 /* The kernel can refuse, so it goes before the commit. The fast path sees none of this yet. */
-static int kernel_stage(struct control *control, struct transaction *transaction)
+static int kernel_stage(struct registry *registry, struct transaction *transaction)
 {
 	int error = 0;
 
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		transaction->doomed[id] = transaction->exclusive && control->tunnels[id];
+		transaction->doomed[id] = transaction->exclusive && registry->tunnels[id];
 	for (size_t i = 0; i < transaction->count && !error; i++) {
 		const struct plan *plan = &transaction->plans[i];
 
@@ -204,31 +186,34 @@ static int kernel_stage(struct control *control, struct transaction *transaction
 		if (!transaction->doomed[id])
 			continue;
 		transaction->touches_kernel = true;
-		kernel_tunnel_retire(control->kernel, id);
+		kernel_tunnel_retire(registry->kernel, id);
 	}
 	if (!error && transaction->touches_kernel)
-		error = kernel_prepare(control->kernel, transaction->release);
+		error = kernel_prepare(registry->kernel, transaction->release);
 	if (error)
-		kernel_abort(control->kernel);
+		kernel_abort(registry->kernel);
 	return error;
 }
 
 /* A prefix that passes from one tunnel to another finds its peer there, so the old goes last. */
-static void transaction_commit(struct control *control, const struct transaction *transaction)
+static void transaction_commit(struct tunnels *tunnels, const struct transaction *transaction)
 {
+	struct registry *registry = tunnels->registry;
+
 	for (size_t i = 0; i < transaction->count; i++)
 		plan_commit(&transaction->plans[i]);
 	if (transaction->touches_kernel)
-		kernel_commit(control->kernel);
+		kernel_commit(registry->kernel);
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
 		if (transaction->doomed[id])
-			tunnel_remove(control->tunnels[id]);
-	tunnels_inherit_timestamp(control);
-	bypass_find_peers(control);
-	control->paths_stale = true; /* a ListenAddress may have changed, or a peer be due a call */
+			tunnel_remove(tunnels, registry->tunnels[id]);
+	tunnels_inherit_timestamp(registry);
+	bypass_find_peers(registry);
+	registry->paths_stale =
+		true; /* a ListenAddress may have changed, or a peer be due a call */
 }
 
-static int transaction_run(struct control *control, const struct config_tunnel *tunnels,
+static int transaction_run(struct tunnels *tunnels, const struct config_tunnel *configs,
 			   struct transaction *transaction)
 {
 	struct plan *plans = secret_alloc((transaction->count + 1) * sizeof(*plans));
@@ -241,18 +226,18 @@ static int transaction_run(struct control *control, const struct config_tunnel *
 	}
 	transaction->plans = plans;
 	for (; prepared < transaction->count && !error; prepared++)
-		error = plan_prepare(control, &plans[prepared], &tunnels[prepared]);
+		error = plan_prepare(tunnels, &plans[prepared], &configs[prepared]);
 	if (!error)
-		error = kernel_stage(control, transaction);
+		error = kernel_stage(tunnels->registry, transaction);
 	if (!error)
-		transaction_commit(control, transaction);
+		transaction_commit(tunnels, transaction);
 	for (size_t i = 0; i < prepared; i++)
-		plan_discard(&plans[i]);
+		plan_discard(tunnels, &plans[i]);
 	free(plans);
 	return error;
 }
 
-int tunnels_apply(struct control *control, const struct config_tunnel *tunnels, size_t count,
+int tunnels_apply(struct tunnels *tunnels, const struct config_tunnel *configs, size_t count,
 		  bool release)
 {
 	/* A start without tunnels has the guards of earlier runs to look after. */
@@ -261,54 +246,19 @@ int tunnels_apply(struct control *control, const struct config_tunnel *tunnels, 
 					   .release = release,
 					   .touches_kernel = release || !count };
 
-	return transaction_run(control, tunnels, &transaction);
+	return transaction_run(tunnels, configs, &transaction);
 }
 
-int tunnel_apply(struct control *control, const struct config_tunnel *config)
+int tunnel_apply(struct tunnels *tunnels, const struct config_tunnel *config)
 {
-	return transaction_run(control, config, &(struct transaction){ .count = 1 });
+	return transaction_run(tunnels, config, &(struct transaction){ .count = 1 });
 }
 
-void tunnels_inherit_timestamp(struct control *control)
+void tunnels_close(struct tunnels *tunnels)
 {
-	for (unsigned int slot = 1; slot < control->slot_limit; slot++) {
-		struct peer *peer = control->state->peers[slot];
+	struct registry *registry = tunnels->registry;
 
-		if (peer && !peer->wg.last_timestamp)
-			peer->wg.last_timestamp = control->departed_timestamp;
-	}
-}
-
-static void tunnel_refresh(struct control_tunnel *tunnel)
-{
-	bool changed = tunnel->listening != tunnel_may_listen(tunnel);
-
-	tunnel->listening ^= changed;
-	if (changed)
-		log_info(tunnel->listening ? "%s: active, since the host has %s"
-					   : "%s: standing by, since the host lacks %s",
-			 tunnel->config->name, addr_text(&tunnel->config->listen_address).text);
-	if (changed)
-		standby_announce(tunnel);
-	for (struct control_peer **peer = tunnel->peers; *peer; peer++) {
-		if (changed)
-			peer_restart(*peer);
-		path_refresh(*peer);
-		if ((*peer)->call_wanted && (*peer)->shared.path)
-			tunnel->control->next_tick = 0;
-	}
-}
-
-void tunnels_refresh(struct control *control)
-{
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		if (control->tunnels[id])
-			tunnel_refresh(control->tunnels[id]);
-}
-
-void tunnels_close(struct control *control)
-{
-	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		if (control->tunnels[id])
-			tunnel_free(control->tunnels[id]);
+		if (registry->tunnels[id])
+			tunnel_free(tunnels, registry->tunnels[id]);
 }

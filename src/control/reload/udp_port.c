@@ -37,9 +37,9 @@ static int port_reserve(unsigned int *port)
 int udp_port_prepare(struct udp_port *port, const struct control_tunnel *tunnel,
 		     const struct config_tunnel *config)
 {
-	const struct control *control = tunnel->control;
-	unsigned int holder = control->state->listeners[htons((uint16_t)config->listen_port)];
-	const struct control_tunnel *from = holder ? control->tunnels[holder - 1] : NULL;
+	const struct registry *registry = tunnel->registry;
+	unsigned int holder = registry->state->listeners[htons((uint16_t)config->listen_port)];
+	const struct control_tunnel *from = holder ? registry->tunnels[holder - 1] : NULL;
 
 	*port = (struct udp_port){ -1, config->listen_port };
 	if (tunnel->config && tunnel->config->listen_port == config->listen_port)
@@ -70,7 +70,7 @@ bool udp_port_commit(struct udp_port *port, struct control_tunnel *tunnel)
 	tunnel->socket = port->socket;
 	tunnel->listen_port = port->number;
 	port->socket = -1;
-	WRITE_ONCE(tunnel->control->state->listeners[htons((uint16_t)port->number)],
+	WRITE_ONCE(tunnel->registry->state->listeners[htons((uint16_t)port->number)],
 		   tunnel->id + 1);
 	return changed;
 }
@@ -78,7 +78,7 @@ bool udp_port_commit(struct udp_port *port, struct control_tunnel *tunnel)
 void udp_port_release(struct control_tunnel *tunnel)
 {
 	uint16_t *listener =
-		&tunnel->control->state->listeners[htons((uint16_t)tunnel->listen_port)];
+		&tunnel->registry->state->listeners[htons((uint16_t)tunnel->listen_port)];
 
 	if (*listener == tunnel->id + 1)
 		WRITE_ONCE(*listener, 0);

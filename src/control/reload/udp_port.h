@@ -2,7 +2,7 @@
 /* Gives each tunnel its UDP port, in the kernel and in the fast path. Control thread. */
 #pragma once
 
-#include "control/plane.h"
+#include "control/peer/peer.h"
 
 struct udp_port {
 	int socket; /* or -1 if the tunnel keeps the one that it has */

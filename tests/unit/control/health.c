@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The stall that no stopped thread explains, and the pauses that are none. */
+#include "control/monitor/health.h"
 #include "control/kernel/internal.h"
-#include "control/plane.h"
 #include "unit.h"
 
 static struct state shared = { .stage_count = 3 };
 static struct kernel kernel;
-static struct control control = { .state = &shared, .kernel = &kernel };
+static struct health health = { .state = &shared, .kernel = &kernel };
 
 /* All threads turn, and tx finishes so many items a sample. */
 static void samples_take(unsigned int count, unsigned int finished)
@@ -16,28 +16,28 @@ static void samples_take(unsigned int count, unsigned int finished)
 			shared.stages[stage].turns++;
 		shared.host.turns++;
 		shared.finished += finished;
-		health_advance(&control, control.health.next_sample);
+		health_advance(&health, health.next_sample);
 	}
 }
 
 static void test_items_must_leave_only_while_there_are_some(void **state UNUSED)
 {
 	samples_take(20, 0);
-	assert_string_equal(control.health.problem, "");
+	assert_string_equal(health.problem, "");
 	shared.dealt += 100;
 	samples_take(20, 1);
-	assert_string_equal(control.health.problem, "");
+	assert_string_equal(health.problem, "");
 	samples_take(8, 0);
-	assert_string_equal(control.health.stall, "tx finishes no packets");
+	assert_string_equal(health.stall, "tx finishes no packets");
 	samples_take(1, 80);
-	assert_string_equal(control.health.problem, "");
+	assert_string_equal(health.problem, "");
 }
 
 static void test_a_pause_of_the_whole_machine_is_no_stall(void **state UNUSED)
 {
 	samples_take(1, 0);
-	health_advance(&control, control.health.next_sample + 3600 * SECOND);
-	assert_string_equal(control.health.problem, "");
+	health_advance(&health, health.next_sample + 3600 * SECOND);
+	assert_string_equal(health.problem, "");
 }
 
 int main(void)

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Finds the first thing that fails for a peer, from the cable up. Control thread. */
+#pragma once
+
+#include "findings.h"
+
+/* Tells the first thing that keeps the peer from working, if anything does. */
+bool diagnosis_find(struct visit *visit, struct control_peer *peer);
+bool suspect_tell(struct visit *visit, enum gravity gravity, struct suspect *suspect);
+/* Whether packets for it can be sealed now. */
+bool peer_has_session(const struct control_peer *peer, uint64_t now);

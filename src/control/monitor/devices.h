@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Polls the link state and the error counters of the ports' devices. Control thread. */
+#pragma once
+
+#include "control/kernel/kernel.h"
+#include "moonlane/state/state.h"
+#include "moonlane/util/log.h"
+
+struct device_report {
+	bool link_up;
+	uint32_t mbps;
+	uint64_t rx_missed, rx_errors, tx_errors;
+};
+
+struct devices {
+	struct device_report ports[PORTS_MAX];
+	struct log_limit logs[PORTS_MAX];
+	bool polled;
+};
+
+/* Logs each change of a link, and gives the port's TAP the same carrier. */
+void devices_poll(struct devices *devices, const struct state *state, const struct config *config,
+		  struct kernel *kernel);

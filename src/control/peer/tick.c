@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Runs the peers' timers, and tells the peers what has changed round them. Control thread. */
+#include "tick.h"
+
+#include "handshake.h"
+#include "owner.h"
+#include "peer.h"
+#include "standby.h"
+
+static void source_follow(struct control_peer *peer)
+{
+	uint64_t received = ACQUIRE(peer->shared.open.received);
+	struct peer_source source;
+
+	if (received > peer->endpoint_since && peer_source_read(&peer->shared, &source))
+		peer_move(peer, &source, received);
+}
+
+/* The kernel sees none of the sealed packets, so it must be told that their next hop is in use. */
+static void next_hop_use(struct control_peer *peer)
+{
+	uint64_t used =
+		MAX(READ_ONCE(peer->shared.seal.sent), READ_ONCE(peer->shared.seal.blocked));
+
+	if (!peer->shared.path || used == peer->neighbour_used)
+		return;
+	peer->neighbour_used = used;
+	kernel_neighbour_use(peer->registry->kernel, peer->way.port, &peer->way.next_hop);
+}
+
+static void output_obey(struct control_peer *peer, const struct wg_output *output, uint64_t now)
+{
+	peer_follow(peer, output, now);
+	if (!output->len)
+		return;
+	handshake_send(peer->tunnel, &peer->endpoint, output);
+	evidence_called(peer, now);
+}
+
+void peer_advance(struct control_peer *peer)
+{
+	struct wg_now now = control_now();
+	struct wg_output output;
+
+	peer->shared.wg.has_standby = peer->tunnel->config->listen_address.family;
+	source_follow(peer);
+	if (peer->learned_mtu && now.boot >= peer->learned_until) {
+		peer->learned_mtu = 0;
+		path_refresh(peer);
+	}
+	/* An initiation that cannot be sent would only put off the first that can, by 5 s. */
+	peer->started |= peer->shared.path != NULL;
+	if (peer->started) {
+		wg_peer_advance(&peer->shared.wg, now, &output);
+		output_obey(peer, &output, now.boot);
+	}
+	if (peer->call_wanted && peer->shared.path) {
+		peer->call_wanted = false;
+		if (!peer->shared.wg.handshake.pending ||
+		    !evidence_fresh(peer->evidence.calls.last, now.boot)) {
+			wg_peer_call(&peer->shared.wg, now, &output);
+			output_obey(peer, &output, now.boot);
+		}
+	}
+	next_hop_use(peer);
+	evidence_advance(peer, now.boot);
+	lookup_advance(peer, now.boot);
+}
+
+void peer_resolved(void *registry, uint32_t peer_id, const char *name, const struct addr *addresses,
+		   unsigned int count, const char *failure)
+{
+	const struct state *state = ((struct registry *)registry)->state;
+	struct control_peer *peer = control_peer_of(state_peer(state, peer_id));
+
+	if (peer && lookup_answered(peer, name, addresses, count, failure))
+		peer_advance(peer);
+}
+
+static void tunnel_refresh(struct control_tunnel *tunnel)
+{
+	bool changed = tunnel->listening != tunnel_may_listen(tunnel);
+
+	tunnel->listening ^= changed;
+	if (changed)
+		log_info(tunnel->listening ? "%s: active, since the host has %s"
+					   : "%s: standing by, since the host lacks %s",
+			 tunnel->config->name, addr_text(&tunnel->config->listen_address).text);
+	if (changed)
+		standby_announce(tunnel);
+	for (struct control_peer **peer = tunnel->peers; *peer; peer++) {
+		if (changed)
+			peer_restart(*peer);
+		path_refresh(*peer);
+		if ((*peer)->call_wanted && (*peer)->shared.path)
+			tunnel->registry->next_tick = 0;
+	}
+}
+
+void tunnels_refresh(struct registry *registry)
+{
+	for (size_t id = 0; id < TUNNELS_MAX; id++)
+		if (registry->tunnels[id])
+			tunnel_refresh(registry->tunnels[id]);
+}

@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Says how a configuration differs from the running one, in a line a change. Control thread. */
+#pragma once
+
+#include "control/peer/peer.h"
+
+void difference_of_all(FILE *out, const struct registry *registry, const struct config *config);
+void difference_of_tunnel(FILE *out, const struct control_tunnel *tunnel,
+			  const struct config_tunnel *new);
