@@ -24,7 +24,7 @@
 #define SLICE (2 * MILLISECOND)
 #define RETIRE_INTERVAL (5 * MILLISECOND)
 /* About 512 initiations, the backlog at which Linux asks for cookies. */
-#define CROWDED_BYTES (512 * (sizeof(struct message) + 192))
+#define UNDER_LOAD_BYTES (512 * (sizeof(struct message) + 192))
 
 /* Only this file sees it. Each part is given pointers to the others that it needs. */
 struct control {
@@ -113,14 +113,14 @@ static void on_signal(struct watch *watch, uint32_t events UNUSED)
 	control->stopping = true;
 }
 
-static void message_take(struct control *control, const struct message *message, bool crowded)
+static void message_take(struct control *control, const struct message *message, bool under_load)
 {
 	struct control_peer *peer;
 	struct icmp_report report;
 
 	switch (message->kind) {
 	case MESSAGE_HANDSHAKE:
-		handshake_receive(&control->registry, message, crowded);
+		handshake_receive(&control->registry, message, under_load);
 		break;
 	case MESSAGE_TOO_BIG:
 		memcpy(&report, message->data, sizeof(report));
@@ -144,7 +144,7 @@ static bool queue_serve(struct control *control, enum queue_id id)
 	const struct message *message;
 
 	while ((message = queue_peek(queue)) && clock_boot() < end) {
-		message_take(control, message, queue_backlog(queue) > CROWDED_BYTES);
+		message_take(control, message, queue_backlog(queue) > UNDER_LOAD_BYTES);
 		queue_pop(queue);
 	}
 	return message;
@@ -236,7 +236,7 @@ sigset_t control_signals(void)
 	return signals;
 }
 
-static int thread_equip(struct control *control)
+static int thread_set_up(struct control *control)
 {
 	sigset_t signals = control_signals();
 	int error;
@@ -328,7 +328,7 @@ int control_open(struct state *state, struct config *config, struct control **ou
 		return -ENOMEM;
 	}
 	parts_connect(control, state, config);
-	error = thread_equip(control);
+	error = thread_set_up(control);
 	if (!error)
 		error = commands_open(&control->commands, control->loop, config->runtime_dir);
 	if (!error)

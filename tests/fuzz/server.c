@@ -36,7 +36,7 @@ static char *request_answer(void *context UNUSED, char *request)
 	REQUIRE(!request == !expected.data);
 	if (request) {
 		char *exact = (char *)input_copy(expected, expected.size + 1);
-		enum http_verdict verdict = http_judge(exact);
+		enum http_verdict verdict = http_parse(exact);
 
 		REQUIRE(strcmp(request, exact) == 0);
 		REQUIRE(verdict != HTTP_METRICS || strncmp(exact, "GET /metrics", 12) == 0);

@@ -20,10 +20,10 @@ enum phase {
 	PHASE_REQUEST,
 	PHASE_RUNNING,
 	PHASE_DRAINING,
-	PHASE_LAST_WORD,
+	PHASE_ENDING,
 };
 
-struct viewer {
+struct capture_client {
 	struct capture_queue queues[CAPTURE_QUEUES];
 	struct wakeup wakeup;
 	struct capture *capture;
@@ -40,8 +40,8 @@ struct capture {
 	struct loop *loop;
 	struct retirement *retirement;
 	struct watch listener;
-	bool stalled;	       /* a caller waits that cannot be accepted */
-	struct viewer *viewer; /* or NULL */
+	bool stalled;		       /* a caller waits that cannot be accepted */
+	struct capture_client *client; /* or NULL */
 	char path[PATH_MAX];
 };
 
@@ -54,198 +54,199 @@ static void queues_publish(struct state *state, struct capture_queue *queues)
 		PUBLISH(owners[i]->capture, queues ? &queues[i] : NULL);
 }
 
-static void viewer_free(void *block)
+static void client_free(void *block)
 {
-	struct viewer *viewer = block;
+	struct capture_client *client = block;
 
 	for (size_t i = 0; i < CAPTURE_QUEUES; i++)
-		queue_close(&viewer->queues[i].queue);
-	wakeup_close(&viewer->wakeup);
-	free(viewer);
+		queue_close(&client->queues[i].queue);
+	wakeup_close(&client->wakeup);
+	free(client);
 }
 
-static void viewer_close(struct viewer *viewer)
+static void client_close(struct capture_client *client)
 {
-	struct capture *capture = viewer->capture;
+	struct capture *capture = client->capture;
 
 	queues_publish(capture->state, NULL);
-	if (viewer->request.sides)
+	if (client->request.sides)
 		log_limited(LOG_INFO, "the capture has ended");
-	loop_forget(capture->loop, &viewer->socket);
-	loop_forget(capture->loop, &viewer->readable);
-	close(viewer->socket.fd);
-	capture->viewer = NULL;
-	retire(capture->retirement, viewer, viewer_free);
+	loop_forget(capture->loop, &client->socket);
+	loop_forget(capture->loop, &client->readable);
+	close(client->socket.fd);
+	capture->client = NULL;
+	retire(capture->retirement, client, client_free);
 }
 
-static void batch_add(struct viewer *viewer, const struct capture_record *record)
+static void batch_add(struct capture_client *client, const struct capture_record *record)
 {
-	memcpy(viewer->batch + viewer->batch_len, record, sizeof(*record) + record->len);
-	viewer->batch_len += sizeof(*record) + record->len;
+	memcpy(client->batch + client->batch_len, record, sizeof(*record) + record->len);
+	client->batch_len += sizeof(*record) + record->len;
 }
 
-static void viewer_conclude(struct viewer *viewer, enum capture_record_kind kind)
+static void client_conclude(struct capture_client *client, enum capture_record_kind kind)
 {
 	struct capture_record record = { .time = clock_wall(), .kind = (uint8_t)kind };
 
 	for (size_t i = 0; i < CAPTURE_QUEUES; i++)
-		record.missed += READ_ONCE(viewer->queues[i].missed);
-	batch_add(viewer, &record);
-	viewer->phase = PHASE_LAST_WORD;
+		record.missed += READ_ONCE(client->queues[i].missed);
+	batch_add(client, &record);
+	client->phase = PHASE_ENDING;
 }
 
-static bool queues_open(struct viewer *viewer)
+static bool queues_open(struct capture_client *client)
 {
 	for (size_t i = 0; i < CAPTURE_QUEUES; i++) {
-		struct capture_queue *queue = &viewer->queues[i];
+		struct capture_queue *queue = &client->queues[i];
 
-		queue->request = &viewer->request;
-		queue->reach = capture_request_reach(&viewer->request);
-		if (queue_open(&queue->queue, QUEUE_SIZE, &viewer->wakeup) != 0)
+		queue->request = &client->request;
+		queue->reach = capture_request_reach(&client->request);
+		if (queue_open(&queue->queue, QUEUE_SIZE, &client->wakeup) != 0)
 			return false;
 	}
 	return true;
 }
 
-static void viewer_start(struct viewer *viewer)
+static void client_start(struct capture_client *client)
 {
-	if (!capture_request_valid(&viewer->request) || !queues_open(viewer)) {
-		viewer->request.sides = 0;
-		viewer_conclude(viewer, CAPTURE_REFUSED);
+	if (!capture_request_valid(&client->request) || !queues_open(client)) {
+		client->request.sides = 0;
+		client_conclude(client, CAPTURE_REFUSED);
 		return;
 	}
-	queues_publish(viewer->capture->state, viewer->queues);
-	batch_add(viewer,
+	queues_publish(client->capture->state, client->queues);
+	batch_add(client,
 		  &(struct capture_record){ .time = clock_wall(), .kind = CAPTURE_STARTED });
-	viewer->phase = PHASE_RUNNING;
+	client->phase = PHASE_RUNNING;
 	log_limited(LOG_INFO, "a capture has started");
 }
 
 /* These return whether the connection goes on. */
-static bool request_read(struct viewer *viewer)
+static bool request_read(struct capture_client *client)
 {
-	ssize_t len = recv(viewer->socket.fd, (char *)&viewer->request + viewer->request_len,
-			   sizeof(viewer->request) - viewer->request_len, 0);
+	ssize_t len = recv(client->socket.fd, (char *)&client->request + client->request_len,
+			   sizeof(client->request) - client->request_len, 0);
 
 	if (len <= 0)
 		return len < 0 && errno == EAGAIN;
-	viewer->request_len += (size_t)len;
-	if (viewer->request_len == sizeof(viewer->request))
-		viewer_start(viewer);
+	client->request_len += (size_t)len;
+	if (client->request_len == sizeof(client->request))
+		client_start(client);
 	return true;
 }
 
 /* The queue whose next packet is the oldest, or NULL if all are empty. */
-static struct queue *queue_choose(struct viewer *viewer)
+static struct queue *queue_choose(struct capture_client *client)
 {
 	struct queue *oldest = NULL;
 	uint64_t time = UINT64_MAX;
 
 	for (size_t i = 0; i < CAPTURE_QUEUES; i++) {
-		const struct capture_record *record = queue_peek(&viewer->queues[i].queue);
+		const struct capture_record *record = queue_peek(&client->queues[i].queue);
 
 		if (record && record->time < time) {
 			time = record->time;
-			oldest = &viewer->queues[i].queue;
+			oldest = &client->queues[i].queue;
 		}
 	}
 	return oldest;
 }
 
-static void batch_fill(struct viewer *viewer)
+static void batch_fill(struct capture_client *client)
 {
-	while (viewer->batch_len + sizeof(struct capture_record) + CAPTURE_SNAP_MAX <= BATCH_SIZE) {
-		struct queue *queue = queue_choose(viewer);
+	while (client->batch_len + sizeof(struct capture_record) + CAPTURE_SNAP_MAX <= BATCH_SIZE) {
+		struct queue *queue = queue_choose(client);
 
 		if (!queue) {
-			if (viewer->phase == PHASE_DRAINING)
-				viewer_conclude(viewer, CAPTURE_ENDED);
+			if (client->phase == PHASE_DRAINING)
+				client_conclude(client, CAPTURE_ENDED);
 			return;
 		}
-		batch_add(viewer, queue_peek(queue));
+		batch_add(client, queue_peek(queue));
 		queue_pop(queue);
 	}
 }
 
-static bool batch_send(struct viewer *viewer)
+static bool batch_send(struct capture_client *client)
 {
-	ssize_t len = send(viewer->socket.fd, viewer->batch + viewer->batch_sent,
-			   viewer->batch_len - viewer->batch_sent, MSG_NOSIGNAL);
+	ssize_t len = send(client->socket.fd, client->batch + client->batch_sent,
+			   client->batch_len - client->batch_sent, MSG_NOSIGNAL);
 
 	if (len < 0)
 		return errno == EAGAIN;
-	viewer->batch_sent += (size_t)len;
-	if (viewer->batch_sent < viewer->batch_len)
+	client->batch_sent += (size_t)len;
+	if (client->batch_sent < client->batch_len)
 		return true;
-	viewer->batch_len = viewer->batch_sent = 0;
-	return viewer->phase != PHASE_LAST_WORD;
+	client->batch_len = client->batch_sent = 0;
+	return client->phase != PHASE_ENDING;
 }
 
 /* A client that does not read leaves the queues to fill, and the queues then count what they miss.
  */
-static bool viewer_serve(struct viewer *viewer)
+static bool client_serve(struct capture_client *client)
 {
 	uint32_t events = EPOLLOUT;
 
-	if (viewer->phase != PHASE_LAST_WORD)
-		batch_fill(viewer);
-	if (viewer->batch_len && !batch_send(viewer))
+	if (client->phase != PHASE_ENDING)
+		batch_fill(client);
+	if (client->batch_len && !batch_send(client))
 		return false;
-	if (viewer->phase == PHASE_RUNNING) {
-		if (!viewer->batch_len) {
-			wakeup_arm(&viewer->wakeup);
-			events = queue_choose(viewer) ? EPOLLOUT : 0;
+	if (client->phase == PHASE_RUNNING) {
+		if (!client->batch_len) {
+			wakeup_arm(&client->wakeup);
+			events = queue_choose(client) ? EPOLLOUT : 0;
 		}
 		events |= EPOLLRDHUP;
 	}
-	return loop_watch(viewer->capture->loop, &viewer->socket, events) == 0;
+	return loop_watch(client->capture->loop, &client->socket, events) == 0;
 }
 
 static void socket_ready(struct watch *watch, uint32_t events)
 {
-	struct viewer *viewer = CONTAINER_OF(watch, struct viewer, socket);
+	struct capture_client *client = CONTAINER_OF(watch, struct capture_client, socket);
 	bool going = !(events & (EPOLLHUP | EPOLLERR));
 
-	if (going && viewer->phase == PHASE_REQUEST)
-		going = request_read(viewer);
-	if (viewer->phase == PHASE_RUNNING && events & EPOLLRDHUP) {
-		queues_publish(viewer->capture->state, NULL);
-		viewer->phase = PHASE_DRAINING;
+	if (going && client->phase == PHASE_REQUEST)
+		going = request_read(client);
+	if (client->phase == PHASE_RUNNING && events & EPOLLRDHUP) {
+		queues_publish(client->capture->state, NULL);
+		client->phase = PHASE_DRAINING;
 	}
-	if (going && viewer->phase != PHASE_REQUEST)
-		going = viewer_serve(viewer);
+	if (going && client->phase != PHASE_REQUEST)
+		going = client_serve(client);
 	if (!going)
-		viewer_close(viewer);
+		client_close(client);
 }
 
 static void wakeup_ready(struct watch *watch, uint32_t events UNUSED)
 {
-	struct viewer *viewer = CONTAINER_OF(watch, struct viewer, readable);
+	struct capture_client *client = CONTAINER_OF(watch, struct capture_client, readable);
 
-	wakeup_drain(&viewer->wakeup);
-	if (!viewer_serve(viewer))
-		viewer_close(viewer);
+	wakeup_drain(&client->wakeup);
+	if (!client_serve(client))
+		client_close(client);
 }
 
-static void viewer_open(struct capture *capture, int fd)
+static void client_open(struct capture *capture, int fd)
 {
-	struct viewer *viewer = aligned_alloc(_Alignof(struct viewer), sizeof(*viewer));
+	struct capture_client *client =
+		aligned_alloc(_Alignof(struct capture_client), sizeof(*client));
 	struct loop *loop = capture->loop;
 	int error;
 
-	if (!viewer) {
+	if (!client) {
 		close(fd);
 		return;
 	}
-	memset(viewer, 0, sizeof(*viewer));
-	error = wakeup_open(&viewer->wakeup);
-	viewer->capture = capture;
-	viewer->socket = (struct watch){ fd, socket_ready };
-	viewer->readable = (struct watch){ viewer->wakeup.fd, wakeup_ready };
-	capture->viewer = viewer;
-	if (error || loop_watch(loop, &viewer->socket, EPOLLIN) != 0 ||
-	    loop_watch(loop, &viewer->readable, EPOLLIN) != 0)
-		viewer_close(viewer);
+	memset(client, 0, sizeof(*client));
+	error = wakeup_open(&client->wakeup);
+	client->capture = capture;
+	client->socket = (struct watch){ fd, socket_ready };
+	client->readable = (struct watch){ client->wakeup.fd, wakeup_ready };
+	capture->client = client;
+	if (error || loop_watch(loop, &client->socket, EPOLLIN) != 0 ||
+	    loop_watch(loop, &client->readable, EPOLLIN) != 0)
+		client_close(client);
 }
 
 static void listener_ready(struct watch *watch, uint32_t events UNUSED)
@@ -262,14 +263,14 @@ static void listener_ready(struct watch *watch, uint32_t events UNUSED)
 	capture->stalled = fd < 0;
 	if (fd < 0)
 		return;
-	if (capture->viewer && capture->viewer->phase == PHASE_RUNNING) {
+	if (capture->client && capture->client->phase == PHASE_RUNNING) {
 		send(fd, &busy, sizeof(busy), MSG_NOSIGNAL);
 		close(fd);
 		return;
 	}
-	if (capture->viewer)
-		viewer_close(capture->viewer);
-	viewer_open(capture, fd);
+	if (capture->client)
+		client_close(capture->client);
+	client_open(capture, fd);
 }
 
 int capture_open(struct loop *loop, struct retirement *retirement, const char *runtime_dir,
@@ -300,8 +301,8 @@ void capture_close(struct capture *capture)
 {
 	if (!capture)
 		return;
-	if (capture->viewer)
-		viewer_close(capture->viewer);
+	if (capture->client)
+		client_close(capture->client);
 	if (capture->listener.fd >= 0) {
 		loop_forget(capture->loop, &capture->listener);
 		close(capture->listener.fd);

@@ -32,7 +32,7 @@ struct exporter {
 	uint64_t fresh_until;
 };
 
-enum http_verdict http_judge(const char *request)
+enum http_verdict http_parse(const char *request)
 {
 	size_t method_len = strcspn(request, " \r\n");
 	const char *target = request + method_len + (request[method_len] == ' ');
@@ -112,7 +112,7 @@ static char *request_answer(void *context, char *request)
 		[HTTP_NOT_FOUND] = HEAD("404 Not Found", ""),
 		[HTTP_BAD_METHOD] = HEAD("405 Method Not Allowed", "Allow: GET, HEAD\r\n"),
 	};
-	enum http_verdict verdict = request ? http_judge(request) : HTTP_BAD_REQUEST;
+	enum http_verdict verdict = request ? http_parse(request) : HTTP_BAD_REQUEST;
 	struct page *page =
 		verdict == HTTP_METRICS ? page_share(context) : page_new(answers[verdict], "", 0);
 

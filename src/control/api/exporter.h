@@ -20,4 +20,4 @@ enum http_verdict {
 };
 
 /* `request` is all before the blank line. */
-enum http_verdict http_judge(const char *request);
+enum http_verdict http_parse(const char *request);

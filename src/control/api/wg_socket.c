@@ -20,69 +20,67 @@
 #define ANSWER_ROOM 32
 
 /* Of a fixed size, since a buffer that grows leaves copies of the keys behind. */
-struct sheet {
+struct text_buffer {
 	char *text;
 	size_t len, room;
 };
 
-__attribute__((format(printf, 2, 3))) static void sheet_add(struct sheet *sheet, const char *format,
-							    ...)
+__attribute__((format(printf, 2, 3))) static void text_add(struct text_buffer *out,
+							   const char *format, ...)
 {
 	va_list arguments;
 	int len;
 
 	va_start(arguments, format);
-	len = vsnprintf(sheet->text + sheet->len, sheet->room - sheet->len, format, arguments);
+	len = vsnprintf(out->text + out->len, out->room - out->len, format, arguments);
 	va_end(arguments);
-	sheet->len = MIN(sheet->len + (size_t)MAX(len, 0), sheet->room - 1);
+	out->len = MIN(out->len + (size_t)MAX(len, 0), out->room - 1);
 }
 
-static void key_add(struct sheet *sheet, const char *name, const uint8_t key[WG_KEY_LEN])
+static void key_add(struct text_buffer *out, const char *name, const uint8_t key[WG_KEY_LEN])
 {
 	char hex[2 * WG_KEY_LEN + 1];
 
-	sheet_add(sheet, "%s=%s\n", name, sodium_bin2hex(hex, sizeof(hex), key, WG_KEY_LEN));
+	text_add(out, "%s=%s\n", name, sodium_bin2hex(hex, sizeof(hex), key, WG_KEY_LEN));
 	sodium_memzero(hex, sizeof(hex));
 }
 
-static void peer_add(struct sheet *sheet, const struct control_peer *peer)
+static void peer_add(struct text_buffer *out, const struct control_peer *peer)
 {
 	const struct config_peer *config = peer->config;
 	uint64_t handshake = peer->shared.wg.last_handshake;
 
-	key_add(sheet, "public_key", config->public_key);
-	key_add(sheet, "preshared_key", config->preshared_key);
+	key_add(out, "public_key", config->public_key);
+	key_add(out, "preshared_key", config->preshared_key);
 	if (peer->endpoint.remote.addr.family)
-		sheet_add(sheet, "endpoint=%s\n", endpoint_text(&peer->endpoint.remote).text);
-	sheet_add(sheet,
-		  "protocol_version=1\n"
-		  "last_handshake_time_sec=%" PRIu64 "\nlast_handshake_time_nsec=%" PRIu64 "\n"
-		  "tx_bytes=%" PRIu64 "\nrx_bytes=%" PRIu64 "\n"
-		  "persistent_keepalive_interval=%u\n",
-		  handshake / SECOND, handshake % SECOND, READ_ONCE(peer->shared.seal.bytes),
-		  READ_ONCE(peer->shared.open.bytes), config->persistent_keepalive);
+		text_add(out, "endpoint=%s\n", endpoint_text(&peer->endpoint.remote).text);
+	text_add(out,
+		 "protocol_version=1\n"
+		 "last_handshake_time_sec=%" PRIu64 "\nlast_handshake_time_nsec=%" PRIu64 "\n"
+		 "tx_bytes=%" PRIu64 "\nrx_bytes=%" PRIu64 "\n"
+		 "persistent_keepalive_interval=%u\n",
+		 handshake / SECOND, handshake % SECOND, READ_ONCE(peer->shared.seal.bytes),
+		 READ_ONCE(peer->shared.open.bytes), config->persistent_keepalive);
 	for (size_t i = 0; i < config->allowed_ips.count; i++)
-		sheet_add(sheet, "allowed_ip=%s\n",
-			  prefix_text(&config->allowed_ips.items[i]).text);
+		text_add(out, "allowed_ip=%s\n", prefix_text(&config->allowed_ips.items[i]).text);
 }
 
 static char *tunnel_text(const struct control_tunnel *tunnel)
 {
 	const struct config_tunnel *config = tunnel->config;
-	struct sheet sheet = { .room = (1 + config->peer_count) * SECTION_ROOM +
-				       config_prefix_count(config) * PREFIX_ROOM };
+	struct text_buffer out = { .room = (1 + config->peer_count) * SECTION_ROOM +
+					   config_prefix_count(config) * PREFIX_ROOM };
 
-	sheet.text = secret_alloc(sheet.room);
-	if (!sheet.text)
+	out.text = secret_alloc(out.room);
+	if (!out.text)
 		return NULL;
-	key_add(&sheet, "private_key", config->private_key);
-	sheet_add(&sheet, "listen_port=%u\n", tunnel->listen_port);
-	sheet_add(&sheet, "fwmark=%" PRIu32 "\n",
-		  kernel_fwmark(tunnel->registry->kernel, tunnel->id));
+	key_add(&out, "private_key", config->private_key);
+	text_add(&out, "listen_port=%u\n", tunnel->listen_port);
+	text_add(&out, "fwmark=%" PRIu32 "\n", kernel_fwmark(tunnel->registry->kernel, tunnel->id));
 	for (struct control_peer **peer = tunnel->peers; *peer; peer++)
-		peer_add(&sheet, *peer);
-	sheet_add(&sheet, "errno=0\n\n");
-	return sheet.text;
+		peer_add(&out, *peer);
+	text_add(&out, "errno=0\n\n");
+	return out.text;
 }
 
 static char *request_answer(void *context, char *request)

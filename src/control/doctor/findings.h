@@ -6,17 +6,17 @@
 
 #include "control/peer/peer.h"
 
-enum gravity {
-	GRAVITY_NOTE,
-	GRAVITY_WARNING,
-	GRAVITY_FAULT,
-	GRAVITY_COUNT,
+enum severity {
+	SEVERITY_NOTE,
+	SEVERITY_WARNING,
+	SEVERITY_FAULT,
+	SEVERITY_COUNT,
 };
 
-struct visit {
+struct findings {
 	uint64_t now;
-	json_t *findings;
-	unsigned int counts[GRAVITY_COUNT];
+	json_t *list;
+	unsigned int counts[SEVERITY_COUNT];
 	bool unsettled; /* an answer may still come: ask again */
 	bool detailed;	/* one peer was asked for */
 
@@ -25,13 +25,13 @@ struct visit {
 	const struct control_peer *peer;
 	/* The tunnel's strangers that still matter, and what is known of each. */
 	struct suspect {
-		const struct stranger *stranger;
-		bool placed; /* its address is a peer's */
-		bool told;
-	} suspects[STRANGERS_MAX];
+		const struct unknown_caller *unknown_caller;
+		bool at_peer; /* its address is a peer's */
+		bool reported;
+	} suspects[UNKNOWN_CALLERS_MAX];
 	unsigned int suspect_count;
 };
 
 /* The text is the cause, a line break and the remedy. Returns true, to end a search. */
-bool visit_tell(struct visit *visit, enum gravity gravity, const char *format, ...)
+bool finding_add(struct findings *findings, enum severity severity, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));

@@ -25,11 +25,11 @@ struct stage_name stage_name(unsigned int stage)
 	return name;
 }
 
-static bool pulse_stopped(struct pulse *pulse, uint64_t value, bool excused)
+static bool progress_stopped(struct progress *progress, uint64_t value, bool excused)
 {
-	pulse->misses = value != pulse->value || excused ? 0 : pulse->misses + 1;
-	pulse->value = value;
-	return pulse->misses >= STALL_SAMPLES;
+	progress->misses = value != progress->value || excused ? 0 : progress->misses + 1;
+	progress->value = value;
+	return progress->misses >= STALL_SAMPLES;
 }
 
 /* A stopped stage stops the items too, so it is named in preference. */
@@ -39,13 +39,13 @@ static void stall_find(struct health *health, const struct state *state)
 	char *stall = health->stall;
 
 	stall[0] = '\0';
-	if (pulse_stopped(&health->items, finished, finished == ACQUIRE(state->dealt)))
+	if (progress_stopped(&health->items, finished, finished == ACQUIRE(state->dealt)))
 		snprintf(stall, sizeof(health->stall), "tx finishes no packets");
-	if (pulse_stopped(&health->host, READ_ONCE(state->host.turns), false))
+	if (progress_stopped(&health->host, READ_ONCE(state->host.turns), false))
 		snprintf(stall, sizeof(health->stall), "the host thread has stopped");
 	for (unsigned int stage = state->stage_count; stage-- > 0;)
-		if (pulse_stopped(&health->stages[stage], READ_ONCE(state->stages[stage].turns),
-				  false))
+		if (progress_stopped(&health->stages[stage], READ_ONCE(state->stages[stage].turns),
+				     false))
 			snprintf(stall, sizeof(health->stall), "%s has stopped on CPU %d",
 				 stage_name(stage).text, state->stage_cpus[stage]);
 }

@@ -5,7 +5,7 @@
 #include "devices.h"
 
 /* A counter that must keep moving. */
-struct pulse {
+struct progress {
 	uint64_t value;
 	unsigned int misses; /* samples in a row that found it still */
 };
@@ -16,7 +16,7 @@ struct health {
 	const struct kernel *kernel;
 	const struct devices *devices;
 
-	struct pulse stages[STAGES_MAX], host, items;
+	struct progress stages[STAGES_MAX], host, items;
 	uint64_t next_sample, next_feed;
 	uint64_t feed_interval; /* 0 without a watchdog */
 	char stall[64];		/* what has stopped, or "" */

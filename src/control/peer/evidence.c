@@ -33,11 +33,13 @@ bool evidence_ignores_us(const struct control_peer *peer, uint64_t now)
 }
 
 /* One place for each address, so that a single caller cannot push out the others. */
-static struct stranger *stranger_place(struct control_tunnel *tunnel, const struct addr *address)
+static struct unknown_caller *unknown_caller_place(struct control_tunnel *tunnel,
+						   const struct addr *address)
 {
-	struct stranger *oldest = tunnel->strangers;
+	struct unknown_caller *oldest = tunnel->unknown_callers;
 
-	for (struct stranger *each = oldest; each < tunnel->strangers + STRANGERS_MAX; each++) {
+	for (struct unknown_caller *each = oldest;
+	     each < tunnel->unknown_callers + UNKNOWN_CALLERS_MAX; each++) {
 		if (addr_equal(&each->source.addr, address))
 			return each;
 		if (each->last < oldest->last)
@@ -60,34 +62,34 @@ static void call_accepted(struct control_peer *peer, struct wg_now now)
 	evidence->clock_lead = evidence_timestamp_lead(peer, now.wall);
 	if (evidence_ignores_us(peer, now.boot) ||
 	    (evidence->clock_lead && calls_overdue(&evidence->calls, now.boot)))
-		evidence->snubbed = now.boot;
+		evidence->ignored_us = now.boot;
 	evidence->stale_calls = (struct streak){ 0 };
 	streak_add(&evidence->responses, now.boot);
 }
 
 static void response_accepted(struct control_peer *peer, uint64_t now)
 {
-	peer->evidence.snubbed = 0;
+	peer->evidence.ignored_us = 0;
 	if (peer->shared.wg.has_standby && evidence_ignores_us(peer, now))
-		peer->evidence.relented = now;
+		peer->evidence.answered_late = now;
 }
 
 void evidence_received(struct control_tunnel *tunnel, const struct endpoint *source,
 		       enum wg_verdict verdict, const struct wg_output *output, struct wg_now now)
 {
-	struct stranger *stranger = stranger_place(tunnel, &source->addr);
+	struct unknown_caller *unknown_caller = unknown_caller_place(tunnel, &source->addr);
 	struct control_peer *peer = control_peer_of_wg(output->peer);
 
 	if (verdict == WG_BAD_MAC1 || verdict == WG_UNKNOWN_KEY) {
-		*stranger = (struct stranger){ *source, now.boot, verdict, { 0 } };
-		memcpy(stranger->key, output->caller, WG_KEY_LEN);
+		*unknown_caller = (struct unknown_caller){ *source, now.boot, verdict, { 0 } };
+		memcpy(unknown_caller->key, output->caller, WG_KEY_LEN);
 	} else if (verdict == WG_BAD_RESPONSE) {
 		streak_add(&peer->evidence.bad_responses, now.boot);
 	} else if (verdict == WG_STALE) {
 		streak_add(&peer->evidence.stale_calls, now.boot);
 	} else if (peer && output->roam) {
-		if (addr_equal(&stranger->source.addr, &source->addr))
-			*stranger = (struct stranger){ 0 };
+		if (addr_equal(&unknown_caller->source.addr, &source->addr))
+			*unknown_caller = (struct unknown_caller){ 0 };
 		if (output->len)
 			call_accepted(peer, now);
 		else
@@ -98,8 +100,8 @@ void evidence_received(struct control_tunnel *tunnel, const struct endpoint *sou
 void evidence_completed(struct control_peer *peer, uint64_t now)
 {
 	peer->evidence = (struct evidence){ .completed = now,
-					    .snubbed = peer->evidence.snubbed,
-					    .relented = peer->evidence.relented,
+					    .ignored_us = peer->evidence.ignored_us,
+					    .answered_late = peer->evidence.answered_late,
 					    .clock_lead = peer->evidence.clock_lead };
 }
 

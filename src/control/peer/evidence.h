@@ -8,7 +8,7 @@
 #define EVIDENCE_LIFE (16 * SECOND)
 /* An answer that has taken longer is not coming. */
 #define ANSWER_TIME (1500 * MILLISECOND)
-#define STRANGERS_MAX 8
+#define UNKNOWN_CALLERS_MAX 8
 
 struct control_peer;
 struct control_tunnel;
@@ -26,13 +26,13 @@ struct evidence {
 	uint64_t completed;
 	uint64_t unresolved_since; /* the next hop has been needed, and unknown; or 0 */
 
-	uint64_t snubbed;   /* when it last called after ignoring us; 0 once it has answered */
-	uint64_t relented;  /* when it last answered after ignoring us */
-	int64_t clock_lead; /* of its clock over ours, in seconds, when it last called */
+	uint64_t ignored_us;	/* when it last called after ignoring us; 0 once it has answered */
+	uint64_t answered_late; /* when it last answered after ignoring us */
+	int64_t clock_lead;	/* of its clock over ours, in seconds, when it last called */
 };
 
 /* Someone whose initiations we refuse without knowing a peer to blame. */
-struct stranger {
+struct unknown_caller {
 	struct endpoint source;
 	uint64_t last;
 	enum wg_verdict verdict; /* WG_BAD_MAC1 or WG_UNKNOWN_KEY */

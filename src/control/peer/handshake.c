@@ -26,9 +26,9 @@ static const enum drop verdict_drops[] = {
  * A cookie reply goes to an unproven address. Forged ones on our own link would take every place
  * in which packets wait for a neighbour, so few may wait.
  */
-static bool cookie_may_leave(struct registry *registry, const struct way *way)
+static bool cookie_may_leave(struct registry *registry, const struct egress *egress)
 {
-	if (neighbour_find(&registry->state->neighbours, way->port, &way->next_hop))
+	if (neighbour_find(&registry->state->neighbours, egress->port, &egress->next_hop))
 		return true;
 	if (clock_boot() < registry->next_unproven)
 		return false;
@@ -52,31 +52,31 @@ void handshake_send(struct control_tunnel *tunnel, const struct peer_source *end
 {
 	uint8_t ip[sizeof(struct ipv6) + sizeof(struct udp) + sizeof(output->message)];
 	struct message message = { .kind = MESSAGE_OUTER };
-	struct way way;
+	struct egress egress;
 	unsigned int at;
 
-	if (!way_find(tunnel, endpoint, &way)) {
+	if (!egress_find(tunnel, endpoint, &egress)) {
 		registry_drop(tunnel->registry, DROP_NO_ENDPOINT);
 		return;
 	}
-	if (output->len == WG_COOKIE_REPLY_LEN && !cookie_may_leave(tunnel->registry, &way)) {
+	if (output->len == WG_COOKIE_REPLY_LEN && !cookie_may_leave(tunnel->registry, &egress)) {
 		registry_drop(tunnel->registry, DROP_NO_NEIGHBOUR);
 		return;
 	}
-	at = udp_build(ip, &(struct endpoint){ way.source, tunnel->listen_port }, &endpoint->remote,
-		       TOS_HANDSHAKE, (unsigned int)output->len);
-	if (way.source.family == AF_INET)
+	at = udp_build(ip, &(struct endpoint){ egress.source, tunnel->listen_port },
+		       &endpoint->remote, TOS_HANDSHAKE, (unsigned int)output->len);
+	if (egress.source.family == AF_INET)
 		ipv4_id_set(ip, (uint16_t)randombytes_random());
 	memcpy(ip + at, output->message, output->len);
 	udp_checksum_set(ip, (struct udp *)(ip + at) - 1);
 	message.len = (uint16_t)(at + output->len);
-	message.id = way.port;
-	message.next_hop = way.next_hop;
+	message.id = egress.port;
+	message.next_hop = egress.next_hop;
 	capture_handshake(tunnel->registry, ip, message.len, true, DROP_NONE);
 	if (!message_send(&tunnel->registry->state->queues[CONTROL_TO_TX], message, ip))
 		registry_drop(tunnel->registry, DROP_PORT_FULL);
 	/* tx asks too, but not while a scan of the LAN has taken all the room in its hold. */
-	kernel_neighbour_use(tunnel->registry->kernel, way.port, &way.next_hop);
+	kernel_neighbour_use(tunnel->registry->kernel, egress.port, &egress.next_hop);
 }
 
 static bool tunnel_listens(const struct control_tunnel *tunnel, const struct addr *local)
@@ -87,7 +87,7 @@ static bool tunnel_listens(const struct control_tunnel *tunnel, const struct add
 }
 
 static enum drop message_handle(struct control_tunnel *tunnel, const struct udp *udp,
-				const struct peer_source *source, bool crowded)
+				const struct peer_source *source, bool under_load)
 {
 	struct registry *registry = tunnel->registry;
 	struct wg_now now = control_now();
@@ -95,7 +95,7 @@ static enum drop message_handle(struct control_tunnel *tunnel, const struct udp 
 	struct wg_output output;
 	enum wg_verdict verdict;
 
-	if (crowded)
+	if (under_load)
 		registry->under_load_until = now.boot + UNDER_LOAD_LINGER;
 	verdict = wg_receive(&tunnel->device, (const uint8_t *)(udp + 1),
 			     ntohs(udp->length) - sizeof(*udp), &source->remote,
@@ -115,7 +115,7 @@ static enum drop message_handle(struct control_tunnel *tunnel, const struct udp 
 	return verdict_drops[verdict];
 }
 
-void handshake_receive(struct registry *registry, const struct message *message, bool crowded)
+void handshake_receive(struct registry *registry, const struct message *message, bool under_load)
 {
 	struct control_tunnel *tunnel = registry->tunnels[message->id];
 	const uint8_t *ip = message->data;
@@ -133,7 +133,7 @@ void handshake_receive(struct registry *registry, const struct message *message,
 	else if (!tunnel_listens(tunnel, &source.local))
 		reason = DROP_NOT_LISTENING;
 	else
-		reason = message_handle(tunnel, udp, &source, crowded);
+		reason = message_handle(tunnel, udp, &source, under_load);
 	if (!reason)
 		return;
 	capture_handshake(registry, ip, message->len, false, reason);

@@ -7,5 +7,5 @@
 /* Sends the message in `output`, or counts it as dropped. */
 void handshake_send(struct control_tunnel *tunnel, const struct peer_source *endpoint,
 		    const struct wg_output *output);
-/* `crowded` says that so many wait behind this one that initiators must show a cookie. */
-void handshake_receive(struct registry *registry, const struct message *message, bool crowded);
+/* `under_load` says that so many wait behind this one that initiators must show a cookie. */
+void handshake_receive(struct registry *registry, const struct message *message, bool under_load);

@@ -27,11 +27,11 @@ static struct peer_source endpoint_choose(struct control_peer *peer, const struc
 {
 	struct peer_source endpoint = { .remote.port = peer->config->endpoint.port };
 	unsigned int first = peer->lookup.answers++;
-	struct way way;
+	struct egress egress;
 
 	for (unsigned int i = 0; i <= count; i++) {
 		endpoint.remote.addr = addresses[(first + i) % count];
-		if (way_find(peer->tunnel, &endpoint, &way))
+		if (egress_find(peer->tunnel, &endpoint, &egress))
 			break;
 	}
 	return endpoint;

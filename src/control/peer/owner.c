@@ -30,7 +30,7 @@ static struct wg_peer *owner_peer_by_key(struct wg_device *device, const uint8_t
 static struct wg_peer *owner_peer_by_index(struct wg_device *device, uint32_t index)
 {
 	struct registry *registry = CONTAINER_OF(device, struct control_tunnel, device)->registry;
-	struct wg_session *session = registry->claims[index % SESSION_SLOTS];
+	struct wg_session *session = registry->session_slots[index % SESSION_SLOTS];
 
 	if (!session || session->open.index != index || session->peer->device != device)
 		return NULL;
@@ -53,7 +53,7 @@ static struct wg_activity owner_activity(struct wg_peer *wg)
 
 static struct wg_session *owner_session_new(struct wg_peer *peer)
 {
-	struct wg_session **claims = control_peer_of_wg(peer)->registry->claims;
+	struct wg_session **session_slots = control_peer_of_wg(peer)->registry->session_slots;
 	struct wg_session *session = secret_alloc(sizeof(*session));
 
 	_Static_assert(SESSION_SLOTS / 4 * 3 >= WG_PEER_SESSIONS * PEERS_MAX,
@@ -64,8 +64,8 @@ static struct wg_session *owner_session_new(struct wg_peer *peer)
 	session->tunnel = control_peer_of_wg(peer)->shared.tunnel;
 	do
 		session->open.index = randombytes_random();
-	while (claims[session->open.index % SESSION_SLOTS]);
-	claims[session->open.index % SESSION_SLOTS] = session;
+	while (session_slots[session->open.index % SESSION_SLOTS]);
+	session_slots[session->open.index % SESSION_SLOTS] = session;
 	return session;
 }
 
@@ -87,7 +87,7 @@ static void owner_session_retire(struct wg_session *session)
 	struct registry *registry = control_peer_of_wg(session->peer)->registry;
 
 	/* If it is the one that seals, peer_follow replaces it before the grace period starts. */
-	registry->claims[session->open.index % SESSION_SLOTS] = NULL;
+	registry->session_slots[session->open.index % SESSION_SLOTS] = NULL;
 	PUBLISH(registry->state->sessions[session->open.index % SESSION_SLOTS], NULL);
 	retire(registry->retirement, session, session_free);
 }

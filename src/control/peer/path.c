@@ -32,8 +32,8 @@ static struct addr source_choose(const struct control_tunnel *tunnel,
 			      next_hop->family == remote->family ? next_hop : remote);
 }
 
-bool way_find(const struct control_tunnel *tunnel, const struct peer_source *endpoint,
-	      struct way *way)
+bool egress_find(const struct control_tunnel *tunnel, const struct peer_source *endpoint,
+		 struct egress *egress)
 {
 	const struct routes *routes = tunnel->registry->state->routes;
 	const struct addr *remote = &endpoint->remote.addr;
@@ -48,12 +48,12 @@ bool way_find(const struct control_tunnel *tunnel, const struct peer_source *end
 				   rte_jhash(&endpoint->remote, sizeof(endpoint->remote), 0));
 	if (route->kind != ROUTE_PORT)
 		return false;
-	way->port = route->link;
-	way->mtu = MIN(MAX(route->mtu, family_min_mtu(remote->family)),
-		       tunnel->registry->state->ports[route->link].mtu);
-	way->next_hop = route->gateway.family ? route->gateway : *remote;
-	way->source = source_choose(tunnel, endpoint, route, &way->next_hop);
-	return way->source.family == remote->family;
+	egress->port = route->link;
+	egress->mtu = MIN(MAX(route->mtu, family_min_mtu(remote->family)),
+			  tunnel->registry->state->ports[route->link].mtu);
+	egress->next_hop = route->gateway.family ? route->gateway : *remote;
+	egress->source = source_choose(tunnel, endpoint, route, &egress->next_hop);
+	return egress->source.family == remote->family;
 }
 
 static unsigned int peer_configured_mtu(const struct control_peer *peer)
@@ -67,7 +67,8 @@ static unsigned int peer_configured_mtu(const struct control_peer *peer)
  */
 static void path_measure(const struct control_peer *peer, struct path *path)
 {
-	unsigned int outer = MIN(peer->way.mtu, peer->learned_mtu ? peer->learned_mtu : UINT16_MAX);
+	unsigned int outer =
+		MIN(peer->egress.mtu, peer->learned_mtu ? peer->learned_mtu : UINT16_MAX);
 	unsigned int room =
 		outer - family_header_len(path->family) - sizeof(struct udp) - WG_DATA_MIN_LEN;
 	unsigned int mtu = peer_configured_mtu(peer);
@@ -81,27 +82,27 @@ static void path_measure(const struct control_peer *peer, struct path *path)
 static void path_build(const struct control_peer *peer, struct path *path)
 {
 	const struct state *state = peer->registry->state;
-	const struct way *way = &peer->way;
+	const struct egress *egress = &peer->egress;
 	const struct neighbour *neighbour =
-		neighbour_find(&state->neighbours, way->port, &way->next_hop);
-	unsigned int family = way->source.family;
+		neighbour_find(&state->neighbours, egress->port, &egress->next_hop);
+	unsigned int family = egress->source.family;
 	unsigned int len = family_header_len(family) + sizeof(struct udp) + WG_DATA_HEADER_LEN;
 	uint8_t *ip = path->header + PATH_HEADER_ROOM + sizeof(uint64_t) - len;
 	uint64_t mac = neighbour ? neighbour->mac : 0;
 	unsigned int at;
 
 	*path = (struct path){ .family = (uint8_t)family,
-			       .port = (uint8_t)way->port,
+			       .port = (uint8_t)egress->port,
 			       .resolved = mac };
 	path_measure(peer, path);
-	at = udp_build(ip, &(struct endpoint){ way->source, peer->tunnel->listen_port },
+	at = udp_build(ip, &(struct endpoint){ egress->source, peer->tunnel->listen_port },
 		       &peer->endpoint.remote, 0, 0);
 	store32(ip + at, htole32(WG_DATA));
 	if (family == AF_INET) {
 		((struct ipv4 *)ip)->length = 0;
 		ipv4_checksum_set(ip);
 	}
-	len += port_ether_write(&state->ports[way->port], ip, mac, family_ether_type(family));
+	len += port_ether_write(&state->ports[egress->port], ip, mac, family_ether_type(family));
 	path->header_len = (uint8_t)len;
 }
 
@@ -110,7 +111,7 @@ void path_refresh(struct control_peer *peer)
 	struct path *old = peer->shared.path, *fresh = NULL, built;
 	struct registry *registry = peer->registry;
 
-	if (way_find(peer->tunnel, &peer->endpoint, &peer->way)) {
+	if (egress_find(peer->tunnel, &peer->endpoint, &peer->egress)) {
 		path_build(peer, &built);
 		if (old && memcmp(old, &built, sizeof(built)) == 0)
 			return;
@@ -141,7 +142,7 @@ static bool peer_is_quoted(const struct control_peer *peer, const struct icmp_re
 	const struct wg_peer *wg = &peer->shared.wg;
 
 	return endpoint_equal(&peer->endpoint.remote, &report->destination) && peer->shared.path &&
-	       addr_equal(&peer->way.source, &report->source.addr) &&
+	       addr_equal(&peer->egress.source, &report->source.addr) &&
 	       (session_is_quoted(wg->current, report, now) ||
 		session_is_quoted(wg->previous, report, now));
 }
@@ -158,7 +159,7 @@ void path_learn_mtu(struct registry *registry, const struct icmp_report *report,
 		struct control_peer *peer = tunnel->peers[i];
 
 		if (!peer_is_quoted(peer, report, now) ||
-		    mtu >= (peer->learned_mtu ? peer->learned_mtu : peer->way.mtu))
+		    mtu >= (peer->learned_mtu ? peer->learned_mtu : peer->egress.mtu))
 			continue;
 		peer->learned_mtu = mtu;
 		peer->learned_until = now + LEARNED_MTU_LIFE;

@@ -6,14 +6,14 @@
 #include "tunnel.h"
 
 /* Where a packet to some endpoint leaves. */
-struct way {
+struct egress {
 	struct addr source, next_hop;
 	unsigned int port, mtu;
 };
 
 /* False if the tunnel stands by, or no port has a route to the endpoint. */
-bool way_find(const struct control_tunnel *tunnel, const struct peer_source *endpoint,
-	      struct way *way);
+bool egress_find(const struct control_tunnel *tunnel, const struct peer_source *endpoint,
+		 struct egress *egress);
 /* Publishes a new path if the peer's has changed. */
 void path_refresh(struct control_peer *peer);
 /* Lowers the MTU of the peer whose packet a "too big" error quotes. */

@@ -14,7 +14,7 @@ struct control_peer {
 
 	struct peer_source endpoint; /* `local` has family 0 until the peer has used one */
 	uint64_t endpoint_since;     /* only what was received later can move it */
-	struct way way;		     /* valid while there is a path */
+	struct egress egress;	     /* valid while there is a path */
 	uint64_t neighbour_used;
 	unsigned int learned_mtu; /* of the outer path; 0 if none */
 	uint64_t learned_until;

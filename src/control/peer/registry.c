@@ -8,17 +8,17 @@
 bool registry_open(struct registry *registry)
 {
 	registry->slot_limit = 1; /* slot 0 stands for "no peer" */
-	registry->claims = (struct wg_session **)calloc(SESSION_SLOTS, sizeof(void *));
-	if (registry->claims)
-		pages_touch((void *)registry->claims, SESSION_SLOTS * sizeof(void *));
+	registry->session_slots = (struct wg_session **)calloc(SESSION_SLOTS, sizeof(void *));
+	if (registry->session_slots)
+		pages_touch((void *)registry->session_slots, SESSION_SLOTS * sizeof(void *));
 	registry->free_slots = calloc(PEER_SLOTS, sizeof(*registry->free_slots));
-	return registry->claims && registry->free_slots;
+	return registry->session_slots && registry->free_slots;
 }
 
 void registry_close(struct registry *registry)
 {
 	free(registry->free_slots);
-	free((void *)registry->claims);
+	free((void *)registry->session_slots);
 }
 
 struct control_tunnel *tunnel_named(const struct registry *registry, const char *name)

@@ -19,7 +19,7 @@ struct registry {
 
 	struct control_tunnel *tunnels[TUNNELS_MAX];
 	/* Who owns each slot of state->sessions, published or not. */
-	struct wg_session **claims;
+	struct wg_session **session_slots;
 	uint16_t *free_slots; /* of state->peers, below slot_limit */
 	unsigned int free_slot_count, slot_limit;
 	uint16_t peer_serial;

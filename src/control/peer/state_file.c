@@ -55,7 +55,7 @@ static uint64_t received_to_keep(const struct control_peer *peer, uint64_t wall)
 	return MIN(wg_peer_timestamp(&peer->shared.wg), wall);
 }
 
-static bool peer_has_news(const struct control_peer *peer, bool last, uint64_t wall)
+static bool peer_has_changed(const struct control_peer *peer, bool last, uint64_t wall)
 {
 	uint64_t lag_max = last || peer->up ? 0 : UNANSWERED_LAG;
 	uint64_t received = received_to_keep(peer, wall);
@@ -68,7 +68,8 @@ static bool peer_has_news(const struct control_peer *peer, bool last, uint64_t w
 	       memcmp(&peer->endpoint, &peer->written.endpoint, sizeof(peer->endpoint)) != 0;
 }
 
-static bool news_find(const struct state_file *state_file, bool last, uint64_t wall, size_t *count)
+static bool changes_find(const struct state_file *state_file, bool last, uint64_t wall,
+			 size_t *count)
 {
 	const struct registry *registry = state_file->registry;
 	bool news = state_file->failing;
@@ -78,7 +79,7 @@ static bool news_find(const struct state_file *state_file, bool last, uint64_t w
 		const struct control_peer *peer = control_peer_of(registry->state->peers[slot]);
 
 		*count += peer != NULL;
-		news = news || (peer && peer_has_news(peer, last, wall));
+		news = news || (peer && peer_has_changed(peer, last, wall));
 	}
 	return news || *count < state_file->written_count;
 }
@@ -91,7 +92,7 @@ static bool saved_state_take(struct state_file *state_file, bool last)
 	uint64_t wall = clock_wall();
 	size_t count;
 
-	if (!news_find(state_file, last, wall, &count))
+	if (!changes_find(state_file, last, wall, &count))
 		return false;
 	*saved = (struct saved_state){ registry->departed_timestamp,
 				       calloc(count + 1, sizeof(*saved->peers)), 0 };
@@ -189,7 +190,7 @@ static void saved_state_resume(struct saved_state *saved)
 }
 
 /* A configured Endpoint wins: if a remembered one were wrong, nothing would lead back to it. */
-static void peer_remind(struct registry *registry, const struct saved_peer *entry)
+static void peer_restore(struct registry *registry, const struct saved_peer *entry)
 {
 	struct control_tunnel *tunnel = tunnel_named(registry, entry->tunnel);
 	struct control_peer *peer = tunnel ? tunnel_peer(tunnel, entry->public_key) : NULL;
@@ -221,7 +222,7 @@ void state_file_open(struct state_file *state_file, struct registry *registry)
 	saved_state_resume(&saved);
 	registry->departed_timestamp = saved.departed_timestamp;
 	for (size_t i = 0; i < saved.count; i++)
-		peer_remind(registry, &saved.peers[i]);
+		peer_restore(registry, &saved.peers[i]);
 	free(saved.peers);
 	tunnels_inherit_timestamp(registry);
 }

@@ -25,10 +25,10 @@ static void next_hop_use(struct control_peer *peer)
 	if (!peer->shared.path || used == peer->neighbour_used)
 		return;
 	peer->neighbour_used = used;
-	kernel_neighbour_use(peer->registry->kernel, peer->way.port, &peer->way.next_hop);
+	kernel_neighbour_use(peer->registry->kernel, peer->egress.port, &peer->egress.next_hop);
 }
 
-static void output_obey(struct control_peer *peer, const struct wg_output *output, uint64_t now)
+static void output_apply(struct control_peer *peer, const struct wg_output *output, uint64_t now)
 {
 	peer_follow(peer, output, now);
 	if (!output->len)
@@ -52,14 +52,14 @@ void peer_advance(struct control_peer *peer)
 	peer->started |= peer->shared.path != NULL;
 	if (peer->started) {
 		wg_peer_advance(&peer->shared.wg, now, &output);
-		output_obey(peer, &output, now.boot);
+		output_apply(peer, &output, now.boot);
 	}
 	if (peer->call_wanted && peer->shared.path) {
 		peer->call_wanted = false;
 		if (!peer->shared.wg.handshake.pending ||
 		    !evidence_fresh(peer->evidence.calls.last, now.boot)) {
 			wg_peer_call(&peer->shared.wg, now, &output);
-			output_obey(peer, &output, now.boot);
+			output_apply(peer, &output, now.boot);
 		}
 	}
 	next_hop_use(peer);

@@ -16,5 +16,5 @@ struct control_tunnel {
 	unsigned int listen_port; /* the one that it got, if the configuration leaves it open */
 	int socket;		  /* reserves that port; nothing is read from it */
 	bool listening;		  /* false while the host lacks its ListenAddress */
-	struct stranger strangers[STRANGERS_MAX];
+	struct unknown_caller unknown_callers[UNKNOWN_CALLERS_MAX];
 };

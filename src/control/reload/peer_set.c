@@ -184,7 +184,7 @@ int peer_set_prepare(struct peer_set *set, struct control_tunnel *tunnel,
 	return table_holds(set, tunnel->config) ? 0 : table_prepare(set);
 }
 
-static void key_keep(void *key UNUSED)
+static void key_free_nothing(void *key UNUSED)
 {
 }
 
@@ -235,7 +235,7 @@ static void peer_set_replace(struct peer_set *set, struct control_tunnel *tunnel
 	for (struct control_peer **peer = old_peers; peer && *peer; peer++)
 		if (!tunnel_peer(tunnel, (*peer)->shared.wg.public_key))
 			peer_remove(*peer);
-	tdestroy(old_tree, key_keep);
+	tdestroy(old_tree, key_free_nothing);
 	free((void *)old_peers);
 	set->allowed = NULL;
 	set->filter = NULL;
@@ -259,7 +259,7 @@ void peer_set_remove_all(struct control_tunnel *tunnel)
 
 void peer_set_discard(struct peer_set *set)
 {
-	tdestroy(set->peers_by_key, key_keep);
+	tdestroy(set->peers_by_key, key_free_nothing);
 	for (struct control_peer **peer = set->peers; peer && *peer; peer++)
 		if (!(*peer)->config)
 			peer_free(*peer);

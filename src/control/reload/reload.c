@@ -12,7 +12,7 @@
 #define BRIEF_ROOM 96
 
 /* What a transaction has to say. */
-struct account {
+struct reload_output {
 	struct stream {
 		FILE *file;
 		char *text;
@@ -40,19 +40,19 @@ static void stream_close(struct stream *stream)
 	free(stream->text);
 }
 
-static void account_close(struct account *account)
+static void output_close(struct reload_output *output)
 {
-	stream_close(&account->messages);
-	stream_close(&account->changes);
+	stream_close(&output->messages);
+	stream_close(&output->changes);
 }
 
-static bool account_open(struct account *account)
+static bool output_open(struct reload_output *output)
 {
-	bool opened = stream_open(&account->messages);
+	bool opened = stream_open(&output->messages);
 
-	if (stream_open(&account->changes) && opened)
+	if (stream_open(&output->changes) && opened)
 		return true;
-	account_close(account);
+	output_close(output);
 	return false;
 }
 
@@ -78,12 +78,12 @@ static void stream_log(struct stream *stream, int priority, const char *subject)
 }
 
 static bool files_apply(struct reload *reload, struct config *config, bool release,
-			struct account *account)
+			struct reload_output *output)
 {
 	bool applied;
 
-	stream_log(&account->messages, LOG_ERR, "reload");
-	log_copy_to(account->messages.file);
+	stream_log(&output->messages, LOG_ERR, "reload");
+	log_copy_to(output->messages.file);
 	applied = config && tunnels_apply(reload->tunnels, config->tunnels, config->tunnel_count,
 					  release) == 0;
 	if (applied) {
@@ -97,8 +97,8 @@ static bool files_apply(struct reload *reload, struct config *config, bool relea
 	log_copy_to(NULL);
 	if (!applied)
 		return false;
-	stream_log(&account->changes, LOG_INFO, "reload");
-	log_info("reloaded%s", account->changes.len ? "" : ", with no change to the tunnels");
+	stream_log(&output->changes, LOG_INFO, "reload");
+	log_info("reloaded%s", output->changes.len ? "" : ", with no change to the tunnels");
 	return true;
 }
 
@@ -107,12 +107,12 @@ static void release_print(void *out, const struct prefix *prefix)
 	fprintf(out, "release the guard of %s\n", prefix_text(prefix).text);
 }
 
-static char *answer_make(struct account *account, bool applied, bool done)
+static char *answer_make(struct reload_output *output, bool applied, bool done)
 {
-	const char *changes = stream_text(&account->changes);
+	const char *changes = stream_text(&output->changes);
 
 	return json_text(json_pack("{sb so ss?}", "done", done, "messages",
-				   json_safe_string(stream_text(&account->messages)), "changes",
+				   json_safe_string(stream_text(&output->messages)), "changes",
 				   !applied   ? NULL
 				   : *changes ? changes
 					      : "no change to the tunnels\n"));
@@ -122,32 +122,32 @@ char *reload_files(struct reload *reload, bool dry_run, bool release)
 {
 	/* The status must be true even if there is no memory left for more. */
 	char *brief = malloc(BRIEF_ROOM), *answer;
-	struct account account;
+	struct reload_output output;
 	struct config *config;
 	bool applied, done;
 
-	if (!brief || !account_open(&account)) {
+	if (!brief || !output_open(&output)) {
 		log_error("out of memory; the configuration stays as it was");
 		free(brief);
 		return NULL;
 	}
 	if (!dry_run)
 		health_reloading();
-	config = config_reload(reload->config, account.messages.file);
+	config = config_reload(reload->config, output.messages.file);
 	if (config)
-		difference_of_all(account.changes.file, reload->tunnels->registry, config);
+		difference_of_all(output.changes.file, reload->tunnels->registry, config);
 	if (config && release)
 		kernel_list_removed(reload->tunnels->registry->kernel, release_print,
-				    account.changes.file);
-	applied = dry_run ? config != NULL : files_apply(reload, config, release, &account);
+				    output.changes.file);
+	applied = dry_run ? config != NULL : files_apply(reload, config, release, &output);
 	done = applied && (dry_run || !reload->config->restart_count);
 	config_free(config);
 	if (!dry_run) {
 		reload->failed = !applied;
 		health_ready(reload->health);
 	}
-	answer = answer_make(&account, applied, done);
-	account_close(&account);
+	answer = answer_make(&output, applied, done);
+	output_close(&output);
 	if (answer) {
 		free(brief);
 		return answer;
@@ -162,24 +162,24 @@ int reload_request(struct reload *reload, struct control_tunnel *tunnel, char *r
 {
 	struct config *config = reload->config;
 	struct config_tunnel *running = &config->tunnels[tunnel->config - config->tunnels], edited;
-	struct account account;
+	struct reload_output output;
 	int error = -EINVAL;
 
-	if (!account_open(&account))
+	if (!output_open(&output))
 		return -ENOMEM;
-	if (config_tunnel_edit(config, running, request, &edited, account.messages.file)) {
-		difference_of_tunnel(account.changes.file, tunnel, &edited);
+	if (config_tunnel_edit(config, running, request, &edited, output.messages.file)) {
+		difference_of_tunnel(output.changes.file, tunnel, &edited);
 		error = tunnel_apply(reload->tunnels, &edited);
 	}
-	stream_log(&account.messages, LOG_ERR, running->name);
+	stream_log(&output.messages, LOG_ERR, running->name);
 	if (!error) {
-		stream_log(&account.changes, LOG_INFO, "wg(8)");
+		stream_log(&output.changes, LOG_INFO, "wg(8)");
 		config_tunnel_clear(running);
 		*running = edited;
 		tunnel->config = running;
 		explicit_bzero(&edited, sizeof(edited));
 	}
 	config_tunnel_clear(&edited);
-	account_close(&account);
+	output_close(&output);
 	return error;
 }

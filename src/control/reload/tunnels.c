@@ -162,7 +162,7 @@ struct transaction {
 	size_t count;
 	bool exclusive; /* tunnels without a plan go */
 	bool release;
-	bool doomed[TUNNELS_MAX];
+	bool removed[TUNNELS_MAX];
 	bool touches_kernel;
 };
 
@@ -172,18 +172,18 @@ static int kernel_stage(struct registry *registry, struct transaction *transacti
 	int error = 0;
 
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		transaction->doomed[id] = transaction->exclusive && registry->tunnels[id];
+		transaction->removed[id] = transaction->exclusive && registry->tunnels[id];
 	for (size_t i = 0; i < transaction->count && !error; i++) {
 		const struct plan *plan = &transaction->plans[i];
 
-		transaction->doomed[plan->tunnel->id] = false;
+		transaction->removed[plan->tunnel->id] = false;
 		if (!interface_differs(plan))
 			continue;
 		transaction->touches_kernel = true;
 		error = interface_set(plan->tunnel, plan->set.config);
 	}
 	for (unsigned int id = 0; id < TUNNELS_MAX && !error; id++) {
-		if (!transaction->doomed[id])
+		if (!transaction->removed[id])
 			continue;
 		transaction->touches_kernel = true;
 		kernel_tunnel_retire(registry->kernel, id);
@@ -205,7 +205,7 @@ static void transaction_commit(struct tunnels *tunnels, const struct transaction
 	if (transaction->touches_kernel)
 		kernel_commit(registry->kernel);
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		if (transaction->doomed[id])
+		if (transaction->removed[id])
 			tunnel_remove(tunnels, registry->tunnels[id]);
 	tunnels_inherit_timestamp(registry);
 	bypass_find_peers(registry);

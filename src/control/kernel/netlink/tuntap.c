@@ -223,7 +223,7 @@ static bool tuntap_is_ours(const struct tuntap *tuntap, const struct config *con
 }
 
 static int tuntaps_delete(struct netlink *netlink, const struct config *config,
-			  bool (*doomed)(const struct tuntap *tuntap, const struct config *config))
+			  bool (*removed)(const struct tuntap *tuntap, const struct config *config))
 {
 	struct tuntaps list;
 	int error = tuntaps_list(netlink, NULL, &list);
@@ -232,7 +232,7 @@ static int tuntaps_delete(struct netlink *netlink, const struct config *config,
 		struct request request;
 		struct ifinfomsg *header = request_start(&request, RTM_DELLINK, 0, sizeof(*header));
 
-		if (!doomed(&list.items[i], config) || tuntap_attached(&list.items[i]))
+		if (!removed(&list.items[i], config) || tuntap_attached(&list.items[i]))
 			continue;
 		header->ifi_index = list.items[i].ifindex;
 		error = netlink_call(netlink, &request, NULL, NULL);
