@@ -32,7 +32,7 @@ class Pump(ctypes.Structure):
         self.session_count += 1
 
     def __init__(self, net, peer):
-        library, source = net.lab.directory / "pump.so", Path(__file__).parents[1] / "pump.c"
+        library, source = net.lab.directory / "pump.so", Path(__file__).with_suffix(".c")
         subprocess.run(["cc", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o",
                         library, source, "-lsodium"], check=True)
         self._run = ctypes.CDLL(str(library)).pump_run

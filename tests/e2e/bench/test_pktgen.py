@@ -26,7 +26,7 @@ def pktgen(tmp_path):
     def run(script, status=0, **given):
         env = {"PATH": os.environ["PATH"], "LAYOUT": "25.08", "GATEWAY": 5, "DST_MAC": MAC, **given}
         done = subprocess.run(
-            ["lua5.4", ROOT / "tests/e2e/pktgen_stand_in.lua", SCRIPTS / f"{script}.lua"],
+            ["lua5.4", ROOT / "tests/e2e/bench/pktgen_stand_in.lua", SCRIPTS / f"{script}.lua"],
             env={name: str(value) for name, value in env.items()}, cwd=tmp_path,
             stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
         assert done.returncode == status, done.stderr

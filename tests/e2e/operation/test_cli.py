@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 MOONLANE = Path(os.environ.get("MOONLANE", ROOT / "build/moonlane")).resolve()
 PORT = "[Port]\nName = wan0\nRole = wan\nDevice = eth0\n"
 
