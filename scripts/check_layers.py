@@ -17,7 +17,8 @@ from pathlib import Path
 # The subfolders of each folder, lowest first. One may use those before it, unless "|" joins them.
 # A folder and its own subfolders may use each other.
 LAYERS = {
-    "": "util net crypto wg config dpdk device machine state filter host datapath|control cli bench",
+    "": "util net crypto wg config dpdk device machine state filter host "
+        "datapath|control cli bench",
     "bench": "sites path variants gen model cli",
     "control": "kernel monitor peer reload doctor api",
     "control/kernel": "netlink guard",

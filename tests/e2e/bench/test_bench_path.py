@@ -23,6 +23,7 @@ def bench(*options):
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root for its namespaces")
 
 
+@pytest.mark.quick
 def test_every_case_is_reported():
     rows = bench("--sizes", "46,1420", "--flows", "300", "--peers", "1,100", "--workers", "2")
     cases = [(row["mode"], row["direction"], row["size"], row["flows"], row["peers"])

@@ -26,6 +26,7 @@ def rows_of(options):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.quick
 def test_every_case_is_reported():
     rows = rows_of("--rounds 1 --sizes 46,1420 --flows 1,300 --workers 1,5")
     designs = [("1", 1), *itertools.product(["2a", "2b", "3"], [1, 5])]

@@ -54,7 +54,8 @@ def points(panel):
 
 def test_real_output_is_drawn():
     subprocess.run(
-        ["lua5.4", ROOT / "tests/e2e/bench/pktgen_stand_in.lua", ROOT / "scripts/pktgen/matrix.lua"],
+        ["lua5.4", ROOT / "tests/e2e/bench/pktgen_stand_in.lua",
+         ROOT / "scripts/pktgen/matrix.lua"],
         env={**os.environ, "LAYOUT": "26.02", "GATEWAY": "5", "DST_MAC": "02:00:00:00:00:01",
              "FRAMES": "64,1518", "FLOWS": "1,4"}, check=True, capture_output=True)
     crypto = moonlane("bench crypto --json --rounds 1 --bursts 32 --sizes 48,1420,imix", "c.json")

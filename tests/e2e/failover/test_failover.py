@@ -66,6 +66,7 @@ def test_kill_fail_back_and_switch_over(net, mode, outer):
 
 
 @pytest.mark.parametrize("outer", [4, 6])
+@pytest.mark.quick
 def test_the_address_alone_moves_the_tunnel(net, outer):
     """Without keepalived, so that nobody else tells the peer's router of the new MAC."""
     def announces(frame):

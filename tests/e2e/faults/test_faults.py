@@ -9,10 +9,10 @@ import pytest
 
 from harness.frames import datagram
 from harness.gateway import placement
+from harness.leaky import LeakyRouter, secret
 from harness.traffic import numbered, receive_many
 from harness.vitals import await_buffers, frozen, send_paced, start_with
 from harness.wait import wait_for
-from test_leaks import LeakyRouter, secret
 
 MODES = ["single", "pipeline"]
 # The main pool covers all its users at once, so it runs dry only if it is made too small.

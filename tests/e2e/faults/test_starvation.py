@@ -6,6 +6,8 @@ import os
 from scapy.layers.inet import TCP
 from scapy.layers.l2 import ARP, Ether
 
+import pytest
+
 from harness.frames import Wire, datagram, ip
 from harness.vitals import await_buffers, frozen, send_paced
 from harness.wait import wait_for
@@ -25,6 +27,7 @@ def pile_up(net, send, items):
         assert net.b.router.ping(net.a.wan_ip[4])
 
 
+@pytest.mark.quick
 def test_handshakes_of_strangers_do_not_push_out_a_peers(net):
     gateway, peer = net.with_scripted_peer()
     wan = Wire(net.b.router, "eth1")

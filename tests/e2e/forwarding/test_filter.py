@@ -57,6 +57,7 @@ def arrives(net, peer, wire, packet):
     return True
 
 
+@pytest.mark.quick
 def test_connections_open_one_way_only(net, mode):
     net.b.wireguard_go(net.b.tunnel(calls=False))
     gateway = filtered(net, mode, ("allow in replies", "deny in")).start()

@@ -54,6 +54,7 @@ def test_the_host_learns_a_peers_smaller_mtu(net, mode):
         assert (kind, mtu) == (TOO_BIG[version], 1300)
 
 
+@pytest.mark.quick
 def test_the_mss_is_clamped_and_never_raised(net, mode):
     gateway, _ = net.with_wireguard_go(mode)
     for site in net.a, net.b:

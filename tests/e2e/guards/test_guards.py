@@ -108,6 +108,7 @@ def test_no_guard_blocks_what_a_tunnel_covers(net, wider, live):
 
 @pytest.mark.parametrize("metric", [0, 100])
 @pytest.mark.parametrize("when", ["before", "running", "dead", "at boot"])
+@pytest.mark.quick
 def test_a_rival_route_loses(net, when, metric):
     edge = Edge(net)
     edge.ignore_dead_routes()

@@ -68,6 +68,7 @@ def router_file(router, name, text):
     return path
 
 
+@pytest.mark.quick
 def test_a_healthy_gateway_and_the_ways_to_name_a_peer(net, mode):
     gateway, _ = net.with_wireguard_go(mode)
     lines = doctor(gateway)
@@ -325,6 +326,7 @@ def test_idle_is_no_fault_and_evidence_expires(net):
     assert "1 up, 1 idle, 0 down" in process.log()
 
 
+@pytest.mark.quick
 def test_the_manual_lists_every_drop_reason():
     source = (ROOT / "include/moonlane/state/drop.h").read_text()
     manual = (ROOT / "docs/troubleshooting.md").read_text().partition("## Drop reasons")[2]

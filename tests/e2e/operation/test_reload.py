@@ -41,6 +41,7 @@ def check_traffic(net, peer):
     sock.close()
 
 
+@pytest.mark.quick
 def test_peers_and_tunnels_come_and_go_around_an_untouched_peer(net):
     gateway, peer = net.with_scripted_peer()
     peer.socket = net.b.router.udp(net.b.wan_ip[4], 40001)

@@ -80,6 +80,7 @@ def test_lan_and_wan_share_a_trunk(net, mode, lan_vlan, wan_vlan, outer):
     gateway.expect_drops(too_big=2)
 
 
+@pytest.mark.quick
 def test_a_tag_decides_the_port_and_its_role(net, mode):
     net.a.host.sysctl({"net.ipv6.conf.eth0.disable_ipv6": 1})
     gateway = trunked(net, mode, 10, 20).start()

@@ -27,6 +27,7 @@ def is_clean(host):
     return not host.run("ip netns").stdout and not host.path("/run/moonlane-demo").exists()
 
 
+@pytest.mark.quick
 def test_it_shows_traffic_and_cleans_up(machine):
     output = demo(machine).stdout
     assert " 0% packet loss" in output

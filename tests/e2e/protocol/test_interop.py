@@ -40,6 +40,7 @@ def test_another_preshared_key_gives_no_session(net):
 
 @pytest.mark.parametrize("settings", [{"Crypto": "libsodium"}, {"Poll": "busy"}, {"Workers": 3}],
                          ids=["libsodium", "busy", "three-workers"])
+@pytest.mark.quick
 def test_two_gateways(net, settings):
     wan = Wire(net.b.router, "eth1", outgoing=True)
     mode = "pipeline" if "Workers" in settings else "single"
