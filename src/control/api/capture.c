@@ -181,8 +181,7 @@ static bool batch_send(struct capture_client *client)
 	return client->phase != PHASE_ENDING;
 }
 
-/* A client that does not read leaves the queues to fill, and the queues then count what they miss.
- */
+/* If the client does not read, the queues fill, and count the packets that they miss. */
 static bool client_serve(struct capture_client *client)
 {
 	uint32_t events = EPOLLOUT;
@@ -257,7 +256,10 @@ static void listener_ready(struct watch *watch, uint32_t events UNUSED)
 
 	if (fd < 0)
 		log_limited(LOG_WARNING, "a capture has to wait: %s", strerror(errno));
-	/* While it is stalled, only a new caller wakes us: one that waits would make us spin. */
+	/*
+	 * While accept fails, wait edge-triggered: the client in the backlog would make the loop
+	 * spin.
+	 */
 	if (capture->stalled != (fd < 0))
 		loop_watch(capture->loop, watch, fd < 0 ? EPOLLIN | EPOLLET : EPOLLIN);
 	capture->stalled = fd < 0;

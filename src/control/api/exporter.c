@@ -143,8 +143,9 @@ static int tcp_listen(const struct endpoint *where)
 		memcpy(&address.v6.sin6_addr, where->addr.bytes, sizeof(address.v6.sin6_addr));
 	option_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	option_set(fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER);
-	option_set(fd, IPPROTO_IP, IP_FREEBIND, 1);	   /* the address may come later */
-	option_set(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10); /* a silent client takes no place */
+	option_set(fd, IPPROTO_IP, IP_FREEBIND, 1); /* the address may come later */
+	/* accept a client only once it has sent something */
+	option_set(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10);
 	if (bind(fd, &address.any, sizeof(address)) == 0 && listen(fd, SOMAXCONN) == 0)
 		return fd;
 	error = -errno;

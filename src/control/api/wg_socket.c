@@ -19,7 +19,7 @@
 #define PREFIX_ROOM 64
 #define ANSWER_ROOM 32
 
-/* Of a fixed size, since a buffer that grows leaves copies of the keys behind. */
+/* Holds keys, so it has a fixed size: realloc would leave copies of them behind. */
 struct text_buffer {
 	char *text;
 	size_t len, room;
@@ -94,7 +94,7 @@ static char *request_answer(void *context, char *request)
 	if (!request)
 		log_error("%s: a request from wg(8) is over %d MiB, which is the limit; split it",
 			  tunnel->config->name, CONFIG_BYTES_MAX >> 20);
-	/* First, or a request might be applied and not answered. */
+	/* Allocated first, so that a request which has been applied can always be answered. */
 	answer = malloc(ANSWER_ROOM);
 	if (answer)
 		snprintf(answer, ANSWER_ROOM, "errno=%d\n\n",

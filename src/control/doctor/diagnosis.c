@@ -20,7 +20,7 @@ static bool peer_is_down(const struct control_peer *peer, uint64_t now)
 	       (!peer_has_session(peer, now) && evidence_fresh(peer->evidence.calls.last, now));
 }
 
-/* A refusal counts only until the peer is next heard from. */
+/* A refused handshake is reported only until the peer is next heard from. */
 static bool refusal_stands(const struct findings *findings, uint64_t when)
 {
 	const struct control_peer *peer = findings->peer;
@@ -34,7 +34,7 @@ static void answer_await(struct findings *findings, uint64_t since)
 	findings->unsettled |= findings->now < since + ANSWER_TIME;
 }
 
-/* Without a path, the link is to blame only if no way out is left at all. */
+/* For a peer without a path, links are blamed only if those of all wan ports are down. */
 static bool link_check(struct findings *findings, struct control_peer *peer)
 {
 	const struct registry *registry = peer->registry;
@@ -225,7 +225,10 @@ static bool silence_check(struct findings *findings, struct control_peer *peer)
 
 	if (!peer_is_down(peer, findings->now))
 		return false;
-	/* Calls are given up after a while, and how those ended says nothing about now. */
+	/*
+	 * Initiations stop after a while. Old unanswered ones do not show that the peer is down
+	 * now.
+	 */
 	if (!evidence_fresh(calls->last, findings->now)) {
 		peer->call_wanted = findings->unsettled = true;
 		return finding_add(findings, SEVERITY_FAULT,

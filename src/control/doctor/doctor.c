@@ -35,7 +35,9 @@ static void source_check(struct findings *findings, const struct control_peer *p
 		state->peers[state_allowed(state, peer->tunnel->id, source.family, source.bytes)]);
 	if (owner == peer)
 		return;
-	/* Hosts send from link-local addresses unasked, and mostly nobody misses those packets. */
+	/*
+	 * Hosts send from link-local addresses on their own, so refusing those is rarely a fault.
+	 */
 	severity = ip_address_routable(source.family, source.bytes) ? SEVERITY_FAULT
 								    : SEVERITY_WARNING;
 	finding_add(findings, severity,
@@ -140,7 +142,7 @@ static void suspects_gather(struct findings *findings, const struct control_tunn
 	}
 }
 
-/* Anyone can send a wrong mac1. Only who knows our key can get as far as an unknown one. */
+/* Anyone can send a wrong mac1. An unknown key is more serious: that caller has our public key. */
 static void suspects_report(struct findings *findings)
 {
 	for (unsigned int i = 0; i < findings->suspect_count; i++) {

@@ -23,7 +23,7 @@ struct findings {
 	/* What the findings are about: either may be NULL. */
 	const struct control_tunnel *tunnel;
 	const struct control_peer *peer;
-	/* The tunnel's strangers that still matter, and what is known of each. */
+	/* The tunnel's recent unknown callers, and what is known of each. */
 	struct suspect {
 		const struct unknown_caller *unknown_caller;
 		bool at_peer; /* its address is a peer's */

@@ -115,7 +115,7 @@ static void address_delete(struct kernel *kernel, const struct link *link,
 	address_change(kernel, link, RTM_DELADDR, address);
 }
 
-/* The new come first, since the last IPv4 address takes all routes along. */
+/* New addresses are added first: deleting the last IPv4 address would delete all routes too. */
 int addresses_write(struct kernel *kernel, const struct link *link, const struct prefix_set *former)
 {
 	int error = addresses_add(kernel, link);
@@ -123,7 +123,10 @@ int addresses_write(struct kernel *kernel, const struct link *link, const struct
 	for (size_t i = 0; former && i < former->count; i++)
 		if (!address_configured(link, &former->items[i]))
 			address_delete(kernel, link, &former->items[i]);
-	/* IPv6 has taken an address with a new length for the old one. */
+	/*
+	 * If only an IPv6 address's length has changed, the add failed with EEXIST and the address
+	 * has just been deleted. Add it again.
+	 */
 	if (former && !error)
 		error = addresses_add(kernel, link);
 	for (size_t i = 0; i < link->setup.addresses.count && !error; i++) {

@@ -71,7 +71,10 @@ static int rp_filter_default(void)
 	return digit - '0';
 }
 
-/* The way back to anyone on the WAN is the tunnel, which a strict filter holds against them. */
+/*
+ * With a tunnel for everything, the route back to any host on the WAN is the tunnel. A strict
+ * rp_filter on the wan ports would then drop their packets.
+ */
 static void rp_filters_set(struct kernel *kernel)
 {
 	bool loose = full_tunnel_wanted(&kernel->guards, AF_INET);

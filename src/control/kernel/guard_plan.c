@@ -2,7 +2,10 @@
 /* Decides which prefixes are guarded, and how. Control thread. It writes nothing to the kernel. */
 #include "walk.h"
 
-/* Between the operator's route and its guard: near enough to stop DHCP, but out of their way. */
+/*
+ * A guard's metric is this much worse than that of the operator's route: better than DHCP's, but
+ * with room for more routes of the operator's.
+ */
 #define ROUTE_GUARD_GAP 7
 
 static void link_claim(struct kernel *kernel, const struct link *link)
@@ -10,7 +13,10 @@ static void link_claim(struct kernel *kernel, const struct link *link)
 	for (size_t i = 0; i < link->setup.claims.count && !link->retired; i++) {
 		struct guard *guard = guard_find(&kernel->guards, &link->setup.claims.items[i]);
 
-		/* One tunnel's AllowedIPs are told that they lose to another's own network. */
+		/*
+		 * If one tunnel's AllowedIPs are another's own network, the guard belongs to the
+		 * first, so that the warning about the connected network names that one.
+		 */
 		if (!guard->claimed || !address_on(link, &guard->prefix).family)
 			guard->tunnel = (uint16_t)link->id;
 		guard->claimed = true;
@@ -48,7 +54,10 @@ int guards_claim(struct kernel *kernel)
 	return 0;
 }
 
-/* What a routing daemon has learned, it also withdraws and replaces when the tunnel is down. */
+/*
+ * Whether the operator has routed this prefix into a tunnel by hand. A routing daemon's routes get
+ * no guard: the daemon withdraws and replaces them when the tunnel is down.
+ */
 static bool route_is_operators(struct kernel *kernel, const struct rib_route *route)
 {
 	const struct prefix *prefix = &route->key.prefix;
@@ -103,7 +112,7 @@ static enum guard_kind kind_choose(struct kernel *kernel, const struct walk *wal
 		return GUARD_NONE;
 	if (walk->best)
 		reach = route_is_exposed(kernel, walk->best) ? REACH_EXPOSED : REACH_SAFE;
-	/* The tunnel's own guard will be kept in its turn. */
+	/* A wider tunnel covers the prefix now, and its guard stays if that tunnel is removed. */
 	if (reach == REACH_TUNNEL)
 		return GUARD_NONE;
 	return reach == REACH_SAFE ? GUARD_DORMANT : GUARD_REMOVED;
@@ -119,7 +128,7 @@ static uint32_t metric_choose(struct kernel *kernel, const struct walk *walk)
 	enum guard_kind kind = walk->guard->kind;
 	uint64_t least = metric_best(family), metric = guard_metric(kind, family);
 
-	if (kind == GUARD_CONNECTED) /* which leaves one between them for our route */
+	if (kind == GUARD_CONNECTED) /* leave one metric free for our route */
 		return (uint32_t)MIN((uint64_t)walk->best->key.metric + 2, METRIC_WORST);
 	if (kind != GUARD_ROUTE && kind != GUARD_REMOVED)
 		return (uint32_t)metric;

@@ -2,7 +2,7 @@
 /* Brings our routes and blackholes in the main table to what the guards need. Control thread. */
 #include "walk.h"
 
-/* One of a prefix's two, and what the kernel has in its place. */
+/* A prefix's route or blackhole as it should be, and what the kernel has instead. */
 struct slot {
 	struct fib_route route;
 	bool wanted;
@@ -55,7 +55,7 @@ static bool prefix_is_taken(struct kernel *kernel, const struct walk *walk)
 	return false;
 }
 
-/* What is new comes before what is old goes, so the prefix is never without a route. */
+/* New routes are added before old ones are deleted, so the prefix always has one. */
 static void prefix_write(struct kernel *kernel, const struct walk *walk, struct fib_batch *batch)
 {
 	const struct guard *guard = walk->guard;

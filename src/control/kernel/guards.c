@@ -39,7 +39,7 @@ int guards_recall(struct netlink *netlink, const struct config *config, struct g
 	int error = tuntap_survey(netlink, config->runtime_dir, &census);
 
 	guard_file_read(config->state_dir, file);
-	/* Neither a drop nor a blackhole says whose it is. */
+	/* Ingress drops and blackholes do not record which instance made them. */
 	if (!error && !census.others)
 		error = ingress_drops_remove(netlink, config->ports, config->port_count);
 	if (!error && !census.others)
@@ -74,14 +74,19 @@ static int claims_include(struct guard_set *guards, const struct config *config)
 	return included ? 0 : memory_short("the guards");
 }
 
-/* A network that was connected may be so again before the daemon is there to make way for it. */
+/*
+ * A network that was connected may come back before the daemon starts, so its guard keeps the worst
+ * metric.
+ */
 static enum guard_kind kind_without_daemon(const struct guard *guard, bool connected)
 {
 	if (!prefix_is_wide(&guard->prefix) && (connected || guard->settled == GUARD_CONNECTED))
 		return GUARD_CONNECTED;
 	if (guard->claimed || guard->settled == GUARD_TUNNEL)
 		return GUARD_TUNNEL;
-	/* The safe route may be gone. If it has the same prefix, it wins against the worst metric.
+	/*
+	 * A dormant guard's safe route may be gone, so the guard is set with the worst metric. A
+	 * safe route for the same prefix still wins.
 	 */
 	if (guard->settled == GUARD_DORMANT && !prefix_is_wide(&guard->prefix))
 		return GUARD_CONNECTED;
@@ -133,7 +138,7 @@ static int full_tunnel_add(struct netlink *netlink, const struct guard_file *fil
 	return full_tunnel_write(netlink, &(struct full_tunnel){ 0 }, &plan);
 }
 
-/* An interface that is missing is the start's to report; at boot it may be yet to come. */
+/* A missing interface is skipped: at boot it may appear later, and the start reports it. */
 static int drops_add(struct netlink *netlink, const struct guard_file *file)
 {
 	int first = 0;

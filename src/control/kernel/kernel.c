@@ -150,8 +150,9 @@ int kernel_persist(struct kernel *kernel)
 }
 
 /*
- * No packet is opened any more, so the LANs may take other routes: an operator on one of them
- * stays in touch through a management interface. A removed prefix must not follow them there.
+ * At a stop, lets the kernel pass over the ports' dead routes, so that an operator on the LAN can
+ * still be answered through a management interface. First sets the guards that were dormant because
+ * of those routes.
  */
 static void ports_leave(struct kernel *kernel)
 {

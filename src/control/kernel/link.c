@@ -25,12 +25,18 @@ int link_create(struct kernel *kernel, struct link *link, const char *name)
 		error = -ENODEV;
 		log_error("%s: the interface was deleted as soon as it was made", name);
 	}
-	/* Our routes may be of other files, or out of order. Their guards hold meanwhile. */
+	/*
+	 * An earlier run's routes may be outdated or in the wrong order, so they are deleted and
+	 * written anew. The guards block the traffic meanwhile.
+	 */
 	if (!error && adopted)
 		error = fib_flush(&kernel->netlink, link->ifindex);
 	if (!error && adopted)
 		error = addresses_adopt(kernel, link);
-	/* Else a new address goes with the old one of its network, and all routes with both. */
+	/*
+	 * Otherwise, deleting an address also deletes its successor on the same network, and all
+	 * routes.
+	 */
 	if (!error)
 		link_sysctl(link, "ipv4/conf", "promote_secondaries", 1);
 	else

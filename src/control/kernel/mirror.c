@@ -7,7 +7,8 @@
 #include "internal.h"
 #include "moonlane/util/clock.h"
 
-#define REST_FACTOR 2 /* times as long as the work took, which leaves it a third of the thread */
+/* pause for this multiple of a build's time: builds then take a third of the thread */
+#define REST_FACTOR 2
 #define RETRY_AFTER (200 * MILLISECOND)
 #define SYNC_DUMPS 3
 #define SETTLE_TIME SECOND /* for IPv6 addresses, which usually take under a millisecond */
@@ -65,9 +66,12 @@ static void route_event(struct kernel *kernel, const struct nlmsghdr *message,
 	if (!(adds ? rib_apply_new(&mirror->rib, route, message->nlmsg_flags)
 		   : rib_apply_delete(&mirror->rib, route)))
 		mirror->dump_due = true;
-	/* What it has replaced may be ours, and no event says so. */
+	/* The route that it replaced may be ours, and the kernel sends no event for that one. */
 	mirror->dump_due |= replaces && (guarded || route->key.metric >= METRIC_GATEWAY);
-	/* The table has a guarded prefix as it should be, whatever becomes of our routes for it. */
+	/*
+	 * The fast path's table takes guarded prefixes from the guards, so a change to our own
+	 * routes for one needs no new table.
+	 */
 	mirror->build_due |= !guarded || !route->key.owner || !route->key.prefix.len;
 }
 
@@ -291,7 +295,7 @@ int mirror_list(struct kernel *kernel, bool settled, struct rib_route ***routes)
 static int mirror_update(struct kernel *kernel, bool settled)
 {
 	struct mirror *mirror = &kernel->mirror;
-	/* By the wall clock, any stall of the process would be followed by a longer one here. */
+	/* CPU time, since with wall time a stall of the process would cause a longer pause here. */
 	uint64_t start = clock_read(CLOCK_THREAD_CPUTIME_ID), work;
 	struct routes *routes = NULL;
 	struct rib_route **listed;

@@ -19,7 +19,10 @@ int port_restore(struct kernel *kernel, struct link *link)
 {
 	int error = addresses_write(kernel, link, NULL);
 
-	/* A dead uplink must not hold on to the default route, and a dead LAN must not take it. */
+	/*
+	 * Without carrier, a wan port's default route gives way to others. A lan port's routes
+	 * stay, so that opened packets for the LAN do not take the default route.
+	 */
 	link_yield(link, link->role & ROLE_WAN);
 	for (size_t i = 0; !error && i < ARRAY_SIZE(link->gateways); i++)
 		if (link->gateways[i].family)

@@ -83,7 +83,7 @@ static struct entry *entry_add(struct kernel *kernel, const struct report *repor
 	struct entry *entry = aligned_alloc(_Alignof(struct entry), sizeof(*entry));
 
 	if (!entry)
-		return NULL; /* the next packet for it asks again */
+		return NULL; /* the next packet for it starts a new resolution */
 	*entry = (struct entry){
 		.shared = { .next = *head,
 			    .mac = report->mac,
@@ -316,7 +316,7 @@ static void resolver_ready(struct watch *watch, UNUSED uint32_t events)
 	resolver_tell(kernel);
 }
 
-/* The listener hears of it on the next turn, by when it has its routes. */
+/* The listener is told on the next turn of the loop, when it has its routes. */
 void resolver_sync(struct kernel *kernel)
 {
 	subscription_read(&kernel->resolver.events, EVENTS_QUEUED, neighbour_event, kernel);

@@ -42,7 +42,7 @@ struct entries {
 	size_t count;
 };
 
-/* Prefixes pass through it in order, so only the last of a kind can hold the next. */
+/* Prefixes arrive in sorted order, so only the last `closed` or `local` one can hold the next. */
 struct builder {
 	struct kernel *kernel;
 	struct routes *routes;
@@ -61,7 +61,10 @@ static void entry_add(struct builder *builder, struct entries *entries, const st
 		(struct prefix_entry){ *prefix, route_list_add(&builder->list, route, 1) };
 }
 
-/* Where a prefix leads that we route or guard, whatever has become of our routes in the kernel. */
+/*
+ * The fast path's route for a guarded prefix. It does not depend on our routes in the kernel, which
+ * another program may have deleted.
+ */
 static struct route guard_route(struct kernel *kernel, const struct guard *guard)
 {
 	uint8_t flags = prefix_is_wide(&guard->prefix) ? ROUTE_DEFAULT | ROUTE_WIDE : ROUTE_SECRET;
@@ -81,7 +84,10 @@ static const struct guard *half_guard(const struct kernel *kernel, const struct 
 	return guard_is_wide(guard) ? guard : NULL;
 }
 
-/* As halves, tunnels beat the kernel's default route and lose to all its others. */
+/*
+ * A tunnel's /0 is entered as two /1 routes, which beat the kernel's default route and lose to all
+ * longer prefixes.
+ */
 static void half_add(struct builder *builder, const struct prefix *half)
 {
 	const struct guard *guard = half_guard(builder->kernel, half);
@@ -135,7 +141,10 @@ static bool address_is_ours(const struct routes *routes, const struct addr *addr
 	return false;
 }
 
-/* Whether it is a LAN's, whose routes the kernel passes over for want of carrier, or has lost. */
+/*
+ * Whether the prefix is a LAN's whose route is dead or gone, so that its packets would take a
+ * default route or a wan port.
+ */
 static bool lan_is_dead(struct kernel *kernel, const struct walk *walk)
 {
 	if (walk->best ? !route_is_exposed(kernel, walk->best) : walk->cover.reach != REACH_EXPOSED)

@@ -43,7 +43,7 @@ bool route_enters_tunnel(struct kernel *kernel, const struct rib_route *route)
 	return route->path.hop_count > 0;
 }
 
-/* Whoever runs DHCP or sends router advertisements there has chosen it, and not the operator. */
+/* Whether the route came from DHCP or a router advertisement, and so not from the operator. */
 static bool route_is_offered(const struct rib_route *route)
 {
 	return (route->path.protocol == RTPROT_DHCP || route->path.protocol == RTPROT_RA) &&
@@ -78,7 +78,7 @@ const struct link *guard_link(struct kernel *kernel, const struct guard *guard)
 		       : NULL;
 }
 
-/* The prefix at hand becomes the cover of those inside it. */
+/* Records the current prefix as the one that decides for the longer prefixes inside it. */
 static void walk_leave(struct walk *walk)
 {
 	enum guard_kind kind = walk->guard ? walk->guard->kind : GUARD_NONE;

@@ -32,7 +32,7 @@ static bool progress_stopped(struct progress *progress, uint64_t value, bool exc
 	return progress->misses >= STALL_SAMPLES;
 }
 
-/* A stopped stage stops the items too, so it is named in preference. */
+/* A stopped stage also stops the work items, so it is checked last and its message wins. */
 static void stall_find(struct health *health, const struct state *state)
 {
 	uint64_t finished = ACQUIRE(state->finished);

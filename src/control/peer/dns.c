@@ -106,7 +106,7 @@ static bool job_start(struct job *job)
 	return !error;
 }
 
-/* Answers at once, but by the usual way, that the look-up has failed for errno's reason. */
+/* Reports errno as the lookup's failure, through the same callback as any answer. */
 static bool job_fail(struct dns *dns, struct job *job)
 {
 	job->error = EAI_SYSTEM;

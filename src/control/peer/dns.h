@@ -13,7 +13,7 @@ typedef void dns_answer(void *context, uint32_t id, const char *name, const stru
 
 /* Returns NULL, with errno set, on failure. */
 struct dns *dns_open(struct loop *loop, dns_answer *answer, void *context);
-/* Look-ups that still run end unheard. */
+/* The results of lookups that still run are discarded. */
 void dns_close(struct dns *dns);
 /* False if too many are running: try again later. */
 bool dns_ask(struct dns *dns, uint32_t id, const char *name);

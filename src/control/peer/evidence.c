@@ -112,7 +112,10 @@ void evidence_advance(struct control_peer *peer, uint64_t now)
 	uint64_t needed = MAX(MAX(evidence->calls.last, evidence->responses.last),
 			      READ_ONCE(peer->shared.seal.blocked));
 
-	/* What never left says nothing about the peer. */
+	/*
+	 * Handshakes that could not leave, for want of a route or link, are no evidence against the
+	 * peer.
+	 */
 	if (!path || !peer->registry->devices->ports[path->port].link_up) {
 		evidence->calls = evidence->responses = (struct streak){ 0 };
 		needed = 0;

@@ -4,7 +4,7 @@
 
 #include "moonlane/wg/wg.h"
 
-/* A caller tries again every 5 s, so a cause that lasts leaves fresh traces thrice in this time. */
+/* An initiator retries every 5 s, so a lasting fault shows three times within this span. */
 #define EVIDENCE_LIFE (16 * SECOND)
 /* An answer that has taken longer is not coming. */
 #define ANSWER_TIME (1500 * MILLISECOND)
@@ -13,7 +13,7 @@
 struct control_peer;
 struct control_tunnel;
 
-/* Times that the same thing happened, none over EVIDENCE_LIFE after the one before. */
+/* A series of the same event, each within EVIDENCE_LIFE of the one before. */
 struct streak {
 	uint64_t first, last;
 	unsigned int count;

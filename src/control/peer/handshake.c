@@ -23,8 +23,8 @@ static const enum drop verdict_drops[] = {
 };
 
 /*
- * A cookie reply goes to an unproven address. Forged ones on our own link would take every place
- * in which packets wait for a neighbour, so few may wait.
+ * A cookie reply goes to an address that may be forged. Replies to forged addresses on our own link
+ * would fill the queue of packets that wait for ARP, so their rate is limited.
  */
 static bool cookie_may_leave(struct registry *registry, const struct egress *egress)
 {
@@ -75,7 +75,7 @@ void handshake_send(struct control_tunnel *tunnel, const struct peer_source *end
 	capture_handshake(tunnel->registry, ip, message.len, true, DROP_NONE);
 	if (!message_send(&tunnel->registry->state->queues[CONTROL_TO_TX], message, ip))
 		registry_drop(tunnel->registry, DROP_PORT_FULL);
-	/* tx asks too, but not while a scan of the LAN has taken all the room in its hold. */
+	/* tx also has the next hop resolved, but not while its queue of waiting packets is full. */
 	kernel_neighbour_use(tunnel->registry->kernel, egress.port, &egress.next_hop);
 }
 
@@ -102,7 +102,10 @@ static enum drop message_handle(struct control_tunnel *tunnel, const struct udp 
 			     now.boot < registry->under_load_until, now, &output);
 	evidence_received(tunnel, &source->remote, verdict, &output, now);
 	peer = control_peer_of_wg(output.peer);
-	/* If a doubtful call is genuine, the data that confirms it moves the endpoint. */
+	/*
+	 * An initiation that may be a replay does not move a known endpoint. If it is genuine, the
+	 * peer's first data packet does.
+	 */
 	if (peer && output.roam && !(output.doubtful && peer->endpoint.remote.addr.family)) {
 		peer_move(peer, source, now.boot);
 		peer->started = true;

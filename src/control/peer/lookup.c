@@ -37,7 +37,7 @@ static struct peer_source endpoint_choose(struct control_peer *peer, const struc
 	return endpoint;
 }
 
-/* It may have called us from somewhere else meanwhile, and then that is where it is. */
+/* A peer that has reached us since the lookup began keeps that endpoint, whatever DNS says. */
 static bool peer_heard_since(const struct control_peer *peer, uint64_t when)
 {
 	return peer->up || MAX(peer->endpoint_since, READ_ONCE(peer->shared.open.received)) > when;

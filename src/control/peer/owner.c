@@ -42,7 +42,9 @@ static struct wg_activity owner_activity(struct wg_peer *wg)
 	const struct peer *peer = &control_peer_of_wg(wg)->shared;
 	struct wg_activity activity;
 
-	/* Each is read before the stamp that answers it, so that no answer is missed. */
+	/*
+	 * Each time is read before the time of what would answer it, so that no answer is missed.
+	 */
 	activity.data_sent = ACQUIRE(peer->seal.data_sent);
 	activity.data_received = ACQUIRE(peer->open.data_received);
 	activity.sent = ACQUIRE(peer->seal.sent);

@@ -14,13 +14,16 @@
 
 #define FILE_NAME "peers"
 #define LOOK_INTERVAL (500 * MILLISECOND)
-/* The rest after a write grows with the file, and with how often some peer has news. */
+/* The pause between two writes grows with the number of peers. */
 #define REST_MIN SECOND
 #define REST_A_PEER (50 * MILLISECOND)
 #define REST_MAX (30 * SECOND)
 /* A peer that does not answer is called every 5 s, which is not worth a write each time. */
 #define UNANSWERED_LAG (300 * SECOND)
-/* While the clock is behind, a timestamp rises by 17 ms a call. This covers the unwritten ones. */
+/*
+ * While our clock is behind, each initiation adds 17 ms to the last timestamp. This margin covers
+ * initiations since the last write.
+ */
 #define UNWRITTEN_MARGIN SECOND
 
 static void *file_write(void *argument)
@@ -59,7 +62,10 @@ static bool peer_has_changed(const struct control_peer *peer, bool last, uint64_
 {
 	uint64_t lag_max = last || peer->up ? 0 : UNANSWERED_LAG;
 	uint64_t received = received_to_keep(peer, wall);
-	/* Until our clock has passed the peer's timestamp, every look would find news. */
+	/*
+	 * While the peer's timestamp is ahead of our clock, the value to keep changes at every
+	 * check. Write it only now and then.
+	 */
 	uint64_t received_lag_max = !last && received == wall ? UNANSWERED_LAG : lag_max;
 
 	return !peer->written.listed ||
@@ -171,9 +177,9 @@ static const char *file_read(const char *path, struct saved_state *saved)
 }
 
 /*
- * Any peer may have been called after the last write, so with the clock behind, all resume past
- * the newest call. The write came up to one rest after that call, and the next was due after
- * another.
+ * If our clock is behind the file, all peers resume after the newest timestamp in it, plus a margin
+ * for initiations that were never written: the write came up to one pause after that timestamp, and
+ * the next write was due a pause later.
  */
 static void saved_state_resume(struct saved_state *saved)
 {

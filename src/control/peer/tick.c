@@ -48,7 +48,10 @@ void peer_advance(struct control_peer *peer)
 		peer->learned_mtu = 0;
 		path_refresh(peer);
 	}
-	/* An initiation that cannot be sent would only put off the first that can, by 5 s. */
+	/*
+	 * The timers start with the first path. An initiation without one would be lost, and would
+	 * delay the next by 5 s.
+	 */
 	peer->started |= peer->shared.path != NULL;
 	if (peer->started) {
 		wg_peer_advance(&peer->shared.wg, now, &output);

@@ -32,7 +32,10 @@ static struct control_peer *peer_new(struct control_tunnel *tunnel, const uint8_
 	return peer;
 }
 
-/* Only now can the slot be used again: until here, an old table might have led to it. */
+/*
+ * Runs after the grace period. Until then an old AllowedIPs table may still lead to the slot, so
+ * the slot is reused only now.
+ */
 static void peer_free(void *block)
 {
 	struct control_peer *peer = block;
@@ -71,14 +74,17 @@ static void endpoint_configure(struct control_peer *peer)
 	if (config->endpoint.addr.family &&
 	    !endpoint_equal(&config->endpoint, &peer->endpoint.remote)) {
 		peer_move(peer, &(struct peer_source){ .remote = config->endpoint }, clock_boot());
-		/* A call to the old place would put off the first to the new one by 5 s. */
+		/*
+		 * A pending initiation to the old endpoint would delay the first to the new one by
+		 * 5 s.
+		 */
 		if (!peer->shared.session)
 			peer_restart(peer);
 	}
 	peer->call_wanted |= !peer->shared.session;
 }
 
-/* The timestamps outlast our key, since it may be changed back. */
+/* Keys the peer anew, but keeps both ends' timestamps, since our key may be changed back. */
 static void peer_key(struct control_peer *peer)
 {
 	struct wg_peer *wg = &peer->shared.wg;
@@ -89,7 +95,7 @@ static void peer_key(struct control_peer *peer)
 	memcpy(theirs, wg->handshake.newest_timestamp, sizeof(theirs));
 	if (wg_peer_init(wg, &peer->tunnel->device, peer->config->public_key) != 0)
 		log_peer(LOG_WARNING, peer, "has a PublicKey that can never be used: replace it");
-	wg_peer_reset(wg); /* or it would take the data path's old stamps for news */
+	wg_peer_reset(wg); /* so that traffic under the old key is not counted */
 	memcpy(wg->handshake.newest_timestamp, theirs, sizeof(theirs));
 	wg->handshake.timestamp_restored = restored;
 	wg->last_timestamp = ours;

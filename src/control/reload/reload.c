@@ -11,7 +11,7 @@
 #define LOG_LINES_MAX 20 /* of one kind, for one transaction */
 #define BRIEF_ROOM 96
 
-/* What a transaction has to say. */
+/* The text that a reload produces: its errors and warnings, and its list of changes. */
 struct reload_output {
 	struct stream {
 		FILE *file;
@@ -120,7 +120,7 @@ static char *answer_make(struct reload_output *output, bool applied, bool done)
 
 char *reload_files(struct reload *reload, bool dry_run, bool release)
 {
-	/* The status must be true even if there is no memory left for more. */
+	/* Allocated first, so that the client learns the outcome even if memory runs out later. */
 	char *brief = malloc(BRIEF_ROOM), *answer;
 	struct reload_output output;
 	struct config *config;

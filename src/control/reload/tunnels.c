@@ -240,7 +240,7 @@ static int transaction_run(struct tunnels *tunnels, const struct config_tunnel *
 int tunnels_apply(struct tunnels *tunnels, const struct config_tunnel *configs, size_t count,
 		  bool release)
 {
-	/* A start without tunnels has the guards of earlier runs to look after. */
+	/* Even without tunnels, the guards of earlier runs must be brought up to date. */
 	struct transaction transaction = { .count = count,
 					   .exclusive = true,
 					   .release = release,

@@ -44,7 +44,9 @@ int udp_port_prepare(struct udp_port *port, const struct control_tunnel *tunnel,
 	*port = (struct udp_port){ -1, config->listen_port };
 	if (tunnel->config && tunnel->config->listen_port == config->listen_port)
 		return 0;
-	/* A port may pass from one tunnel to another, unless that one has it by chance. */
+	/*
+	 * A tunnel may take over another's configured port, but not one that was picked at random.
+	 */
 	if (from && (from == tunnel || from->config->listen_port))
 		port->socket = fcntl(from->socket, F_DUPFD_CLOEXEC, 0);
 	if (port->socket < 0)

@@ -3,10 +3,9 @@
 
 import os
 
+import pytest
 from scapy.layers.inet import TCP
 from scapy.layers.l2 import ARP, Ether
-
-import pytest
 
 from harness.frames import Wire, datagram, ip
 from harness.vitals import await_buffers, frozen, send_paced

@@ -3,8 +3,8 @@
 
 import pytest
 
-from harness.protocol import INITIATION
 from harness.leaky import WAYS, LeakyRouter
+from harness.protocol import INITIATION
 
 
 def test_nothing_leaks_while_the_peer_is_down(net, mode):

@@ -134,7 +134,7 @@ static void family_plan(struct rule_set *set, const struct full_tunnel *full,
 						 .unless_mark = full->table });
 }
 
-/* What a table holds. Only a route for a tunnel that is about to go shares a prefix. */
+/* The routes of our table. Two share a prefix only while one's tunnel is being removed. */
 struct contents {
 	struct route_key routes[2 * WIDE_PREFIXES];
 	size_t count;

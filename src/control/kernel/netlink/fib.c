@@ -126,7 +126,10 @@ int fib_add_default(struct netlink *netlink, const char *name, unsigned int ifin
 	return result;
 }
 
-/* It is the kernel's own in every field, so it meets that one if it is there, and goes likewise. */
+/*
+ * Equal in every field to the route that the kernel makes, so it is not added twice, and the kernel
+ * deletes it along with the address.
+ */
 void fib_add_connected(struct netlink *netlink, unsigned int ifindex, const struct prefix *address)
 {
 	const uint32_t ipv6_metric = 256;

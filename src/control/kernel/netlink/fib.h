@@ -34,13 +34,13 @@ struct fib_batch {
 	struct request requests[NETLINK_BATCH];
 };
 
-/* Neither minds work that is already done, nor touches a route that is not ours. */
+/* Both succeed if the work is already done, and touch no route that is not ours. */
 void fib_add(struct fib_batch *batch, const struct fib_route *route);
 void fib_delete(struct fib_batch *batch, const struct fib_route *route);
 /* Sends what is left, and returns the first error. */
 int fib_finish(struct fib_batch *batch);
 
-/* These do not mind work that is already done either. */
+/* These too succeed if the work is already done. */
 int fib_add_default(struct netlink *netlink, const char *name, unsigned int ifindex,
 		    uint32_t metric, const struct addr *gateway);
 /* The route that the kernel makes for the network of an address. */

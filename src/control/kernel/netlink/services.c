@@ -66,7 +66,10 @@ void services_find_listeners(struct services *services, const struct prefix_set 
 	sockets_dump(&netlink, TCP_LISTEN, &search);
 	for (size_t i = 0; i < ARRAY_SIZE(search.found.words); i++)
 		lost |= (search.former->words[i] & ~search.found.words[i]) != 0;
-	/* Whoever has just broken sshd's configuration needs their session most. */
+	/*
+	 * A port with open connections stays, so that an SSH session survives a failed sshd
+	 * restart.
+	 */
 	if (lost)
 		sockets_dump(&netlink, TCP_ESTABLISHED, &search);
 	netlink_close(&netlink);

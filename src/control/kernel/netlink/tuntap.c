@@ -59,7 +59,7 @@ static void tuntap_note(const struct nlmsghdr *message, void *context)
 		list->failed = true;
 }
 
-/* Those with this name, or all if it is NULL. Free the items either way. */
+/* Lists the interfaces with this name, or all if it is NULL. Free the items either way. */
 static int tuntaps_list(struct netlink *netlink, const char *name, struct tuntaps *list)
 {
 	struct request request;
