@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash
-# Completion for bash. It reads the program's own help, and so knows whatever that does.
+# Completion for bash. It takes the commands and options from the program's --help output.
 
 # Sets `names` to the commands or the options that `help` lists.
 _moonlane_names() {
