@@ -95,3 +95,39 @@ def test_the_unit_is_as_hardened_as_the_manual_says():
         pytest.skip(f"the score is that of systemd {version}")
     report = output("systemd-analyze", "security", "--offline=true", ROOT / "conf/moonlane.service")
     assert f"moonlane.service: {score} OK" in report
+
+
+def dead_links(*paths):
+    done = subprocess.run([ROOT / "scripts/check_links.py", *paths], capture_output=True, text=True)
+    assert not done.stderr and done.returncode == bool(done.stdout)
+    return done.stdout.splitlines()
+
+
+def test_the_link_check_finds_dead_files_and_anchors(tmp_path):
+    (tmp_path / "b.md").write_text("## wg(8) and `show`\n## Twice\n## Twice\n```\n# Code\n```\n")
+    page = tmp_path / "a.md"
+    page.write_text("# Top\n"
+                    "[`ok`](b.md#wg8-and-show) [ok](b.md#twice-1) [ok](#top) [ok](https://a.test)\n"
+                    "```\n[code](gone.md)\n```\n"
+                    "`[code](gone.md)` [on two\nlines](../gone)\n"
+                    "![image](gone.png) [anchor](b.md#code) [anchor](#twice)\n"
+                    "\n[label]: gone.md\n")
+    assert dead_links(tmp_path) == [f"{page}:7: ../gone: no such file",
+                                    f"{page}:8: gone.png: no such file",
+                                    f"{page}:8: b.md#code: no such heading",
+                                    f"{page}:8: #twice: no such heading",
+                                    f"{page}:10: gone.md: no such file"]
+
+
+def test_the_links_work_in_the_checkout():
+    assert dead_links(*ROOT.glob("*.md"), ROOT / "docs") == []
+
+
+def test_the_links_work_in_the_installed_manual(tmp_path):
+    if not (BINARY.parent / "meson-info").exists():
+        pytest.skip("the program is not in a build directory")
+    subprocess.run([need("meson"), "install", "--no-rebuild", "--quiet", "-C", BINARY.parent,
+                    "--destdir", tmp_path], check=True)
+    installed, = tmp_path.glob("**/share/doc/moonlane")
+    assert (installed / "install.md").exists() and (installed / "CHANGELOG.md").exists()
+    assert dead_links(installed) == []
