@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """What is installed beside the program keeps in step with it."""
 
+import json
+import os
 import re
 import shutil
 import subprocess
@@ -124,10 +126,15 @@ def test_the_links_work_in_the_checkout():
 
 
 def test_the_links_work_in_the_installed_manual(tmp_path):
-    if not (BINARY.parent / "meson-info").exists():
+    """It copies by meson's list, because `meson install` needs every target to be built."""
+    listing = BINARY.with_name("meson-info") / "intro-installed.json"
+    if not listing.exists():
         pytest.skip("the program is not in a build directory")
-    subprocess.run([need("meson"), "install", "--no-rebuild", "--quiet", "-C", BINARY.parent,
-                    "--destdir", tmp_path], check=True)
-    installed, = tmp_path.glob("**/share/doc/moonlane")
-    assert (installed / "install.md").exists() and (installed / "CHANGELOG.md").exists()
-    assert dead_links(installed) == []
+    for source, destination in json.loads(listing.read_text()).items():
+        _, in_manual, name = destination.partition("/doc/moonlane")
+        if in_manual and os.path.isdir(source):
+            shutil.copytree(source, f"{tmp_path}{name}", dirs_exist_ok=True)
+        elif in_manual:
+            shutil.copy(source, f"{tmp_path}{name}")
+    assert (tmp_path / "install.md").exists() and (tmp_path / "CHANGELOG.md").exists()
+    assert dead_links(tmp_path) == []
