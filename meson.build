@@ -58,7 +58,32 @@ core = declare_dependency(
 
 subdir('src/cli')
 subdir('src/bench')
-moonlane = executable('moonlane', cli_sources, dependencies: bench, install: true)
+
+bench_dir = get_option('libexecdir') / 'moonlane'
+moonlane_bench = executable('moonlane-bench', bench_cli_sources, dependencies: [bench, cli],
+  install: true, install_dir: bench_dir)
+
+# The relative path from bindir to bench_dir, by which `moonlane` finds moonlane-bench.
+bench_parts = (get_option('prefix') / bench_dir).strip('/').split('/')
+bin_parts = (get_option('prefix') / get_option('bindir')).strip('/').split('/')
+common = 0
+foreach part : bin_parts
+  if part != bench_parts.get(common, '')
+    break
+  endif
+  common += 1
+endforeach
+bench_from_bin = '.'
+foreach i : range(common, bin_parts.length())
+  bench_from_bin = i == common ? '..' : bench_from_bin / '..'
+endforeach
+foreach i : range(common, bench_parts.length())
+  bench_from_bin = bench_from_bin / bench_parts[i]
+endforeach
+
+# link_depends links nothing in. It has `ninja moonlane` build both programs.
+moonlane = executable('moonlane', cli_sources, c_args: '-DBENCH_DIR="@0@"'.format(bench_from_bin),
+  dependencies: cli, link_depends: moonlane_bench, install: true)
 
 doc_dir = get_option('datadir') / 'doc/moonlane'
 install_data('conf/moonlane.service', 'conf/moonlane-guard.service',

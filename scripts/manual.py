@@ -40,6 +40,9 @@ The machine: its cores and its ports.
 .I /etc/moonlane/tunnels/
 The tunnels and their peers.
 .TP
+.I /usr/libexec/moonlane/moonlane\-bench
+The program that the commands bench, gen and model execute.
+.TP
 .I /usr/share/doc/moonlane/
 The manual, which starts at install.md, and examples.
 .SH SEE ALSO

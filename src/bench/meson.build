@@ -27,9 +27,10 @@ bench = declare_dependency(
   link_with: static_library('bench', bench_sources, dependencies: core),
   dependencies: core,
 )
-cli_sources += files(
+bench_cli_sources = files(
   'cli/bench.c',
   'cli/gen.c',
+  'cli/main.c',
   'cli/model.c',
   'cli/model_measure.c',
   'cli/model_print.c',

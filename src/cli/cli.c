@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <getopt.h>
+#include <sodium.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -82,6 +83,23 @@ int cli_dispatch(const struct cli_call *call, const struct cli_command *commands
 		cli_usage_error(call, "unknown command %s; did you mean '%s'?",
 				word_quote(guess.typed).text, guess.nearest);
 	cli_usage_error(call, "unknown command %s", word_quote(guess.typed).text);
+}
+
+void cli_main(int argc, char **argv, const char *summary, const struct cli_command *commands)
+{
+	const struct cli_call call = { "moonlane", summary, argv + 1, argc - 1 };
+
+	if (argc < 1)
+		exit(EXIT_USAGE);
+	if (argc > 1 && strcmp(argv[1], "--version") == 0) {
+		puts("moonlane " MOONLANE_VERSION);
+		cli_exit(EXIT_SUCCESS);
+	}
+	if (sodium_init() < 0) {
+		log_error("libsodium cannot start; it needs getrandom(2) or /dev/urandom");
+		exit(EXIT_FAILURE);
+	}
+	cli_exit(cli_dispatch(&call, commands));
 }
 
 static void option_add(struct option_set *set, const struct cli_option *option)

@@ -1,11 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The program's entry, and its table of commands. Main thread. */
-#include <sodium.h>
-#include <stdio.h>
-#include <string.h>
-
+#include "moonlane/cli/bench.h"
 #include "moonlane/cli/cli.h"
-#include "moonlane/util/log.h"
 
 static const struct cli_command commands[] = {
 	{ "run", "Run the gateway, in the foreground", command_run },
@@ -24,30 +20,15 @@ static const struct cli_command commands[] = {
 	{ "pubkey", "Read a private key from standard input, print its public key",
 	  command_pubkey },
 	{ "genpsk", "Print a new preshared key", command_genpsk },
-	{ "bench", "Measure the speed of this machine", command_bench },
-	{ "model", "Project the rate for so many cores, or the cores for a rate", command_model },
-	{ "gen", "Load any WireGuard gateway, and measure it", command_gen },
+	{ "bench", BENCH_SUMMARY, bench_exec },
+	{ "model", MODEL_SUMMARY, bench_exec },
+	{ "gen", GEN_SUMMARY, bench_exec },
 	{ 0 },
 };
 
 int main(int argc, char **argv)
 {
-	const struct cli_call call = {
-		.name = "moonlane",
-		.summary = "A WireGuard site-to-site gateway on DPDK; --version prints its version",
-		.words = argv + 1,
-		.word_count = argc - 1,
-	};
-
-	if (argc < 1)
-		return EXIT_USAGE;
-	if (argc > 1 && strcmp(argv[1], "--version") == 0) {
-		puts("moonlane " MOONLANE_VERSION);
-		cli_exit(EXIT_SUCCESS);
-	}
-	if (sodium_init() < 0) {
-		log_error("libsodium cannot start; it needs getrandom(2) or /dev/urandom");
-		return EXIT_FAILURE;
-	}
-	cli_exit(cli_dispatch(&call, commands));
+	cli_main(argc, argv,
+		 "A WireGuard site-to-site gateway on DPDK; --version prints its version",
+		 commands);
 }

@@ -1,16 +1,19 @@
 # SPDX-License-Identifier: BSD-3-Clause
+# What moonlane and moonlane-bench share.
+cli = declare_dependency(
+  link_with: static_library('cli', 'cli.c', 'gateway.c', 'instance.c', dependencies: core),
+  dependencies: core,
+)
 cli_sources = files(
+  'bench.c',
   'call.c',
   'capture.c',
   'check.c',
-  'cli.c',
   'client.c',
   'doctor.c',
   'down.c',
-  'gateway.c',
   'guard.c',
   'health.c',
-  'instance.c',
   'keys.c',
   'main.c',
   'nic.c',

@@ -44,6 +44,9 @@ struct cli_syntax {
 	const char *details; /* lines that end the help */
 };
 
+/* All of main(), for moonlane and moonlane-bench: runs the command that argv names, and exits. */
+_Noreturn void cli_main(int argc, char **argv, const char *summary,
+			const struct cli_command *commands);
 /* Does not return after --help (status 0) or wrong usage (status 2). */
 void cli_parse(struct cli_call *call, const struct cli_syntax *syntax);
 /* Runs the command that the first word names. A command with subcommands calls this again. */
@@ -54,18 +57,15 @@ _Noreturn void cli_usage_error(const struct cli_call *call, const char *format, 
 /* Exits with this status, or with 1 if something written to stdout was lost. */
 _Noreturn void cli_exit(int status);
 
-int command_bench(struct cli_call *call);
 int command_capture(struct cli_call *call);
 int command_check(struct cli_call *call);
 int command_doctor(struct cli_call *call);
 int command_down(struct cli_call *call);
-int command_gen(struct cli_call *call);
 int command_genkey(struct cli_call *call);
 int command_genpsk(struct cli_call *call);
 int command_guard(struct cli_call *call);
 int command_call(struct cli_call *call);
 int command_health(struct cli_call *call);
-int command_model(struct cli_call *call);
 int command_nic(struct cli_call *call);
 int command_pubkey(struct cli_call *call);
 int command_reload(struct cli_call *call);

@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include "bench/plan.h"
-#include "moonlane/cli/cli.h"
+#include "commands.h"
 #include "moonlane/config/config.h"
 
 /* The value of an option that takes several, with commas between. */
@@ -41,6 +41,3 @@ pid_t bench_fork(void);
 bool bench_wait(pid_t child);
 /* Runs the plan's gateway in a child process. Returns whether all went well. */
 bool bench_path_spawn(const struct bench_path *plan);
-
-int command_bench_path(struct cli_call *call);
-int command_bench_variants(struct cli_call *call);

@@ -11,6 +11,7 @@ import pytest
 
 from harness.gateway import BINARY, ROOT
 
+BENCH = BINARY.with_name("moonlane-bench")
 COMPLETE = """
 source "$0"
 compopt() { echo FILES; }
@@ -138,3 +139,33 @@ def test_the_links_work_in_the_installed_manual(tmp_path):
             shutil.copy(source, f"{tmp_path}{name}")
     assert (tmp_path / "install.md").exists() and (tmp_path / "CHANGELOG.md").exists()
     assert dead_links(tmp_path) == []
+
+
+def symbols(program):
+    return set(output(need("nm"), "--extern-only", "--defined-only", "--just-symbols",
+                      program).split())
+
+
+def test_no_benchmark_code_is_linked_into_the_daemon():
+    sources = "".join(path.read_text() for path in ROOT.glob("src/bench/**/*.c"))
+    functions = set(re.findall(r"^(?!.*static |INLINE )\w[^(=\n]*[ *](\w+)\(", sources,
+                               re.MULTILINE))
+    assert {"command_gen", "sites_open"} <= functions <= symbols(BENCH)
+    assert functions & symbols(BINARY) == {"main"}
+
+
+@pytest.mark.parametrize("place", ["bin", "libexec/moonlane"])
+def test_the_benchmark_program_is_found_wherever_the_two_are_moved(tmp_path, place):
+    for program, directory in (BINARY, tmp_path / "bin"), (BENCH, tmp_path / place):
+        directory.mkdir(parents=True, exist_ok=True)
+        shutil.copy(program, directory)
+    (tmp_path / "link").symlink_to("bin/moonlane")
+    for command in "bench", "gen", "model":
+        assert output(tmp_path / "link", command, "--help") == output(BINARY, command, "--help")
+
+
+def test_it_says_where_the_benchmark_program_is_missing(tmp_path):
+    alone = shutil.copy(BINARY, tmp_path)
+    done = subprocess.run([alone, "bench", "crypto"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"{tmp_path}/../libexec/moonlane/moonlane-bench: No such file" in done.stderr
