@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 bench_sources = files(
-  'crypto.c',
+  'crypto/crypto.c',
   'gen/gen.c',
   'gen/lab.c',
   'gen/ports.c',
@@ -13,8 +13,8 @@ bench_sources = files(
   'path/path.c',
   'path/result.c',
   'path/sandbox.c',
-  'path/wire.c',
-  'sites/link.c',
+  'path/null_ports.c',
+  'sites/neighbours.c',
   'sites/rules.c',
   'sites/sites.c',
   'sites/traffic.c',

@@ -12,8 +12,8 @@ sources += files(
   'request.c',
   'restart.c',
   'rule.c',
+  'rule_syntax.c',
   'syntax.c',
   'tunnel.c',
   'values.c',
-  'wording.c',
 )

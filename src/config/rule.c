@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 
-#include "wording.h"
+#include "rule_syntax.h"
 
 #define PEER_PREFIXES_CHECKED 256 /* beyond that, the check would slow a reload down */
 

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench.h"
 #include "moonlane/crypto/aead.h"
 #include "moonlane/util/word.h"
+#include "options.h"
 
 struct list list_split(const struct cli_call *call, const char *option, const char *text)
 {

@@ -4,9 +4,9 @@
 
 #include <string.h>
 
-#include "bench.h"
 #include "moonlane/config/config.h"
 #include "moonlane/util/word.h"
+#include "options.h"
 
 #define SWEEP "1,10,25,50,70,80,90,100,110,125,150"
 #define SECONDS_MAX 1e7

@@ -2,8 +2,8 @@
 /* What the parts of `moonlane model` share. Main thread. */
 #pragma once
 
-#include "bench.h"
 #include "bench/model/model.h"
+#include "options.h"
 
 #define MODEL_CHECK_SIZES_MAX 11 /* what one benchmark takes besides the sizes of the fit */
 

@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "bench.h"
 #include "moonlane/cli/gateway.h"
 #include "moonlane/util/log.h"
+#include "options.h"
 
 struct job {
 	int (*run)(struct path_bench *bench, struct state *state);

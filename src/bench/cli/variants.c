@@ -2,8 +2,8 @@
 /* `moonlane bench variants`: its options. Main thread. */
 #include <sys/socket.h>
 
-#include "bench.h"
 #include "moonlane/config/config.h"
+#include "options.h"
 
 static const char details[] =
 	"Seals for one peer in each design of the MoonWire thesis. 1 is one thread; 3 is\n"

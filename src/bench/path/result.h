@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bench/plan.h"
-#include "wire.h"
+#include "null_ports.h"
 
 struct round {
 	double mpps;

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "moonlane/util/log.h"
-#include "wire.h"
+#include "null_ports.h"
 
 /* All of it lies in a private /run, and goes with the process. */
 #define MACHINE_FILE "/run/moonlane.conf"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "moonlane/util/base.h"
-#include "wire.h"
+#include "protocol.h"
 
 #define MEMIF_MAX_REGIONS 16
 #define MEMIF_MAX_ORDER 14

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Two in-memory ports. The callbacks run on the data cores, the rest on the benchmark's thread. */
-#include "wire.h"
+#include "null_ports.h"
 
 #include <errno.h>
 #include <poll.h>

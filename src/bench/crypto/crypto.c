@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bench/plan.h"
 #include "moonlane/crypto/aead.h"
 #include "moonlane/util/clock.h"
 #include "moonlane/util/log.h"
-#include "plan.h"
 
 /* Long enough for a core to regain the clock speed that another engine's wide vectors cost it. */
 #define TURN (3 * MILLISECOND)

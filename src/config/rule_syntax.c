@@ -4,7 +4,7 @@
  *
  *   allow|deny in|out [PROTOCOLS] [replies] [from [ADDRESSES] [port PORTS]] [to ...]
  */
-#include "wording.h"
+#include "rule_syntax.h"
 
 #include <netinet/in.h>
 #include <stdlib.h>
