@@ -2,6 +2,7 @@
 bench_sources = files(
   'crypto/crypto.c',
   'gen/gen.c',
+  'gen/interrupt.c',
   'gen/lab.c',
   'gen/ports.c',
   'gen/report.c',
@@ -14,6 +15,7 @@ bench_sources = files(
   'path/result.c',
   'path/sandbox.c',
   'path/null_ports.c',
+  'sites/headers.c',
   'sites/neighbours.c',
   'sites/rules.c',
   'sites/sites.c',
@@ -29,11 +31,14 @@ bench = declare_dependency(
 )
 bench_cli_sources = files(
   'cli/bench.c',
+  'cli/child.c',
+  'cli/crypto.c',
   'cli/gen.c',
   'cli/main.c',
   'cli/model.c',
   'cli/model_measure.c',
   'cli/model_print.c',
+  'cli/options.c',
   'cli/path.c',
   'cli/variants.c',
 )

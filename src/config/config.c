@@ -2,7 +2,6 @@
 /* Loads and frees a configuration; start reading here. Main thread, then control thread. */
 #include <errno.h>
 #include <limits.h>
-#include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -107,44 +106,6 @@ void config_tunnels_swap(struct config *a, struct config *b)
 
 	tunnels_take(a, b);
 	tunnels_take(b, &former);
-}
-
-size_t config_prefix_count(const struct config_tunnel *tunnel)
-{
-	size_t count = 0;
-
-	for (size_t i = 0; i < tunnel->peer_count; i++)
-		count += tunnel->peers[i].allowed_ips.count;
-	return count;
-}
-
-bool config_endpoints_equal(const struct config_peer *a, const struct config_peer *b)
-{
-	return endpoint_equal(&a->endpoint, &b->endpoint) &&
-	       strcmp(a->endpoint_name ? a->endpoint_name : "",
-		      b->endpoint_name ? b->endpoint_name : "") == 0;
-}
-
-void config_peer_clear(struct config_peer *peer)
-{
-	free(peer->name);
-	free(peer->allowed_ips.items);
-	free(peer->endpoint_name);
-	rules_release(peer->rules);
-	sodium_memzero(peer, sizeof(*peer));
-}
-
-void config_tunnel_clear(struct config_tunnel *tunnel)
-{
-	for (size_t i = 0; i < tunnel->peer_count; i++)
-		config_peer_clear(&tunnel->peers[i]);
-	for (size_t i = 0; i < tunnel->absent_count; i++)
-		config_peer_clear(&tunnel->absent[i]);
-	free(tunnel->peers);
-	free(tunnel->absent);
-	free(tunnel->addresses.items);
-	rules_release(tunnel->rules);
-	sodium_memzero(tunnel, sizeof(*tunnel));
 }
 
 void config_free(struct config *config)

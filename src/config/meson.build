@@ -3,6 +3,7 @@ sources += files(
   'config.c',
   'conflicts.c',
   'edit.c',
+  'entries.c',
   'files.c',
   'gateway.c',
   'loader.c',

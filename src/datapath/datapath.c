@@ -6,6 +6,7 @@
 #include <rte_malloc.h>
 
 #include "core.h"
+#include "moonlane/device/device.h"
 #include "moonlane/dpdk/eal.h"
 #include "moonlane/util/log.h"
 #include "placement.h"

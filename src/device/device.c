@@ -1,31 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Hands each call of device.h to the device's driver, on the thread that device.h names. */
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
+#include <stdio.h>
 
 #include "driver.h"
 #include "moonlane/device/vdev.h"
 #include "moonlane/util/log.h"
 #include "moonlane/util/sysfs.h"
-
-/* Costs an idle poller 2 to 3% of a core; a ring of 1,024 frames covers it up to 1 Mpps. */
-#define VIRTUAL_NAP MILLISECOND
-
-void *device_new(size_t size, const struct driver *driver, const struct device_spec *spec)
-{
-	struct device *device = aligned_alloc(RTE_CACHE_LINE_SIZE, RTE_CACHE_LINE_ROUNDUP(size));
-
-	if (!device) {
-		log_error("no memory for a device");
-		return NULL;
-	}
-	memset(device, 0, size);
-	device->driver = driver;
-	device->nap_limit = VIRTUAL_NAP;
-	vdev_name(spec->name, device->name, sizeof(device->name));
-	return device;
-}
 
 static bool spec_is_memif(const struct device_spec *spec)
 {
@@ -36,6 +17,13 @@ unsigned int device_mbufs(const struct device_spec *spec)
 {
 	return spec->kind == DEVICE_KERNEL || spec_is_memif(spec) ? DEVICE_BURST
 								  : ethdev_mbufs(spec);
+}
+
+bool device_needs_eal_memory(const struct device_spec *spec)
+{
+	if (spec->kind != DEVICE_VDEV)
+		return spec->kind == DEVICE_PCI;
+	return !vdev_is(spec->name, "memif") && !vdev_is(spec->name, "null");
 }
 
 bool device_spec_valid(const struct device_spec *spec, struct device_fault *fault)
@@ -100,11 +88,6 @@ struct device_status device_status(struct device *device)
 unsigned int device_receive(struct device *device, struct rte_mbuf **frames)
 {
 	return device->driver->receive(device, frames);
-}
-
-void device_set_shedder(struct device *device, const struct shedder *shedder)
-{
-	PUBLISH(device->shedder, shedder);
 }
 
 unsigned int device_shed(struct device *device, shed_judge *judge, void *context)

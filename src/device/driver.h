@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What a driver gives device.c. Each operation runs on the thread that device.h names for it. */
+/*
+ * The interface between device.c and the drivers. A driver fills in a struct driver, and has a
+ * function that opens a device, which device_open_recorded() calls. Each operation runs on the
+ * thread that device.h names for it.
+ */
 #pragma once
 
 #include <net/ethernet.h>
@@ -35,6 +39,7 @@ static inline unsigned int pool_frame_room(struct rte_mempool *pool)
 	return rte_pktmbuf_data_room_size(pool) - RTE_PKTMBUF_HEADROOM;
 }
 
+/* The drivers' entry points, which device.c chooses by the spec. */
 unsigned int ethdev_mbufs(const struct device_spec *spec);
 int ethdev_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
 bool memif_spec_valid(const struct device_spec *spec, struct device_fault *fault);

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources += files(
   'device.c',
+  'driver.c',
   'vdev.c',
   'af_packet/af_packet.c',
   'af_packet/encap.c',
@@ -19,6 +20,7 @@ sources += files(
   'memif/link.c',
   'memif/memif.c',
   'memif/options.c',
+  'memif/publish.c',
   'memif/rx.c',
   'memif/signal.c',
   'memif/socket.c',

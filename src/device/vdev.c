@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "driver.h"
 #include "moonlane/util/log.h"
 
 #define DEFAULT_BUFFER 2048   /* af_packet's framesz */

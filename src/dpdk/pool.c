@@ -14,17 +14,8 @@
 #include <rte_errno.h>
 #include <rte_mbuf_pool_ops.h>
 
-#include "moonlane/device/vdev.h"
-
 #define SMALL_PAGE 4096
 #define HUGE_PAGE ((size_t)2 << 20)
-
-bool device_needs_eal_memory(const struct device_spec *spec)
-{
-	if (spec->kind != DEVICE_VDEV)
-		return spec->kind == DEVICE_PCI;
-	return !vdev_is(spec->name, "memif") && !vdev_is(spec->name, "null");
-}
 
 size_t pool_eal_bytes(struct pool_place place, unsigned int count, size_t size)
 {

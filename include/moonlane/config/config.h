@@ -43,6 +43,13 @@ enum device_kind {
 	DEVICE_VDEV,
 };
 
+/* A device to open. Ports on VLANs may share one. */
+struct device_spec {
+	enum device_kind kind;
+	const char *name; /* as `Device` gives it */
+	unsigned int mtu; /* the largest of its ports; a VLAN tag comes on top */
+};
+
 /* Where something was written. */
 struct config_place {
 	const char *file;

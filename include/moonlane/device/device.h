@@ -12,12 +12,6 @@
 
 struct device;
 
-struct device_spec {
-	enum device_kind kind;
-	const char *name; /* as `Device` gives it */
-	unsigned int mtu; /* the largest of its ports; a VLAN tag comes on top */
-};
-
 struct device_status {
 	bool link_up;
 	uint32_t mbps;	    /* 0 if unknown */
@@ -51,6 +45,8 @@ struct shedder {
 
 /* The most mbufs that a device of this kind keeps in its rings. */
 unsigned int device_mbufs(const struct device_spec *spec);
+/* Whether a device reads and writes packet buffers itself, or shares them with another process. */
+bool device_needs_eal_memory(const struct device_spec *spec);
 int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
 /*
  * Likewise, but records in `runtime_dir` what it is about to change on a kernel interface, and

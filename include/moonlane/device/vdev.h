@@ -2,9 +2,10 @@
 /* What a vdev string says, and what its driver does not tell the ethdev API. Main thread. */
 #pragma once
 
+#include <net/ethernet.h>
 #include <net/if.h>
 
-#include "device/driver.h"
+#include "moonlane/config/config.h"
 
 /* The part before the first comma. */
 void vdev_name(const char *vdev, char *name, size_t size);

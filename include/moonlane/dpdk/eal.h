@@ -2,7 +2,7 @@
 /* DPDK's environment. Main thread. */
 #pragma once
 
-#include "moonlane/device/device.h"
+#include "moonlane/config/config.h"
 
 #define EAL_DRIVER_BYTES ((size_t)32 << 20) /* for descriptor rings and the drivers' own state */
 

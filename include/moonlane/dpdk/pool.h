@@ -2,15 +2,14 @@
 /* Memory for mempools. Main thread. */
 #pragma once
 
-#include "moonlane/device/device.h"
+#include <rte_mbuf.h>
+
+#include "moonlane/util/base.h"
 
 struct pool_place {
 	int node;    /* or -1 */
 	bool in_eal; /* some device needs the EAL's own memory */
 };
-
-/* Whether a device reads and writes packet buffers itself, or shares them with another process. */
-bool device_needs_eal_memory(const struct device_spec *spec);
 
 /* The EAL memory that a pool of such objects takes. */
 size_t pool_eal_bytes(struct pool_place place, unsigned int count, size_t size);

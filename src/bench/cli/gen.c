@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "commands.h"
 #include "moonlane/config/config.h"
 #include "moonlane/util/word.h"
 #include "options.h"

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "commands.h"
 #include "moonlane/util/log.h"
 #include "moonlane/util/word.h"
 

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "child.h"
+#include "commands.h"
 #include "model.h"
 #include "moonlane/util/log.h"
 

@@ -2,6 +2,9 @@
 /* `moonlane bench variants`: its options. Main thread. */
 #include <sys/socket.h>
 
+#include "bench/variants/variants.h"
+#include "child.h"
+#include "commands.h"
 #include "moonlane/config/config.h"
 #include "options.h"
 

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane bench crypto`: the cipher engines side by side, on packets in cache. Main thread. */
+#include "crypto.h"
+
 #include <errno.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/plan.h"
 #include "moonlane/crypto/aead.h"
 #include "moonlane/util/clock.h"
 #include "moonlane/util/log.h"

@@ -23,13 +23,6 @@
 #define SEARCH_RESOLUTION 0.01
 #define SEARCH_STEPS_MAX 12
 
-volatile sig_atomic_t gen_interrupted;
-
-static void interrupt(int number UNUSED)
-{
-	gen_interrupted = true;
-}
-
 static bool serve_until(struct generator *gen, uint64_t deadline)
 {
 	if (!trial_serve(gen, clock_boot()))
@@ -125,8 +118,7 @@ static int generator_start(struct generator *gen, const struct gen_lab *lab, uns
 	int error;
 
 	log_quieten();
-	signal(SIGINT, interrupt);
-	signal(SIGTERM, interrupt);
+	interrupts_catch();
 	gen->check = 1;
 	gen->sites = (struct sites){ .family = lab->family,
 				     .remote_count = peers,

@@ -97,7 +97,9 @@ struct generator {
 	unsigned int check, bursts; /* of the sealed bursts, one in `check` is opened */
 };
 
+/* interrupt.c. After interrupts_catch, SIGINT and SIGTERM only set this flag. */
 extern volatile sig_atomic_t gen_interrupted;
+void interrupts_catch(void);
 
 /* lab.c. The vdev string of a memif in the lab's directory. */
 void lab_memif(const struct gen_lab *lab, enum side side, const char *role, char name[PATH_MAX]);

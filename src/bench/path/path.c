@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `moonlane bench path`: drives a whole gateway over in-memory ports. The benchmark's thread. */
+#include "path.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>

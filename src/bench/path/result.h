@@ -2,8 +2,8 @@
 /* What `moonlane bench path` finds for one case. The benchmark's thread. */
 #pragma once
 
-#include "bench/plan.h"
 #include "null_ports.h"
+#include "path.h"
 
 struct round {
 	double mpps;

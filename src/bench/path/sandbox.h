@@ -2,8 +2,8 @@
 /* A place where a benchmark's gateway touches nothing of the host. Main thread. */
 #pragma once
 
-#include "bench/plan.h"
 #include "bench/sites/sites.h"
+#include "path.h"
 
 /* Enters new namespaces, and writes and loads the gateway's files. Logs why if it returns NULL. */
 struct config *sandbox_enter(const struct bench_path *plan, const struct sites *sites);

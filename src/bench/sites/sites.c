@@ -9,8 +9,6 @@
 #include "moonlane/util/clock.h"
 #include "moonlane/util/key.h"
 
-#define GATEWAY_PORT 51820
-#define FIRST_REMOTE_PORT 1024
 #define CALLS_APART MILLISECOND /* so that a wave of rekeys does not look like a flood */
 
 static const struct plan {
@@ -52,7 +50,7 @@ void sites_write_port(const struct sites *sites, enum side side, FILE *file)
 void sites_write_tunnel(const struct sites *sites, FILE *file)
 {
 	fprintf(file, "[Interface]\nPrivateKey = %s\nListenPort = %d\n",
-		key_text(sites->gateway_private).text, GATEWAY_PORT);
+		key_text(sites->gateway_private).text, SITES_GATEWAY_PORT);
 	for (unsigned int i = 0; i < sites->remote_count; i++) {
 		struct addr network = sites_far_host(sites, i, 0);
 
@@ -156,31 +154,6 @@ void sites_close(struct sites *sites)
 	free(sites->remotes);
 }
 
-void sites_ether(const struct sites *sites, enum side side, uint16_t type, uint8_t *frame)
-{
-	struct ether *ether = (void *)frame;
-
-	memcpy(ether->destination, sites->gateway_macs[side], sizeof(ether->destination));
-	memcpy(ether->source, sites->own_macs[side], sizeof(ether->source));
-	ether->type = type;
-}
-
-uint8_t *sites_outer(const struct sites *sites, unsigned int peer, unsigned int len, uint8_t *frame)
-{
-	struct endpoint from = { sites->endpoint, FIRST_REMOTE_PORT + peer };
-	struct endpoint to = { sites->gateways[SIDE_WAN], GATEWAY_PORT };
-
-	sites_ether(sites, SIDE_WAN, family_ether_type(sites->family), frame);
-	return frame + ETHER_LEN + udp_build(frame + ETHER_LEN, &from, &to, 0, len);
-}
-
-void sites_outer_finish(const struct sites *sites, uint8_t *frame)
-{
-	if (sites->family == AF_INET6)
-		udp_checksum_set(frame + ETHER_LEN,
-				 (void *)(frame + ETHER_LEN + sizeof(struct ipv6)));
-}
-
 static void message_send(struct sites *sites, unsigned int peer, const uint8_t *message, size_t len)
 {
 	uint8_t frame[SITES_FRAME_MAX], *body = sites_outer(sites, peer, (unsigned int)len, frame);
@@ -267,8 +240,8 @@ static void keepalive_receive(struct sites *sites, const uint8_t *message)
 
 static void datagram_receive(struct sites *sites, const struct udp *udp, unsigned int len)
 {
-	unsigned int peer = ntohs(udp->destination) - FIRST_REMOTE_PORT;
-	struct endpoint gateway = { sites->gateways[SIDE_WAN], GATEWAY_PORT };
+	unsigned int peer = ntohs(udp->destination) - SITES_FIRST_REMOTE_PORT;
+	struct endpoint gateway = { sites->gateways[SIDE_WAN], SITES_GATEWAY_PORT };
 	const uint8_t *message = (const uint8_t *)(udp + 1);
 	struct wg_output output;
 

@@ -21,6 +21,9 @@
 #define SITES_LAN_HOSTS 128
 #define SITES_FAR_HOSTS 250
 #define SITES_PORT 9U
+/* The UDP ports of WireGuard: the gateway's, and that of peer 0. */
+#define SITES_GATEWAY_PORT 51820
+#define SITES_FIRST_REMOTE_PORT 1024
 
 enum side {
 	SIDE_LAN,
@@ -116,14 +119,14 @@ static inline struct addr sites_far_host(const struct sites *sites, unsigned int
 	return addr;
 }
 
-/* Writes the Ethernet header of a frame to the gateway. */
+/* headers.c. Writes the Ethernet header of a frame to the gateway. */
 void sites_ether(const struct sites *sites, enum side side, uint16_t type, uint8_t *frame);
 /* Writes all headers before a WireGuard message of that length. Returns where it goes. */
 uint8_t *sites_outer(const struct sites *sites, unsigned int peer, unsigned int len,
 		     uint8_t *frame);
 void sites_outer_finish(const struct sites *sites, uint8_t *frame);
 
-/* sites_link.c. Asks for the gateway's MAC, by ARP or neighbour discovery. */
+/* neighbours.c. Asks for the gateway's MAC, by ARP or neighbour discovery. */
 void sites_ask_arp(struct sites *sites, enum side side);
 /* These answer for our own addresses, and note the gateway's MAC. */
 void sites_receive_arp(struct sites *sites, enum side side, const uint8_t *frame, unsigned int len);

@@ -9,10 +9,10 @@
 
 #include <rte_spinlock.h>
 
-#include "bench/plan.h"
 #include "bench/sites/sites.h"
 #include "datapath/rx/rx.h"
 #include "send_log.h"
+#include "variants.h"
 
 #define WORKER_SAMPLES 16
 

@@ -1,50 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The driver for memif, which passes frames to another process through shared memory. This file
- * opens and closes a port, on the main thread, and passes its link to rx and tx and back.
+ * opens and closes a port, on the main thread.
  *
- * The peer may vanish at any time, and may write anything to the memory. socket.c has the
- * thread that meets it, channel.c what is said, and link.c the memory.
+ * The peer may vanish at any time, and may write anything to the memory. socket.c runs the thread
+ * that accepts or makes connections, channel.c does the handshake, link.c maps the memory, and
+ * publish.c hands it to rx.c and tx.c.
  */
 #include "memif.h"
 
 #include <errno.h>
 #include <sodium.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
-
-#include "moonlane/util/log.h"
-
-/* By their edges, so that nobody has to read an eventfd, which the peer could make block. */
-static bool wake_watch(struct memif *memif, int fd, uint32_t mark)
-{
-	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.u32 = mark };
-
-	return epoll_ctl(memif->wake_fd, EPOLL_CTL_ADD, fd, &event) == 0;
-}
-
-bool memif_publish(struct memif *memif, struct memif_link *link)
-{
-	if (!wake_watch(memif, link->rx.signal_fd, MEMIF_EVENT_SIGNAL))
-		return false;
-	PUBLISH(memif->link, link);
-	eventfd_write(memif->news_fd, 1);
-	return true;
-}
-
-void memif_withdraw(struct memif *memif)
-{
-	struct memif_link *link = __atomic_exchange_n(&memif->link, NULL, __ATOMIC_SEQ_CST);
-
-	while (__atomic_load_n(&memif->receiving, __ATOMIC_SEQ_CST))
-		usleep(10);
-	while (__atomic_load_n(&memif->sending, __ATOMIC_SEQ_CST))
-		usleep(10);
-	epoll_ctl(memif->wake_fd, EPOLL_CTL_DEL, link->rx.signal_fd, NULL);
-}
 
 static struct device_status memif_status(struct device *device)
 {
@@ -62,10 +29,7 @@ static void memif_close(struct device *device)
 	if (memif->socket)
 		memif_socket_leave(memif);
 	memif_signal_close(memif);
-	if (memif->news_fd >= 0)
-		close(memif->news_fd);
-	if (memif->wake_fd >= 0)
-		close(memif->wake_fd);
+	memif_wake_close(memif);
 	sodium_memzero(memif->options.secret, sizeof(memif->options.secret));
 	free(memif);
 }
@@ -79,16 +43,6 @@ static const struct driver memif_driver = {
 	.send = memif_send,
 };
 
-static int wake_open(struct memif *memif)
-{
-	memif->wake_fd = epoll_create1(EPOLL_CLOEXEC);
-	memif->news_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	if (memif->wake_fd >= 0 && memif->news_fd >= 0 && wake_watch(memif, memif->news_fd, 0))
-		return 0;
-	log_error("device %s: cannot open it; check the limit on open files", memif->device.name);
-	return -EMFILE;
-}
-
 int memif_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out)
 {
 	struct memif *memif = device_new(sizeof(*memif), &memif_driver, spec);
@@ -101,7 +55,7 @@ int memif_open(const struct device_spec *spec, struct rte_mempool *pool, struct 
 	memif->frame_room = pool_frame_room(pool);
 	memif_signal_open(memif);
 
-	int error = wake_open(memif);
+	int error = memif_wake_open(memif);
 	if (!error)
 		error = memif_configure(memif, spec);
 	if (!error)

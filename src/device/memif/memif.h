@@ -63,6 +63,8 @@ void memif_withdraw(struct memif *memif);
 
 /* Main thread. Failures are logged, and returned as a negative errno. */
 int memif_configure(struct memif *memif, const struct device_spec *spec);
+int memif_wake_open(struct memif *memif);
+void memif_wake_close(struct memif *memif);
 int memif_socket_join(struct memif *memif);
 void memif_socket_leave(struct memif *memif);
 

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Runs a gateway and its benchmark in a child process. Main thread. */
+#include "child.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "bench/variants/variants.h"
+#include "moonlane/cli/cli.h"
+#include "moonlane/cli/gateway.h"
+#include "moonlane/util/log.h"
+
+struct job {
+	int (*run)(struct path_bench *bench, struct state *state);
+	struct path_bench *bench;
+	struct state *state;
+	int error;
+};
+
+static void *job_run(void *argument)
+{
+	struct job *job = argument;
+
+	job->error = job->run(job->bench, job->state);
+	kill(getpid(), SIGTERM); /* which ends the control thread's loop */
+	return NULL;
+}
+
+static void job_await(struct job *job, struct control *control)
+{
+	pthread_t thread;
+	int error = pthread_create(&thread, NULL, job_run, job);
+
+	if (error) {
+		log_error("cannot start the benchmark's thread: %s", strerror(error));
+		return;
+	}
+	control_run(control);
+	/* After anyone else's signal the job would wait in vain for its answers. */
+	if (pthread_timedjoin_np(thread, NULL, &(struct timespec){ time(NULL) + 2, 0 }) != 0) {
+		log_error("the gateway was stopped before the benchmark was done");
+		_exit(EXIT_FAILURE);
+	}
+}
+
+static int mode_run(const struct bench_path *plan)
+{
+	struct config *config;
+	struct job job = { .bench = bench_path_prepare(plan, &config), .error = -1 };
+	struct gateway gateway;
+
+	if (!job.bench)
+		return EXIT_FAILURE;
+	log_quieten();
+	if (gateway_start(&gateway, config) == 0) {
+		job.run = plan->variants ? bench_path_connect : bench_path_run;
+		job.state = gateway.state;
+		job_await(&job, gateway.control);
+	}
+	if (plan->variants && !job.error) {
+		datapath_stop(gateway.datapath);
+		job.error =
+			bench_variants_run(plan->variants, bench_path_sites(job.bench), job.state);
+	}
+	gateway_stop(&gateway);
+	bench_path_free(job.bench);
+	config_free(config);
+	return job.error ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+pid_t bench_fork(void)
+{
+	pid_t child;
+
+	signal(SIGCHLD, SIG_DFL); /* left ignored by our parent, it would lose the status */
+	child = fork();
+	if (child < 0)
+		log_error("cannot start the benchmark: %s", strerror(errno));
+	if (child == 0)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return child;
+}
+
+bool bench_wait(pid_t child)
+{
+	int status;
+
+	if (child < 0 || waitpid(child, &status, 0) != child)
+		return false;
+	if (WIFSIGNALED(status))
+		log_error("the benchmark was ended by a signal: %s", strsignal(WTERMSIG(status)));
+	return status == 0;
+}
+
+/* DPDK starts only once in a process. */
+bool bench_path_spawn(const struct bench_path *plan)
+{
+	pid_t child = bench_fork();
+
+	if (child == 0)
+		cli_exit(mode_run(plan));
+	return bench_wait(child);
+}
