@@ -3,7 +3,7 @@
 #include "client.h"
 #include "moonlane/cli/cli.h"
 
-#define PATIENCE_SECONDS 300 /* a million new routes take the kernel a while */
+#define TIMEOUT_SECONDS 300 /* a million new routes take the kernel a while */
 
 static void text_print(const json_t *answer, const char *key, FILE *out)
 {
@@ -38,7 +38,7 @@ int command_reload(struct cli_call *call)
 	cli_parse(call, &syntax);
 	snprintf(request, sizeof(request), "reload%s%s", dry_run ? " dry-run" : "",
 		 release ? " release" : "");
-	answer = client_ask_within(path, request, PATIENCE_SECONDS);
+	answer = client_ask_within(path, request, TIMEOUT_SECONDS);
 	if (!answer)
 		return EXIT_FAILURE;
 	text_print(answer, "messages", stderr);

@@ -154,8 +154,8 @@ static size_t moves_seek(const struct edit *edit, const struct prefix *prefix)
 }
 
 /* Plays a prefix's moves from `holder`: the last claim wins, and only the holder can give it up. */
-static const struct move *moves_play(const struct edit *edit, const struct prefix *prefix,
-				     const struct move *holder)
+static const struct move *moves_apply(const struct edit *edit, const struct prefix *prefix,
+				      const struct move *holder)
 {
 	for (size_t i = moves_seek(edit, prefix);
 	     i < edit->move_count && prefix_compare(&edit->moves[i].prefix, prefix) == 0; i++) {
@@ -174,7 +174,7 @@ static void prefixes_yield(const struct edit *edit, struct config_peer *peer)
 	size_t kept = 0;
 
 	for (size_t i = 0; i < list->count; i++)
-		if (moves_play(edit, &list->items[i], &held) == &held)
+		if (moves_apply(edit, &list->items[i], &held) == &held)
 			list->items[kept++] = list->items[i];
 	list->count = kept;
 }
@@ -186,7 +186,7 @@ static void routes_check(struct edit *edit, const struct config_tunnel *other)
 
 		for (size_t k = 0; k < peer->allowed_ips.count; k++) {
 			const struct move *move =
-				moves_play(edit, &peer->allowed_ips.items[k], NULL);
+				moves_apply(edit, &peer->allowed_ips.items[k], NULL);
 
 			if (move)
 				report_error(&edit->loader, place_of(edit->loader.at, move->line),
@@ -212,7 +212,7 @@ static void moves_settle(struct edit *edit)
 			routes_check(edit, &running->tunnels[i]);
 	for (size_t i = 0; i < edit->move_count; i++) {
 		if (!i || prefix_compare(&moves[i].prefix, &moves[i - 1].prefix) != 0)
-			winner = moves_play(edit, &moves[i].prefix, NULL);
+			winner = moves_apply(edit, &moves[i].prefix, NULL);
 		moves[i].adds = &moves[i] == winner;
 	}
 	qsort(moves, edit->move_count, sizeof(*moves), move_order_lines);

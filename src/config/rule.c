@@ -46,16 +46,16 @@ static bool end_has_family(const struct end *end, unsigned int family)
 	return !end->prefix_count;
 }
 
-static void addresses_add(struct loader *loader, struct rule *rule, const struct wording *wording,
-			  unsigned int family)
+static void addresses_add(struct loader *loader, struct rule *rule,
+			  const struct parsed_rule *parsed, unsigned int family)
 {
 	const struct prefix all = { .addr.family = family };
 
-	if (!end_has_family(&wording->ends[END_FROM], family) ||
-	    !end_has_family(&wording->ends[END_TO], family))
+	if (!end_has_family(&parsed->ends[END_FROM], family) ||
+	    !end_has_family(&parsed->ends[END_TO], family))
 		return;
 	for (enum end_id id = END_FROM; id < END_COUNT; id++) {
-		const struct end *end = &wording->ends[id];
+		const struct end *end = &parsed->ends[id];
 
 		for (unsigned int i = 0; i < MAX(end->prefix_count, 1); i++) {
 			const struct prefix *prefix = end->prefix_count ? &end->prefixes[i] : &all;
@@ -79,47 +79,48 @@ static void ports_add(struct loader *loader, struct rule_ranges *ranges, uint32_
 	}
 }
 
-static bool protocol_meant(const struct wording *wording, unsigned int number)
+static bool protocol_meant(const struct parsed_rule *parsed, unsigned int number)
 {
 	if (number == IPPROTO_ICMPV6)
 		number = IPPROTO_ICMP;
-	return wording->protocol_count ? wording->protocols[number]
-				       : number == IPPROTO_TCP || number == IPPROTO_ICMP;
+	return parsed->protocol_count ? parsed->protocols[number]
+				      : number == IPPROTO_TCP || number == IPPROTO_ICMP;
 }
 
 static void services_add(struct loader *loader, struct rule_ranges *ranges,
-			 const struct wording *wording, enum packet_kind kind)
+			 const struct parsed_rule *parsed, enum packet_kind kind)
 {
 	static const struct end portless;
 
-	if (!wording->protocol_count && !wording->replies) {
+	if (!parsed->protocol_count && !parsed->replies) {
 		range_add(loader, ranges, field_service(kind, 0, 0),
 			  field_service(kind, UINT8_MAX, UINT16_MAX));
 		return;
 	}
 	for (unsigned int number = 0; number < PROTOCOL_COUNT; number++)
-		if (protocol_meant(wording, number))
+		if (protocol_meant(parsed, number))
 			ports_add(loader, ranges, field_service(kind, (uint8_t)number, 0),
-				  kind == KIND_LATER_FRAGMENT ? &portless : &wording->ends[END_TO]);
+				  kind == KIND_LATER_FRAGMENT ? &portless : &parsed->ends[END_TO]);
 }
 
 /*
  * A later fragment shows neither ports nor flags. So it passes if its first fragment could have,
  * and without that one it is of no use.
  */
-static void transport_add(struct loader *loader, struct rule *rule, const struct wording *wording)
+static void transport_add(struct loader *loader, struct rule *rule,
+			  const struct parsed_rule *parsed)
 {
-	const struct end *from = &wording->ends[END_FROM], *to = &wording->ends[END_TO];
+	const struct end *from = &parsed->ends[END_FROM], *to = &parsed->ends[END_TO];
 	struct rule_ranges *clients = &rule->fields[FIELD_CLIENT];
 	uint32_t later = field_client(KIND_LATER_FRAGMENT, 0);
 
-	services_add(loader, &rule->fields[FIELD_SERVICE], wording, KIND_OTHER);
-	if (!wording->replies)
+	services_add(loader, &rule->fields[FIELD_SERVICE], parsed, KIND_OTHER);
+	if (!parsed->replies)
 		ports_add(loader, clients, field_client(KIND_OTHER, 0), from);
 	ports_add(loader, clients, field_client(KIND_REPLY, 0), from);
-	if (!wording->allows && (wording->replies || from->port_count || to->port_count))
+	if (!parsed->allows && (parsed->replies || from->port_count || to->port_count))
 		return;
-	services_add(loader, &rule->fields[FIELD_SERVICE], wording, KIND_LATER_FRAGMENT);
+	services_add(loader, &rule->fields[FIELD_SERVICE], parsed, KIND_LATER_FRAGMENT);
 	range_add(loader, clients, later, later);
 }
 
@@ -186,11 +187,11 @@ static bool rule_check(struct loader *loader, const struct rule_list *rules,
 }
 
 static bool limits_hold(struct loader *loader, const struct rule_list *rules,
-			const struct wording *wording)
+			const struct parsed_rule *parsed)
 {
 	loader->rule_terms++;
 	for (enum end_id id = END_FROM; id < END_COUNT; id++)
-		loader->rule_terms += wording->ends[id].prefix_count + wording->ends[id].port_count;
+		loader->rule_terms += parsed->ends[id].prefix_count + parsed->ends[id].port_count;
 	if (rules && rules->count == RULES_MAX)
 		report_limit(loader, RULES_MAX, "Filter lines for one tunnel or peer");
 	else if (loader->rule_terms > RULE_TERMS_MAX)
@@ -212,18 +213,18 @@ static bool rules_append(struct loader *loader, struct rule_list *rules, const s
 void value_rule(struct loader *loader, char *value, struct rule_list **rules)
 {
 	struct rule rule = { .line = loader->at.line };
-	struct wording wording;
+	struct parsed_rule parsed;
 
-	if (!wording_parse(loader, value, &wording) || !limits_hold(loader, *rules, &wording))
+	if (!rule_syntax_parse(loader, value, &parsed) || !limits_hold(loader, *rules, &parsed))
 		return;
 	if (!*rules)
 		*rules = rules_share(loader_alloc(loader, 1, sizeof(**rules)));
-	rule.text = wording_text(loader, &wording);
-	rule.direction = wording.direction;
-	rule.allows = wording.allows;
-	addresses_add(loader, &rule, &wording, AF_INET);
-	addresses_add(loader, &rule, &wording, AF_INET6);
-	transport_add(loader, &rule, &wording);
+	rule.text = rule_syntax_format(loader, &parsed);
+	rule.direction = parsed.direction;
+	rule.allows = parsed.allows;
+	addresses_add(loader, &rule, &parsed, AF_INET);
+	addresses_add(loader, &rule, &parsed, AF_INET6);
+	transport_add(loader, &rule, &parsed);
 	if (!*rules || !rule.text || loader->stopped || !rule_check(loader, *rules, &rule) ||
 	    !rules_append(loader, *rules, &rule))
 		rule_clear(&rule);

@@ -25,7 +25,7 @@ static const char *const protocol_names[PROTOCOL_COUNT] = {
 
 struct parser {
 	struct loader *loader;
-	struct wording *wording;
+	struct parsed_rule *parsed;
 	char *word; /* NULL at the end */
 	char *rest;
 };
@@ -85,7 +85,7 @@ static bool list_has_room(const struct parser *parser, unsigned int count)
 
 static bool protocols_parse(struct parser *parser)
 {
-	struct wording *wording = parser->wording;
+	struct parsed_rule *parsed = parser->parsed;
 
 	if (word_take(parser, "any"))
 		return true;
@@ -104,8 +104,8 @@ static bool protocols_parse(struct parser *parser)
 						   "protocol behind it");
 		if (number == IPPROTO_ICMPV6)
 			number = IPPROTO_ICMP;
-		wording->protocol_count += !wording->protocols[number];
-		wording->protocols[number] = true;
+		parsed->protocol_count += !parsed->protocols[number];
+		parsed->protocols[number] = true;
 	}
 	return true;
 }
@@ -173,40 +173,40 @@ static bool clause_parse(struct parser *parser)
 {
 	for (enum end_id id = END_FROM; id < END_COUNT; id++)
 		if (word_take(parser, end_words[id]))
-			return end_parse(parser, &parser->wording->ends[id]);
+			return end_parse(parser, &parser->parsed->ends[id]);
 	if (word_take(parser, "port"))
 		return rule_refuse(parser, "does not say whose port it means; write 'to port' or "
 					   "'from port', once each");
 	if (!word_take(parser, "replies"))
 		return word_refuse(parser, "from, to or replies");
-	parser->wording->replies = true;
+	parser->parsed->replies = true;
 	return true;
 }
 
 static bool protocols_fit(const struct parser *parser)
 {
-	const struct wording *wording = parser->wording;
-	const bool *has = wording->protocols;
+	const struct parsed_rule *parsed = parser->parsed;
+	const bool *has = parsed->protocols;
 	unsigned int with_ports = has[IPPROTO_TCP] + has[IPPROTO_UDP] + has[IPPROTO_SCTP];
 	unsigned int with_replies = has[IPPROTO_TCP] + has[IPPROTO_ICMP];
 
-	if ((wording->ends[END_FROM].port_count || wording->ends[END_TO].port_count) &&
-	    (!with_ports || with_ports < wording->protocol_count))
+	if ((parsed->ends[END_FROM].port_count || parsed->ends[END_TO].port_count) &&
+	    (!with_ports || with_ports < parsed->protocol_count))
 		return rule_refuse(parser, "has ports, so it needs tcp, udp or sctp after its "
 					   "direction, and no other protocol");
-	if (wording->replies && with_replies < wording->protocol_count)
+	if (parsed->replies && with_replies < parsed->protocol_count)
 		return rule_refuse(parser,
 				   "has replies, which only tcp and icmp mark as such; "
 				   "name the server's port instead, as in 'udp from port 53'");
 	return true;
 }
 
-bool wording_parse(struct loader *loader, char *text, struct wording *wording)
+bool rule_syntax_parse(struct loader *loader, char *text, struct parsed_rule *parsed)
 {
-	struct parser parser = { .loader = loader, .wording = wording };
+	struct parser parser = { .loader = loader, .parsed = parsed };
 	int action, direction;
 
-	*wording = (struct wording){ 0 };
+	*parsed = (struct parsed_rule){ 0 };
 	parser.word = strtok_r(text, SEPARATORS, &parser.rest);
 	action = word_index(parser.word, actions, ARRAY_SIZE(actions));
 	if (action < 0)
@@ -216,8 +216,8 @@ bool wording_parse(struct loader *loader, char *text, struct wording *wording)
 	if (direction < 0)
 		return word_refuse(&parser, "in (from the peer) or out (to the peer)");
 	word_next(&parser);
-	wording->allows = action;
-	wording->direction = (enum direction)direction;
+	parsed->allows = action;
+	parsed->direction = (enum direction)direction;
 	if (!protocols_parse(&parser))
 		return false;
 	while (parser.word)
@@ -244,7 +244,7 @@ static void end_write(FILE *out, const char *word, const struct end *end)
 	}
 }
 
-char *wording_text(struct loader *loader, const struct wording *wording)
+char *rule_syntax_format(struct loader *loader, const struct parsed_rule *parsed)
 {
 	char *text = NULL;
 	size_t len;
@@ -252,9 +252,9 @@ char *wording_text(struct loader *loader, const struct wording *wording)
 
 	if (!out)
 		return NULL;
-	fprintf(out, "%s %s", actions[wording->allows], directions[wording->direction]);
+	fprintf(out, "%s %s", actions[parsed->allows], directions[parsed->direction]);
 	for (unsigned int number = 0, count = 0; number < PROTOCOL_COUNT; number++) {
-		if (!wording->protocols[number])
+		if (!parsed->protocols[number])
 			continue;
 		fputs(count++ ? ", " : " ", out);
 		if (protocol_names[number])
@@ -262,10 +262,10 @@ char *wording_text(struct loader *loader, const struct wording *wording)
 		else
 			fprintf(out, "%u", number);
 	}
-	if (wording->replies)
+	if (parsed->replies)
 		fputs(" replies", out);
 	for (enum end_id id = END_FROM; id < END_COUNT; id++)
-		end_write(out, end_words[id], &wording->ends[id]);
+		end_write(out, end_words[id], &parsed->ends[id]);
 	if (fclose(out) == 0)
 		return loader_got(loader, text);
 	free(text);

@@ -14,7 +14,7 @@ enum end_id {
 };
 
 /* An empty list stands for all. */
-struct wording {
+struct parsed_rule {
 	bool allows, replies;
 	enum direction direction;
 	bool protocols[PROTOCOL_COUNT];
@@ -30,6 +30,6 @@ struct wording {
 };
 
 /* Cuts up the text, and reports what is wrong with it. */
-bool wording_parse(struct loader *loader, char *text, struct wording *wording);
+bool rule_syntax_parse(struct loader *loader, char *text, struct parsed_rule *parsed);
 /* From malloc; or NULL, and the loader has stopped. */
-char *wording_text(struct loader *loader, const struct wording *wording);
+char *rule_syntax_format(struct loader *loader, const struct parsed_rule *parsed);

@@ -16,8 +16,8 @@ extern const struct aead_engine aead_ipsec_mb, aead_ipsec_mb_avx2;
 /* Whether the engine seals, opens and refuses a few bursts exactly as libsodium does. */
 bool aead_self_test(const struct aead_engine *engine);
 
-/* Whether `engine` seals a burst of mixed lengths sooner than `rival`. Takes milliseconds. */
-bool aead_outruns(const struct aead_engine *engine, const struct aead_engine *rival);
+/* Whether `engine` seals a burst of mixed lengths sooner than `other`. Takes milliseconds. */
+bool aead_is_faster(const struct aead_engine *engine, const struct aead_engine *other);
 
 static inline void aead_nonce(uint8_t nonce[AEAD_NONCE_LEN], uint64_t counter)
 {

@@ -29,7 +29,7 @@ static const struct aead_engine *select_fastest(void)
 			log_warning("cipher engine %s failed its self-test and is left out; "
 				    "please report this",
 				    (*engine)->name);
-		else if (!best || aead_outruns(*engine, best))
+		else if (!best || aead_is_faster(*engine, best))
 			best = *engine;
 	}
 	if (best)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What an engine goes through before it is chosen: a self-test and a race. The starting thread. */
+/* What an engine goes through before it is chosen: a self-test and a timing. The starting thread.
+ */
 #include <sodium.h>
 
 #include "engines.h"
@@ -7,8 +8,8 @@
 
 #define TRIAL_JOBS 32
 #define TRIAL_LEN_MAX 1536
-#define RACE_HEATS 3
-#define RACE_BURSTS 10
+#define TIMING_ROUNDS 3
+#define TIMING_BURSTS 10
 
 struct trial {
 	struct aead_job jobs[TRIAL_JOBS];
@@ -83,9 +84,9 @@ bool aead_self_test(const struct aead_engine *engine)
 }
 
 /* The best of several bursts: preemption and a vector unit's warm-up only ever add time. */
-static uint64_t heat_run(const struct aead_engine *engine, struct trial *trial, uint64_t best)
+static uint64_t bursts_time(const struct aead_engine *engine, struct trial *trial, uint64_t best)
 {
-	for (unsigned int i = 0; i < RACE_BURSTS; i++) {
+	for (unsigned int i = 0; i < TIMING_BURSTS; i++) {
 		uint64_t start = clock_boot(), time;
 
 		engine->seal(trial->jobs, TRIAL_JOBS);
@@ -95,7 +96,7 @@ static uint64_t heat_run(const struct aead_engine *engine, struct trial *trial, 
 	return best;
 }
 
-bool aead_outruns(const struct aead_engine *engine, const struct aead_engine *rival)
+bool aead_is_faster(const struct aead_engine *engine, const struct aead_engine *other)
 {
 	static const uint32_t lengths[] = { 48, 48, 496, 1420 };
 	uint64_t ours = UINT64_MAX, theirs = UINT64_MAX;
@@ -105,9 +106,9 @@ bool aead_outruns(const struct aead_engine *engine, const struct aead_engine *ri
 		   &(struct shape){ .count = TRIAL_JOBS, .first = TRIAL_LEN_MAX, .keys = 1 });
 	for (unsigned int i = 0; i < TRIAL_JOBS; i++)
 		trial.jobs[i].len = lengths[i % ARRAY_SIZE(lengths)];
-	for (unsigned int heat = 0; heat < RACE_HEATS; heat++) {
-		ours = heat_run(engine, &trial, ours);
-		theirs = heat_run(rival, &trial, theirs);
+	for (unsigned int round = 0; round < TIMING_ROUNDS; round++) {
+		ours = bursts_time(engine, &trial, ours);
+		theirs = bursts_time(other, &trial, theirs);
 	}
 	return ours < theirs;
 }

@@ -90,11 +90,11 @@ unsigned int device_receive(struct device *device, struct rte_mbuf **frames)
 	return device->driver->receive(device, frames);
 }
 
-unsigned int device_shed(struct device *device, shed_judge *judge, void *context)
+unsigned int device_shed(struct device *device, shed_callback *decide, void *context)
 {
 	const struct shedder *shedder = ACQUIRE(device->shedder);
 
-	return shedder ? shedder->shed(shedder, judge, context) : 0;
+	return shedder ? shedder->shed(shedder, decide, context) : 0;
 }
 
 int device_arm(struct device *device)

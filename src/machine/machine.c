@@ -22,7 +22,7 @@
 #define MEGABYTE ((size_t)1 << 20)
 #define ALL_HUGEPAGES "/sys/kernel/mm/hugepages"
 
-struct survey {
+struct checker {
 	const struct config *config;
 	bool running;
 	machine_reporter *reporter;
@@ -32,7 +32,7 @@ struct survey {
 	int node; /* where the memory goes: that of the first device that has one */
 };
 
-static __attribute__((format(printf, 2, 3))) void fault(struct survey *survey, const char *format,
+static __attribute__((format(printf, 2, 3))) void fault(struct checker *checker, const char *format,
 							...)
 {
 	char message[2 * PATH_MAX];
@@ -41,8 +41,8 @@ static __attribute__((format(printf, 2, 3))) void fault(struct survey *survey, c
 	va_start(arguments, format);
 	vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
-	survey->reporter(survey->context, message);
-	survey->faults++;
+	checker->reporter(checker->context, message);
+	checker->faults++;
 }
 
 /* Isolated CPUs are outside our own affinity, yet allowed. Only trying tells. */
@@ -58,21 +58,21 @@ static bool cpu_allowed(int cpu)
 	return allowed;
 }
 
-static void cpus_check(struct survey *survey)
+static void cpus_check(struct checker *checker)
 {
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		if (CPU_ISSET(cpu, &survey->config->cores) && !cpu_allowed(cpu)) {
-			fault(survey,
+		if (CPU_ISSET(cpu, &checker->config->cores) && !cpu_allowed(cpu)) {
+			fault(checker,
 			      "CPU %d is offline, or not allowed to this process: change Cores in "
 			      "%s",
-			      cpu, survey->config->path);
+			      cpu, checker->config->path);
 			return;
 		}
 	}
 }
 
 /* vfio takes a group only if no other member has a driver that could do DMA. */
-static bool group_check(struct survey *survey, const struct pci_device *device)
+static bool group_check(struct checker *checker, const struct pci_device *device)
 {
 	glob_t members = sysfs_glob(SYSFS_PCI "/%s/iommu_group/devices/*", device->address);
 	struct pci_device other;
@@ -85,24 +85,24 @@ static bool group_check(struct survey *survey, const struct pci_device *device)
 			 strcmp(other.driver, "pcieport") != 0;
 	globfree(&members);
 	if (shared)
-		fault(survey,
+		fault(checker,
 		      "device %s: it shares IOMMU group %d with %s, which %s drives; bind that to "
 		      "vfio-pci too, enable ACS in the BIOS, or move the card to another slot",
 		      device->address, device->group, other.address, other.driver);
 	return !shared;
 }
 
-static void vfio_check(struct survey *survey, const struct pci_device *device)
+static void vfio_check(struct checker *checker, const struct pci_device *device)
 {
 	int error = pci_vfio_probe(device);
 
 	if (error == -EBUSY)
-		fault(survey,
+		fault(checker,
 		      "device %s: another process is using it; stop what `fuser -v /dev/vfio/%d` "
 		      "names",
 		      device->address, device->group);
 	else if (error)
-		fault(survey,
+		fault(checker,
 		      "device %s: cannot open /dev/vfio/%d: %s; run as root, and in a container "
 		      "pass "
 		      "/dev/vfio in",
@@ -110,32 +110,32 @@ static void vfio_check(struct survey *survey, const struct pci_device *device)
 }
 
 /* One fault a device: the first that has to be mended. */
-static void pci_check(struct survey *survey, const char *address)
+static void pci_check(struct checker *checker, const char *address)
 {
 	struct pci_device device;
 
 	if (!pci_read(address, &device) || !device.nic)
-		fault(survey,
+		fault(checker,
 		      "device %s: there is no such PCI NIC; `moonlane nic list` shows those there "
 		      "are",
 		      address);
 	else if (!pmd_for_pci(&device))
-		fault(survey,
+		fault(checker,
 		      "device %s: no installed DPDK driver knows the model %04x:%04x; install its "
 		      "librte-net-* package, or name its kernel interface as Device",
 		      address, device.vendor, device.id);
 	else if (!pci_ready(&device) && device.group < 0)
-		fault(survey, "device %s: " PCI_NO_IOMMU, address);
+		fault(checker, "device %s: " PCI_NO_IOMMU, address);
 	else if (!pci_ready(&device))
-		fault(survey,
+		fault(checker,
 		      "device %s: it is bound to %s, not to vfio-pci; run `moonlane nic bind %s`",
 		      address, device.driver[0] ? device.driver : "no driver", address);
-	else if (strcmp(device.driver, PCI_VFIO) == 0 && group_check(survey, &device) &&
-		 !survey->running)
-		vfio_check(survey, &device);
+	else if (strcmp(device.driver, PCI_VFIO) == 0 && group_check(checker, &device) &&
+		 !checker->running)
+		vfio_check(checker, &device);
 }
 
-static void device_check(struct survey *survey, const struct config_port *port)
+static void device_check(struct checker *checker, const struct config_port *port)
 {
 	const struct device_spec spec = { port->kind, port->device, port->mtu };
 	char interface[IFNAMSIZ], name[64];
@@ -143,37 +143,37 @@ static void device_check(struct survey *survey, const struct config_port *port)
 
 	vdev_name(port->device, name, sizeof(name)); /* its arguments may hold a secret */
 	if (port->kind == DEVICE_PCI)
-		pci_check(survey, name);
+		pci_check(checker, name);
 	else if (!device_spec_valid(&spec, &problem))
-		fault(survey, "device %s: %s", name, problem.text);
+		fault(checker, "device %s: %s", name, problem.text);
 	else if (port->kind == DEVICE_VDEV && !vdev_is(name, "memif") && !pmd_for_vdev(name))
-		fault(survey,
+		fault(checker,
 		      "device %s: no installed DPDK driver has that name; check it, or install its "
 		      "librte-net-* package",
 		      name);
 	else if (device_interface(&spec, interface) && !if_nametoindex(interface))
-		fault(survey,
+		fault(checker,
 		      "device %s: there is no interface %s; `ip link` shows those there are", name,
 		      interface);
-	survey->pci |= port->kind == DEVICE_PCI;
-	if (survey->node < 0)
-		survey->node = device_node(&spec);
+	checker->pci |= port->kind == DEVICE_PCI;
+	if (checker->node < 0)
+		checker->node = device_node(&spec);
 }
 
-static void devices_check(struct survey *survey)
+static void devices_check(struct checker *checker)
 {
-	const struct config_port *ports = survey->config->ports;
+	const struct config_port *ports = checker->config->ports;
 
 	if (!pmd_for_pools())
-		fault(survey, "DPDK's driver for packet buffers is missing; install the package "
-			      "librte-mempool-ring*");
-	for (size_t i = 0; i < survey->config->port_count; i++) {
+		fault(checker, "DPDK's driver for packet buffers is missing; install the package "
+			       "librte-mempool-ring*");
+	for (size_t i = 0; i < checker->config->port_count; i++) {
 		size_t first = 0;
 
 		while (strcmp(ports[first].device, ports[i].device) != 0)
 			first++;
 		if (first == i)
-			device_check(survey, &ports[i]);
+			device_check(checker, &ports[i]);
 	}
 }
 
@@ -189,11 +189,12 @@ static size_t hugepages_free(const char *folder)
 	return bytes;
 }
 
-static void hugepages_check(struct survey *survey, size_t bytes)
+static void hugepages_check(struct checker *checker, size_t bytes)
 {
 	char folder[64], cause[128];
 
-	snprintf(folder, sizeof(folder), "/sys/devices/system/node/node%d/hugepages", survey->node);
+	snprintf(folder, sizeof(folder), "/sys/devices/system/node/node%d/hugepages",
+		 checker->node);
 	if (access(folder, F_OK) != 0)
 		snprintf(folder, sizeof(folder), ALL_HUGEPAGES);
 
@@ -203,12 +204,12 @@ static void hugepages_check(struct survey *survey, size_t bytes)
 	if (all > near)
 		snprintf(cause, sizeof(cause),
 			 "%zu MB are free on the NIC's NUMA node %d; %zu MB are on other nodes",
-			 near / MEGABYTE, survey->node, (all - near) / MEGABYTE);
+			 near / MEGABYTE, checker->node, (all - near) / MEGABYTE);
 	else if (near)
 		snprintf(cause, sizeof(cause), "only %zu MB are free", near / MEGABYTE);
 	else
 		snprintf(cause, sizeof(cause), "none are free");
-	fault(survey,
+	fault(checker,
 	      "PCI ports need %zu MB of hugepages, and %s; run `echo %zu > "
 	      "%s/hugepages-2048kB/nr_hugepages`, and reserve them at boot with hugepages=",
 	      howmany(bytes, MEGABYTE), cause,
@@ -218,7 +219,7 @@ static void hugepages_check(struct survey *survey, size_t bytes)
 }
 
 /* The kernel counts all that a NIC can reach as locked memory. */
-static void memlock_check(struct survey *survey, size_t bytes)
+static void memlock_check(struct checker *checker, size_t bytes)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = { 0 };
@@ -227,7 +228,7 @@ static void memlock_check(struct survey *survey, size_t bytes)
 	syscall(SYS_capget, &header, held);
 	if (!(held[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) &&
 	    getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur < bytes)
-		fault(survey,
+		fault(checker,
 		      "PCI ports lock %zu MB of memory, and the memlock limit is %zu kB; run with "
 		      "CAP_IPC_LOCK, `ulimit -l unlimited` or LimitMEMLOCK=infinity",
 		      howmany(bytes, MEGABYTE), (size_t)limit.rlim_cur / 1024);
@@ -236,15 +237,15 @@ static void memlock_check(struct survey *survey, size_t bytes)
 unsigned int machine_check(const struct config *config, size_t bytes, enum machine_view view,
 			   machine_reporter *reporter, void *context)
 {
-	struct survey survey = { config, view == MACHINE_RUNNING, reporter, context, .node = -1 };
+	struct checker checker = { config, view == MACHINE_RUNNING, reporter, context, .node = -1 };
 
-	devices_check(&survey);
-	if (survey.running)
-		return survey.faults;
-	cpus_check(&survey);
-	if (survey.pci) {
-		hugepages_check(&survey, bytes + EAL_DRIVER_BYTES);
-		memlock_check(&survey, bytes + EAL_DRIVER_BYTES);
+	devices_check(&checker);
+	if (checker.running)
+		return checker.faults;
+	cpus_check(&checker);
+	if (checker.pci) {
+		hugepages_check(&checker, bytes + EAL_DRIVER_BYTES);
+		memlock_check(&checker, bytes + EAL_DRIVER_BYTES);
 	}
-	return survey.faults;
+	return checker.faults;
 }

@@ -12,12 +12,12 @@
 
 #include "constants.h"
 
-struct pair {
+struct slot {
 	struct wg_session *session, *twin;
 };
 
-struct places {
-	struct pair previous, current;
+struct slots {
+	struct slot previous, current;
 	struct wg_session *next;
 };
 
@@ -27,33 +27,33 @@ static void session_retire(struct wg_peer *peer, struct wg_session *session)
 		peer->device->owner->session_retire(session);
 }
 
-static struct places places_of(const struct wg_peer *peer)
+static struct slots slots_of(const struct wg_peer *peer)
 {
-	return (struct places){ { peer->previous, peer->previous_twin },
-				{ peer->current, peer->current_twin },
-				peer->next };
+	return (struct slots){ { peer->previous, peer->previous_twin },
+			       { peer->current, peer->current_twin },
+			       peer->next };
 }
 
-static bool places_hold(const struct places *places, const struct wg_session *session)
+static bool slots_hold(const struct slots *slots, const struct wg_session *session)
 {
-	return session == places->previous.session || session == places->previous.twin ||
-	       session == places->current.session || session == places->current.twin ||
-	       session == places->next;
+	return session == slots->previous.session || session == slots->previous.twin ||
+	       session == slots->current.session || session == slots->current.twin ||
+	       session == slots->next;
 }
 
 /* Retires the sessions left without a place, once the data path can no longer find them here. */
-static void keys_arrange(struct wg_peer *peer, struct places places)
+static void keys_arrange(struct wg_peer *peer, struct slots slots)
 {
 	struct wg_session *before[] = { peer->previous, peer->previous_twin, peer->current,
 					peer->current_twin, peer->next };
 
-	PUBLISH(peer->previous, places.previous.session);
-	PUBLISH(peer->current, places.current.session);
-	PUBLISH(peer->next, places.next);
-	peer->previous_twin = places.previous.twin;
-	peer->current_twin = places.current.twin;
+	PUBLISH(peer->previous, slots.previous.session);
+	PUBLISH(peer->current, slots.current.session);
+	PUBLISH(peer->next, slots.next);
+	peer->previous_twin = slots.previous.twin;
+	peer->current_twin = slots.current.twin;
 	for (size_t i = 0; i < ARRAY_SIZE(before); i++)
-		if (!places_hold(&places, before[i]))
+		if (!slots_hold(&slots, before[i]))
 			session_retire(peer, before[i]);
 }
 
@@ -66,7 +66,7 @@ static bool handshakes_crossed(const struct wg_session *older, const struct wg_s
 
 void keys_add(struct wg_peer *peer, struct wg_session *session, uint64_t now)
 {
-	struct places places = places_of(peer);
+	struct slots slots = slots_of(peer);
 
 	session->born = now;
 	session->seal.expires = now + REJECT_AFTER_TIME;
@@ -74,29 +74,29 @@ void keys_add(struct wg_peer *peer, struct wg_session *session, uint64_t now)
 	peer->device->owner->session_publish(session);
 	if (!session->initiator) {
 		if (!handshakes_crossed(peer->current, session))
-			places.previous = (struct pair){ 0 };
-		places.next = session;
+			slots.previous = (struct slot){ 0 };
+		slots.next = session;
 	} else if (!peer->next && handshakes_crossed(peer->current, session)) {
-		places.current = (struct pair){ session, peer->current };
+		slots.current = (struct slot){ session, peer->current };
 	} else {
 		/* Were `next` promoted later, the ends could swap sessions, and neither rekey. */
-		places = (struct places){ places.current, { session, peer->next }, NULL };
+		slots = (struct slots){ slots.current, { session, peer->next }, NULL };
 	}
-	keys_arrange(peer, places);
+	keys_arrange(peer, slots);
 }
 
 bool keys_promote(struct wg_peer *peer)
 {
-	struct places places = places_of(peer);
+	struct slots slots = slots_of(peer);
 
 	if (!peer->next || !READ_ONCE(peer->next->window.next))
 		return false;
 	/* Only a crossing leaves a `previous` beside a `next`. */
 	if (peer->previous)
-		places = (struct places){ places.previous, { peer->next, peer->current }, NULL };
+		slots = (struct slots){ slots.previous, { peer->next, peer->current }, NULL };
 	else
-		places = (struct places){ places.current, { peer->next, NULL }, NULL };
-	keys_arrange(peer, places);
+		slots = (struct slots){ slots.current, { peer->next, NULL }, NULL };
+	keys_arrange(peer, slots);
 	return true;
 }
 
@@ -121,5 +121,5 @@ void keys_drop_pending(struct wg_peer *peer)
 void keys_erase(struct wg_peer *peer)
 {
 	keys_drop_pending(peer);
-	keys_arrange(peer, (struct places){ 0 });
+	keys_arrange(peer, (struct slots){ 0 });
 }

@@ -15,7 +15,7 @@
 #define LAST_MINUTE_AGE (REJECT_AFTER_TIME - KEEPALIVE_TIMEOUT - REKEY_TIMEOUT)
 #define ERASE_AFTER_TIME (3 * REJECT_AFTER_TIME)
 /* A keepalive that has not left by then was lost on its way to the data path. */
-#define KEEPALIVE_PATIENCE SECOND
+#define KEEPALIVE_RETRY_TIME SECOND
 
 static bool timer_due(uint64_t deadline, uint64_t now)
 {
@@ -113,7 +113,7 @@ static void keepalive_send(struct wg_peer *peer, uint64_t now, struct wg_output 
 	timers->last_traversal = now;
 	if (keys_can_seal(peer, now)) {
 		out->keepalive = true;
-		timers->keepalive_at = now + KEEPALIVE_PATIENCE;
+		timers->keepalive_at = now + KEEPALIVE_RETRY_TIME;
 	} else {
 		timers->keepalive_at = 0;
 		timers_handshake_wanted(peer, now);

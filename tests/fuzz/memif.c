@@ -197,7 +197,7 @@ int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
 		.pool = heap_pool_open(&pool, DEVICE_BURST, RTE_PKTMBUF_HEADROOM + FRAME_ROOM),
 		.frame_room = FRAME_ROOM,
 		.wake_fd = epoll_create1(EPOLL_CLOEXEC),
-		.news_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
+		.link_change_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
 	};
 	REQUIRE(ftruncate(memory_fd, FILE_SIZE) == 0 && signal_fd >= 0 && memif.wake_fd >= 0);
 	LIST_INSERT_HEAD(&ports.list, &memif, siblings);

@@ -34,11 +34,11 @@ struct span {
 };
 
 /* Returns how many of the frames, from the first on, are to be dropped. */
-typedef unsigned int shed_judge(void *context, const struct span *frames, unsigned int count);
+typedef unsigned int shed_callback(void *context, const struct span *frames, unsigned int count);
 
 /* How a device that has to copy its frames drops them where they lie. */
 struct shedder {
-	unsigned int (*shed)(const struct shedder *shedder, shed_judge *judge, void *context);
+	unsigned int (*shed)(const struct shedder *shedder, shed_callback *decide, void *context);
 };
 
 /* Main thread. Failures are logged, with their remedy, and returned as a negative errno. */
@@ -86,7 +86,7 @@ unsigned int device_receive(struct device *device, struct rte_mbuf **frames);
  * Shows the judge up to DEVICE_BURST waiting frames, and drops those that it condemns, without
  * receiving them. Returns how many, which is 0 for a device that has no shedder.
  */
-unsigned int device_shed(struct device *device, shed_judge *judge, void *context);
+unsigned int device_shed(struct device *device, shed_callback *decide, void *context);
 /*
  * Before a sleep: returns a descriptor that polls readable once a frame waits, or -1 if there is
  * none. Receive once more before sleeping on it, and call device_disarm afterwards.

@@ -14,33 +14,33 @@
 #include "moonlane/cli/gateway.h"
 #include "moonlane/util/log.h"
 
-struct job {
+struct bench_thread {
 	int (*run)(struct path_bench *bench, struct state *state);
 	struct path_bench *bench;
 	struct state *state;
 	int error;
 };
 
-static void *job_run(void *argument)
+static void *bench_thread_main(void *argument)
 {
-	struct job *job = argument;
+	struct bench_thread *runner = argument;
 
-	job->error = job->run(job->bench, job->state);
+	runner->error = runner->run(runner->bench, runner->state);
 	kill(getpid(), SIGTERM); /* which ends the control thread's loop */
 	return NULL;
 }
 
-static void job_await(struct job *job, struct control *control)
+static void bench_thread_await(struct bench_thread *runner, struct control *control)
 {
 	pthread_t thread;
-	int error = pthread_create(&thread, NULL, job_run, job);
+	int error = pthread_create(&thread, NULL, bench_thread_main, runner);
 
 	if (error) {
 		log_error("cannot start the benchmark's thread: %s", strerror(error));
 		return;
 	}
 	control_run(control);
-	/* After anyone else's signal the job would wait in vain for its answers. */
+	/* After anyone else's signal the benchmark would wait in vain for its answers. */
 	if (pthread_timedjoin_np(thread, NULL, &(struct timespec){ time(NULL) + 2, 0 }) != 0) {
 		log_error("the gateway was stopped before the benchmark was done");
 		_exit(EXIT_FAILURE);
@@ -50,26 +50,26 @@ static void job_await(struct job *job, struct control *control)
 static int mode_run(const struct bench_path *plan)
 {
 	struct config *config;
-	struct job job = { .bench = bench_path_prepare(plan, &config), .error = -1 };
+	struct bench_thread runner = { .bench = bench_path_prepare(plan, &config), .error = -1 };
 	struct gateway gateway;
 
-	if (!job.bench)
+	if (!runner.bench)
 		return EXIT_FAILURE;
 	log_quieten();
 	if (gateway_start(&gateway, config) == 0) {
-		job.run = plan->variants ? bench_path_connect : bench_path_run;
-		job.state = gateway.state;
-		job_await(&job, gateway.control);
+		runner.run = plan->variants ? bench_path_connect : bench_path_run;
+		runner.state = gateway.state;
+		bench_thread_await(&runner, gateway.control);
 	}
-	if (plan->variants && !job.error) {
+	if (plan->variants && !runner.error) {
 		datapath_stop(gateway.datapath);
-		job.error =
-			bench_variants_run(plan->variants, bench_path_sites(job.bench), job.state);
+		runner.error = bench_variants_run(plan->variants, bench_path_sites(runner.bench),
+						  runner.state);
 	}
 	gateway_stop(&gateway);
-	bench_path_free(job.bench);
+	bench_path_free(runner.bench);
 	config_free(config);
-	return job.error ? EXIT_FAILURE : EXIT_SUCCESS;
+	return runner.error ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 pid_t bench_fork(void)

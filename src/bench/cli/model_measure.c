@@ -34,8 +34,8 @@ unsigned int model_cpu_count(void)
 	return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
-_Noreturn static void bench_become(const struct model_request *request, unsigned int cores,
-				   const struct numbers *sizes, int out)
+_Noreturn static void bench_child_main(const struct model_request *request, unsigned int cores,
+				       const struct numbers *sizes, int out)
 {
 	struct numbers cpus = cpus_last(cores), peers = { "" }, rounds = { "" };
 	const char *words[] = {
@@ -74,7 +74,7 @@ static bool bench_run(const struct model_request *request, unsigned int cores,
 	if (!file)
 		log_error("cannot make a file in /tmp for the measurements: %s", strerror(errno));
 	if (child == 0)
-		bench_become(request, cores, sizes, fileno(file));
+		bench_child_main(request, cores, sizes, fileno(file));
 	done = bench_wait(child) && fseek(file, 0, SEEK_SET) == 0 &&
 	       model_samples_read(samples, file, "the benchmark", cores);
 	if (file)

@@ -10,7 +10,7 @@
 #include "moonlane/util/clock.h"
 #include "moonlane/util/log.h"
 
-#define PATIENCE (12 * SECOND) /* for three initiations */
+#define GATEWAY_TIMEOUT (12 * SECOND) /* for three initiations */
 #define ASKS_APART (100 * MILLISECOND)
 #define CALLS_AT_ONCE 32
 #define KEEPALIVE_SECONDS 10
@@ -34,7 +34,7 @@ static int gateway_find(struct generator *gen, enum side side)
 {
 	static const uint8_t unknown[6];
 	struct sites *sites = &gen->sites;
-	uint64_t deadline = clock_boot() + PATIENCE, asked = 0;
+	uint64_t deadline = clock_boot() + GATEWAY_TIMEOUT, asked = 0;
 	const char *name = side == SIDE_LAN ? "LAN" : "WAN";
 	bool link_up = false;
 
@@ -63,7 +63,7 @@ static int gateway_find(struct generator *gen, enum side side)
 static int peers_connect(struct generator *gen)
 {
 	struct sites *sites = &gen->sites;
-	uint64_t deadline = clock_boot() + PATIENCE;
+	uint64_t deadline = clock_boot() + GATEWAY_TIMEOUT;
 	unsigned int called = 0, done = 0;
 
 	do {
@@ -72,7 +72,7 @@ static int peers_connect(struct generator *gen)
 			sites_advance_peer(sites, called);
 		}
 		for (; done < called && remote_session(sites, done); done++)
-			deadline = clock_boot() + PATIENCE;
+			deadline = clock_boot() + GATEWAY_TIMEOUT;
 		if (done == sites->remote_count)
 			return 0;
 	} while (serve_until(gen, deadline));
@@ -86,29 +86,29 @@ static int peers_connect(struct generator *gen)
 
 static bool memory_take(struct generator *gen)
 {
-	struct stock *stock = &gen->stock;
+	struct presealed *presealed = &gen->presealed;
 
 	for (enum side side = SIDE_LAN; side <= SIDE_WAN; side++) {
 		struct stream *stream = &gen->streams[side];
 
-		stream->stamps = malloc(STAMPS * sizeof(*stream->stamps));
+		stream->send_times = malloc(SEND_TIMES * sizeof(*stream->send_times));
 		stream->orders = calloc(gen->sites.remote_count, sizeof(*stream->orders));
-		if (!stream->stamps || !stream->orders)
+		if (!stream->send_times || !stream->orders)
 			return false;
-		explicit_bzero(stream->stamps,
-			       STAMPS * sizeof(*stream->stamps)); /* no faults later */
+		explicit_bzero(stream->send_times,
+			       SEND_TIMES * sizeof(*stream->send_times)); /* no faults later */
 	}
 	gen->newest = calloc(gen->sites.remote_count, sizeof(*gen->newest));
 	if (!gen->newest)
 		return false;
 	if (!gen->plan->megabytes)
 		return true;
-	stock->bytes = mmap(NULL, (size_t)gen->plan->megabytes << 20, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (stock->bytes == MAP_FAILED)
+	presealed->bytes = mmap(NULL, (size_t)gen->plan->megabytes << 20, PROT_READ | PROT_WRITE,
+				MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (presealed->bytes == MAP_FAILED)
 		return false;
-	stock->size = (size_t)gen->plan->megabytes << 20;
-	madvise(stock->bytes, stock->size, MADV_HUGEPAGE);
+	presealed->size = (size_t)gen->plan->megabytes << 20;
+	madvise(presealed->bytes, presealed->size, MADV_HUGEPAGE);
 	return true;
 }
 
@@ -141,12 +141,12 @@ static void generator_stop(struct generator *gen)
 	ports_close(gen);
 	sites_close(&gen->sites);
 	for (enum side side = SIDE_LAN; side <= SIDE_WAN; side++) {
-		free(gen->streams[side].stamps);
+		free(gen->streams[side].send_times);
 		free(gen->streams[side].orders);
 	}
 	free(gen->newest);
-	if (gen->stock.size)
-		munmap(gen->stock.bytes, gen->stock.size);
+	if (gen->presealed.size)
+		munmap(gen->presealed.bytes, gen->presealed.size);
 }
 
 static unsigned int check_choose(const struct gen_plan *plan, double mpps, double size)

@@ -17,9 +17,9 @@
 #include "moonlane/crypto/aead.h"
 #include "moonlane/device/device.h"
 
-#define STAMPS (1U << 20) /* the last so many packets' times of sending are known */
-#define STAMP_SHIFT 4	  /* they count 16 ns, and wrap after a minute */
-#define SIZE_SAMPLES 120  /* packets in a row that have each size in its share */
+#define SEND_TIMES (1U << 20) /* the last so many packets' times of sending are known */
+#define SEND_TIME_SHIFT 4     /* they count 16 ns, and wrap after a minute */
+#define SIZE_SAMPLES 120      /* packets in a row that have each size in its share */
 
 struct gen_port {
 	struct device *device; /* NULL if that side is not played */
@@ -31,14 +31,14 @@ struct gen_port {
 };
 
 /* Frames that were sealed before a trial, each behind its length. */
-struct stock {
+struct presealed {
 	uint8_t *bytes;
 	size_t size, next, end;
 	uint64_t expires;
 };
 
 /* What became of one direction's packets in a trial. */
-struct tally {
+struct stream_counts {
 	uint64_t sent;
 	uint64_t refused; /* by a full ring of the gateway's */
 	uint64_t missed;  /* not offered, because the generator or its port was late */
@@ -58,11 +58,11 @@ struct stream {
 	uint64_t moved_at, full_at;
 	struct rte_mbuf *ready[DEVICE_BURST]; /* made, but not yet taken by the port */
 	unsigned int ready_count;
-	uint32_t *stamps;
+	uint32_t *send_times;
 	struct wg_window *orders; /* for each peer, of sequence numbers */
 	/* The size of the trial's packet that pads to each length of text, or 0 if none does. */
 	uint16_t sizes[SITES_FRAME_MAX];
-	struct tally tally;
+	struct stream_counts counts;
 };
 
 struct trial {
@@ -92,7 +92,7 @@ struct generator {
 	struct gen_port ports[2];
 	struct sites sites;
 	struct stream streams[2]; /* by the side that they are sent on */
-	struct stock stock;
+	struct presealed presealed;
 	uint64_t *newest; /* for each peer, the birth of the newest session that has brought data */
 	unsigned int check, bursts; /* of the sealed bursts, one in `check` is opened */
 };
@@ -115,7 +115,7 @@ unsigned int port_send(struct gen_port *port, struct rte_mbuf **frames, unsigned
 /* source.c. Makes the stream's next frames, if none is ready. */
 void source_make(struct generator *gen, struct stream *stream, unsigned int count, uint64_t now);
 /* Seals up to that many of the stream's first frames ahead, as far as the stock holds them. */
-void source_stock(struct generator *gen, const struct stream *stream, uint64_t count);
+void source_preseal(struct generator *gen, const struct stream *stream, uint64_t count);
 /* Discards what is made and not sent. */
 void source_clear(struct generator *gen, struct stream *stream);
 

@@ -30,8 +30,8 @@ static void progress_erase(void)
 
 void report_progress(const struct generator *gen, const struct trial *trial, unsigned int seconds)
 {
-	const struct tally *seal = &gen->streams[SIDE_LAN].tally;
-	const struct tally *open = &gen->streams[SIDE_WAN].tally;
+	const struct stream_counts *seal = &gen->streams[SIDE_LAN].counts;
+	const struct stream_counts *open = &gen->streams[SIDE_WAN].counts;
 	bool terminal = isatty(STDERR_FILENO);
 	char rate[32] = "full speed", state[96] = "";
 

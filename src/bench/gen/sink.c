@@ -8,7 +8,7 @@
 #include "moonlane/util/clock.h"
 
 /* A counter that leaps further is not believed without its tag. */
-#define LEAP_MAX 4096
+#define COUNTER_JUMP_MAX 4096
 
 enum order {
 	IN_ORDER,
@@ -35,16 +35,16 @@ static enum order order_follow(struct wg_window *window, uint64_t number)
 
 static void arrival_count(struct stream *stream, enum order order, unsigned int size, uint64_t now)
 {
-	struct tally *tally = &stream->tally;
+	struct stream_counts *counts = &stream->counts;
 
 	if (UNLIKELY(order == DUPLICATE)) {
-		tally->duplicates++;
+		counts->duplicates++;
 		return;
 	}
-	tally->reordered += order == LATE;
-	tally->received++;
-	tally->bytes += size;
-	tally->last_arrival = stream->moved_at = now;
+	counts->reordered += order == LATE;
+	counts->received++;
+	counts->bytes += size;
+	counts->last_arrival = stream->moved_at = now;
 }
 
 /* If it came in a message, `remote` is the peer that got it, and `outer` the message's order. */
@@ -53,21 +53,21 @@ static void packet_take(const struct sites *sites, struct stream *stream, const 
 			uint64_t now)
 {
 	const struct traffic *traffic = &stream->traffic;
-	struct tally *tally = &stream->tally;
+	struct stream_counts *counts = &stream->counts;
 	uint64_t sequence, number;
 	enum order order;
 
 	if (!stream->sending)
 		return;
 	if (UNLIKELY(!traffic_recognise(sites, traffic, ip, room, &sequence) ||
-		     sequence >= stream->first + tally->sent)) {
-		tally->corrupt++;
+		     sequence >= stream->first + counts->sent)) {
+		counts->corrupt++;
 		return;
 	}
 	if (UNLIKELY(sequence < stream->first))
 		return; /* of an earlier trial, which has counted it as lost */
 	if (UNLIKELY(remote && remote->number != sequence % traffic->peers)) {
-		tally->corrupt++;
+		counts->corrupt++;
 		return;
 	}
 	number = sequence - stream->first;
@@ -78,11 +78,11 @@ static void packet_take(const struct sites *sites, struct stream *stream, const 
 	arrival_count(stream, order, ip_length(sites->family, ip, room), now);
 	if (UNLIKELY(order == DUPLICATE))
 		return;
-	tally->checked++;
+	counts->checked++;
 	stream->passed = MAX(stream->passed, number + 1);
-	if (LIKELY(tally->sent - number <= STAMPS))
-		latency_add(&tally->latency,
-			    (uint32_t)(now >> STAMP_SHIFT) - stream->stamps[number % STAMPS]);
+	if (LIKELY(counts->sent - number <= SEND_TIMES))
+		latency_add(&counts->latency, (uint32_t)(now >> SEND_TIME_SHIFT) -
+						      stream->send_times[number % SEND_TIMES]);
 }
 
 /* Whether it is UDP for us, as all of the load is. */
@@ -122,7 +122,7 @@ static struct remote *session_remote(const struct wg_session *session)
 }
 
 /* Whether the headers are right, and the reverse of those that the peer itself sends. */
-static bool outer_is_sound(const struct sites *sites, const struct remote *remote,
+static bool outer_is_valid(const struct sites *sites, const struct remote *remote,
 			   const uint8_t *ip, const struct udp *udp)
 {
 	uint8_t own[ETHER_LEN + sizeof(struct ipv6) + sizeof(*udp)], *own_ip = own + ETHER_LEN;
@@ -137,7 +137,7 @@ static bool outer_is_sound(const struct sites *sites, const struct remote *remot
 	       udp_checksum_holds(ip, udp);
 }
 
-/* False if the message, which starts `at` bytes into the frame, is no peer's or not sound. */
+/* False if the message, which starts `at` bytes into the frame, is no peer's or not valid. */
 static bool sealed_parse(const struct generator *gen, const struct rte_mbuf *mbuf, unsigned int at,
 			 bool to_open, struct sealed *sealed)
 {
@@ -153,10 +153,10 @@ static bool sealed_parse(const struct generator *gen, const struct rte_mbuf *mbu
 		return false;
 	sealed->job = (struct aead_job){ message + WG_DATA_HEADER_LEN, sealed->session->open.key,
 					 counter, len - least };
-	sealed->opened = to_open || counter > sealed->session->window.next + LEAP_MAX ||
+	sealed->opened = to_open || counter > sealed->session->window.next + COUNTER_JUMP_MAX ||
 			 !gen->streams[SIDE_LAN].sizes[sealed->job.len];
 	return !sealed->opened ||
-	       outer_is_sound(sites, session_remote(sealed->session), frame + ETHER_LEN, udp);
+	       outer_is_valid(sites, session_remote(sealed->session), frame + ETHER_LEN, udp);
 }
 
 static void sealed_take(struct generator *gen, const struct sealed *sealed, uint64_t now)
@@ -171,7 +171,7 @@ static void sealed_take(struct generator *gen, const struct sealed *sealed, uint
 
 	remote->activity.received = now;
 	if (order != DUPLICATE)
-		stream->tally.gaps += order == LATE ? -1 : (int64_t)(job->counter - next);
+		stream->counts.gaps += order == LATE ? -1 : (int64_t)(job->counter - next);
 	if (!job->len)
 		return; /* a keepalive */
 	remote->activity.data_received = now;
@@ -188,7 +188,7 @@ static void sealed_take(struct generator *gen, const struct sealed *sealed, uint
 		return;
 	}
 	arrival_count(stream, order, stream->sizes[job->len], now);
-	stream->tally.checked += sealed->opened && order != DUPLICATE;
+	stream->counts.checked += sealed->opened && order != DUPLICATE;
 	stream->passed += order == IN_ORDER;
 }
 
@@ -205,7 +205,7 @@ static void messages_take(struct generator *gen, const struct sealed *messages, 
 	authentic = job_count ? gen->engine->open(jobs, job_count) : 0;
 	for (unsigned int i = 0; i < count; i++)
 		if (messages[i].opened && !(authentic >> next_job++ & 1))
-			gen->streams[SIDE_LAN].tally.corrupt++;
+			gen->streams[SIDE_LAN].counts.corrupt++;
 		else
 			sealed_take(gen, &messages[i], now);
 }
@@ -228,7 +228,7 @@ static void wan_take(struct generator *gen, struct rte_mbuf **frames, unsigned i
 			found++;
 		} else if (frames[i]->data_len > at + WG_DATA_MIN_LEN) {
 			/* A keepalive, though, may be for a session of an earlier run. */
-			gen->streams[SIDE_LAN].tally.corrupt++;
+			gen->streams[SIDE_LAN].counts.corrupt++;
 		}
 	}
 	messages_take(gen, messages, found, now);

@@ -6,9 +6,9 @@
 #include "generator.h"
 #include "moonlane/util/clock.h"
 
-#define STOCK_LIFE (30 * SECOND) /* so that no session is replaced twice meanwhile */
-#define STOCK_MARGIN (2 * SECOND)
-#define STOCK_AHEAD 2048 /* bytes that are prefetched */
+#define PRESEALED_LIFE (30 * SECOND) /* so that no session is replaced twice meanwhile */
+#define PRESEALED_MARGIN (2 * SECOND)
+#define PRESEALED_AHEAD 2048 /* bytes that are prefetched */
 
 static uint8_t *frame_of(const struct rte_mbuf *mbuf)
 {
@@ -76,63 +76,66 @@ static unsigned int sealed_make(struct generator *gen, const struct traffic *tra
 	return made;
 }
 
-static size_t stock_stride(unsigned int len)
+static size_t presealed_stride(unsigned int len)
 {
 	return roundup(sizeof(uint16_t) + len, 16);
 }
 
-static void stock_drop(struct generator *gen)
+static void presealed_drop(struct generator *gen)
 {
-	gen->stock.next = gen->stock.end = 0;
+	gen->presealed.next = gen->presealed.end = 0;
 	gen->sites.mute_before = 0;
 }
 
-void source_stock(struct generator *gen, const struct stream *stream, uint64_t count)
+void source_preseal(struct generator *gen, const struct stream *stream, uint64_t count)
 {
-	struct stock *stock = &gen->stock;
+	struct presealed *presealed = &gen->presealed;
 	struct rte_mbuf *frames[DEVICE_BURST];
 	unsigned int made = 1;
 
 	if (rte_pktmbuf_alloc_bulk(gen->pool, frames, DEVICE_BURST) != 0)
 		return;
-	stock->expires = clock_boot() + STOCK_LIFE;
+	presealed->expires = clock_boot() + PRESEALED_LIFE;
 	for (unsigned int peer = 0; peer < stream->traffic.peers; peer++) {
 		const struct wg_session *session = remote_session(&gen->sites, peer);
 
-		stock->expires =
-			MIN(stock->expires, session ? session->seal.expires - STOCK_MARGIN : 0);
+		presealed->expires = MIN(presealed->expires,
+					 session ? session->seal.expires - PRESEALED_MARGIN : 0);
 	}
 	for (uint64_t done = 0; done < count && made && !gen_interrupted; done += made) {
-		if (stock->end + DEVICE_BURST * SITES_FRAME_MAX + STOCK_AHEAD > stock->size ||
-		    clock_boot() > stock->expires)
+		if (presealed->end + DEVICE_BURST * SITES_FRAME_MAX + PRESEALED_AHEAD >
+			    presealed->size ||
+		    clock_boot() > presealed->expires)
 			break;
 		made = sealed_make(gen, &stream->traffic, stream->first + done, frames,
 				   (unsigned int)MIN(count - done, DEVICE_BURST));
 		for (unsigned int i = 0; i < made; i++) {
 			uint16_t len = frames[i]->data_len;
 
-			store16(stock->bytes + stock->end, len);
-			memcpy(stock->bytes + stock->end + sizeof(len), frame_of(frames[i]), len);
-			stock->end += stock_stride(len);
+			store16(presealed->bytes + presealed->end, len);
+			memcpy(presealed->bytes + presealed->end + sizeof(len), frame_of(frames[i]),
+			       len);
+			presealed->end += presealed_stride(len);
 		}
 	}
 	rte_pktmbuf_free_bulk(frames, DEVICE_BURST);
-	gen->sites.mute_before = stock->end ? clock_boot() : 0;
+	gen->sites.mute_before = presealed->end ? clock_boot() : 0;
 }
 
-static unsigned int stock_take(struct stock *stock, struct rte_mbuf **frames, unsigned int count)
+static unsigned int presealed_take(struct presealed *presealed, struct rte_mbuf **frames,
+				   unsigned int count)
 {
 	unsigned int taken = 0;
 
-	for (; taken < count && stock->next < stock->end; taken++) {
-		const uint8_t *entry = stock->bytes + stock->next;
+	for (; taken < count && presealed->next < presealed->end; taken++) {
+		const uint8_t *entry = presealed->bytes + presealed->next;
 		uint16_t len = load16(entry);
 
 		for (unsigned int at = 0; at < len; at += 64)
-			__builtin_prefetch(entry + STOCK_AHEAD + at);
+			__builtin_prefetch(entry + PRESEALED_AHEAD + at);
 		memcpy(frame_of(frames[taken]), entry + sizeof(len), len);
 		frame_cut(frames[taken], len);
-		stock->next += stock_stride(len);
+		presealed->next += presealed_stride(len);
 	}
 	return taken;
 }
@@ -142,10 +145,11 @@ static unsigned int wan_make(struct generator *gen, struct stream *stream, uint6
 {
 	unsigned int peers = stream->traffic.peers;
 
-	if (gen->stock.next == gen->stock.end || now > gen->stock.expires)
-		stock_drop(gen);
-	count = gen->stock.end ? stock_take(&gen->stock, stream->ready, count)
-			       : sealed_make(gen, &stream->traffic, sequence, stream->ready, count);
+	if (gen->presealed.next == gen->presealed.end || now > gen->presealed.expires)
+		presealed_drop(gen);
+	count = gen->presealed.end
+			? presealed_take(&gen->presealed, stream->ready, count)
+			: sealed_make(gen, &stream->traffic, sequence, stream->ready, count);
 	for (unsigned int i = 0; i < MIN(count, peers); i++) {
 		struct wg_activity *activity = &gen->sites.remotes[(sequence + i) % peers].activity;
 
@@ -156,7 +160,7 @@ static unsigned int wan_make(struct generator *gen, struct stream *stream, uint6
 
 void source_make(struct generator *gen, struct stream *stream, unsigned int count, uint64_t now)
 {
-	uint64_t sequence = stream->first + stream->tally.sent;
+	uint64_t sequence = stream->first + stream->counts.sent;
 
 	if (stream->ready_count || rte_pktmbuf_alloc_bulk(gen->pool, stream->ready, count) != 0)
 		return;
@@ -175,5 +179,5 @@ void source_clear(struct generator *gen, struct stream *stream)
 	rte_pktmbuf_free_bulk(stream->ready, stream->ready_count);
 	stream->ready_count = 0;
 	if (stream->traffic.open)
-		stock_drop(gen);
+		presealed_drop(gen);
 }

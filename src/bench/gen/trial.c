@@ -8,9 +8,9 @@
 
 /* A late generator makes up for no more packets than this, or its burst would be the loss. */
 #define BACKLOG_MAX 256
-#define FULL_SPELL MILLISECOND /* for so long after it refused a frame, a port counts as full */
-#define RATE_KEPT 0.98	       /* of the rate asked for, or else the generator was the limit */
-#define WAITING_SHARE 0.1      /* of its time, or else likewise */
+#define FULL_TIME MILLISECOND /* for so long after it refused a frame, a port counts as full */
+#define RATE_KEPT 0.98	      /* of the rate asked for, or else the generator was the limit */
+#define WAITING_SHARE 0.1     /* of its time, or else likewise */
 #define NAP_MICROSECONDS 20
 #define OVERDUE_POLLS 1024 /* enough to empty any ring, unless other frames flood the port */
 #define LINGER_PARTS 50	   /* a trial ends with one such part of --wait, to catch duplicates */
@@ -52,19 +52,20 @@ static uint64_t trial_total(const struct trial *trial)
 
 static bool gateway_is_full(const struct generator *gen, enum side side, uint64_t now)
 {
-	return gen->ports[side].shares_ring && now < gen->streams[side].full_at + FULL_SPELL;
+	return gen->ports[side].shares_ring && now < gen->streams[side].full_at + FULL_TIME;
 }
 
 /* How many packets the rate asks for now. Under a window, all that are late stay owed. */
 static uint64_t stream_owed(struct generator *gen, enum side side, const struct trial *trial,
 			    uint64_t due, uint64_t now)
 {
-	struct tally *tally = &gen->streams[side].tally;
-	uint64_t owed = due - tally->sent - tally->refused - tally->missed;
+	struct stream_counts *counts = &gen->streams[side].counts;
+	uint64_t owed = due - counts->sent - counts->refused - counts->missed;
 
 	if (trial->window || owed <= BACKLOG_MAX)
 		return owed;
-	*(gateway_is_full(gen, side, now) ? &tally->refused : &tally->missed) += owed - BACKLOG_MAX;
+	*(gateway_is_full(gen, side, now) ? &counts->refused : &counts->missed) +=
+		owed - BACKLOG_MAX;
 	return BACKLOG_MAX;
 }
 
@@ -72,13 +73,13 @@ static uint64_t stream_owed(struct generator *gen, enum side side, const struct 
 static uint64_t stream_room(const struct generator *gen, struct stream *stream,
 			    const struct trial *trial, uint64_t now)
 {
-	uint64_t flying = stream->tally.sent - MIN(stream->passed, stream->tally.sent);
+	uint64_t in_flight = stream->counts.sent - MIN(stream->passed, stream->counts.sent);
 
 	if (!trial->window)
 		return UINT64_MAX;
-	if (flying >= trial->window && now > stream->moved_at + gen->plan->wait_ms * MILLISECOND)
-		stream->passed = stream->tally.sent;
-	return trial->window - MIN(flying, trial->window);
+	if (in_flight >= trial->window && now > stream->moved_at + gen->plan->wait_ms * MILLISECOND)
+		stream->passed = stream->counts.sent;
+	return trial->window - MIN(in_flight, trial->window);
 }
 
 static unsigned int stream_send(struct generator *gen, enum side side, uint64_t most, uint64_t now)
@@ -97,7 +98,8 @@ static unsigned int stream_send(struct generator *gen, enum side side, uint64_t 
 	if (taken)
 		stream->moved_at = now;
 	for (unsigned int i = 0; i < taken; i++)
-		stream->stamps[stream->tally.sent++ % STAMPS] = (uint32_t)(now >> STAMP_SHIFT);
+		stream->send_times[stream->counts.sent++ % SEND_TIMES] =
+			(uint32_t)(now >> SEND_TIME_SHIFT);
 	return taken;
 }
 
@@ -139,7 +141,7 @@ static uint64_t trial_offer(struct generator *gen, const struct trial *trial, ui
 		now = clock_boot();
 		for (enum side side = SIDE_LAN; side <= SIDE_WAN && !worked; side++)
 			if (held & side_direction(side))
-				gen->streams[side].tally.waited += now - before;
+				gen->streams[side].counts.waited += now - before;
 		if (now - start >= (seconds + 1) * SECOND && now - start < span)
 			report_progress(gen, trial, ++seconds);
 	}
@@ -149,9 +151,10 @@ static uint64_t trial_offer(struct generator *gen, const struct trial *trial, ui
 /* Patience ends only on a poll that began after it had run out, and found nothing. */
 static void stream_drain(struct generator *gen, const struct stream *stream, uint64_t wait)
 {
-	const struct tally *tally = &stream->tally;
+	const struct stream_counts *counts = &stream->counts;
 
-	for (unsigned int overdue = 0; overdue < OVERDUE_POLLS && tally->received < tally->sent;) {
+	for (unsigned int overdue = 0;
+	     overdue < OVERDUE_POLLS && counts->received < counts->sent;) {
 		uint64_t now = clock_boot();
 		bool came = trial_serve(gen, now);
 
@@ -197,13 +200,13 @@ static void stream_begin(struct generator *gen, enum side side, const struct tri
 	stream->traffic = trial->traffic;
 	stream->traffic.open = side == SIDE_WAN;
 	stream->sending = trial->direction & side_direction(side);
-	stream->first += stream->tally.sent;
+	stream->first += stream->counts.sent;
 	stream->passed = stream->full_at = 0;
 	memset(stream->orders, 0, trial->traffic.peers * sizeof(*stream->orders));
-	memset(&stream->tally, 0, sizeof(stream->tally));
+	memset(&stream->counts, 0, sizeof(stream->counts));
 	stream_sizes_note(&gen->sites, stream);
 	if (stream->sending && stream->traffic.open)
-		source_stock(gen, stream, trial_total(trial));
+		source_preseal(gen, stream, trial_total(trial));
 }
 
 /* What a port of the generator's own has lost. */
@@ -222,40 +225,41 @@ static uint64_t ports_losses(const struct generator *gen)
 	return losses;
 }
 
-static double microseconds(double stamps)
+static double microseconds(double ticks)
 {
-	return stamps * (1U << STAMP_SHIFT) / MICROSECOND;
+	return ticks * (1U << SEND_TIME_SHIFT) / MICROSECOND;
 }
 
 static struct outcome stream_sum(const struct stream *stream, const struct trial *trial,
 				 uint64_t start, uint64_t took)
 {
-	const struct tally *tally = &stream->tally;
-	double span = (double)(MAX(start + took, tally->last_arrival) - start);
-	uint64_t offered = tally->sent + tally->refused;
+	const struct stream_counts *counts = &stream->counts;
+	double span = (double)(MAX(start + took, counts->last_arrival) - start);
+	uint64_t offered = counts->sent + counts->refused;
 	/* A packet doubled before the cipher, and not opened, shows only as one too many. */
-	uint64_t received = stream->sending ? MIN(tally->received, tally->sent) : tally->received;
-	double intact = (double)received / (double)MAX(tally->received, 1);
+	uint64_t received =
+		stream->sending ? MIN(counts->received, counts->sent) : counts->received;
+	double intact = (double)received / (double)MAX(counts->received, 1);
 	struct outcome outcome = {
 		.trial = *trial,
 		.offered = offered,
 		.received = received,
-		.checked = tally->checked,
-		.reordered = tally->reordered,
-		.duplicates = tally->duplicates + tally->received - received,
-		.corrupt = tally->corrupt,
-		.gaps = (uint64_t)MAX(tally->gaps, 0),
+		.checked = counts->checked,
+		.reordered = counts->reordered,
+		.duplicates = counts->duplicates + counts->received - received,
+		.corrupt = counts->corrupt,
+		.gaps = (uint64_t)MAX(counts->gaps, 0),
 		.offered_mpps = (double)offered * 1e3 / (double)took,
 		.mpps = (double)received * 1e3 / span,
-		.gbps = (double)tally->bytes * intact * 8 / span,
+		.gbps = (double)counts->bytes * intact * 8 / span,
 		.loss = (double)(offered - MIN(received, offered)) / (double)MAX(offered, 1),
-		.p50 = microseconds(latency_percentile(&tally->latency, 0.5)),
-		.p99 = microseconds(latency_percentile(&tally->latency, 0.99)),
-		.p999 = microseconds(latency_percentile(&tally->latency, 0.999)),
-		.jitter = microseconds(latency_jitter(&tally->latency)),
+		.p50 = microseconds(latency_percentile(&counts->latency, 0.5)),
+		.p99 = microseconds(latency_percentile(&counts->latency, 0.99)),
+		.p999 = microseconds(latency_percentile(&counts->latency, 0.999)),
+		.jitter = microseconds(latency_jitter(&counts->latency)),
 	};
 	bool kept_rate = trial->mpps > 0 && outcome.offered_mpps >= RATE_KEPT * trial->mpps;
-	bool held_up = trial->window && (double)tally->waited >= WAITING_SHARE * (double)took;
+	bool held_up = trial->window && (double)counts->waited >= WAITING_SHARE * (double)took;
 
 	outcome.trial.traffic = stream->traffic;
 	outcome.trial.seconds = (double)took / SECOND;

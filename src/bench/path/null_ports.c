@@ -14,42 +14,43 @@
 #define PREFETCH_FRAMES 4
 #define NEIGHBOUR_FRAME_MAX 110
 
-const char *wire_device(enum side side)
+const char *null_ports_device(enum side side)
 {
 	return side == SIDE_LAN ? "net_null0,no-rx=1" : "net_null1,no-rx=1";
 }
 
-static void mark_take(const struct wire *wire, const struct spell *spell, struct wire_mark *mark)
+static void totals_take(const struct null_ports *ports, const struct path_trial *trial,
+			struct path_totals *totals)
 {
-	mark->time = rte_rdtsc();
-	mark->received = READ_ONCE(spell->received);
-	mark->missed = spell->missed;
-	for (unsigned int i = 0; i < wire->state->stage_count; i++) {
-		const struct counters *stage = &wire->state->stages[i];
+	totals->time = rte_rdtsc();
+	totals->received = READ_ONCE(trial->received);
+	totals->missed = trial->missed;
+	for (unsigned int i = 0; i < ports->state->stage_count; i++) {
+		const struct counters *stage = &ports->state->stages[i];
 
-		mark->stages[i].packets = READ_ONCE(stage->packets);
-		mark->stages[i].cycles = READ_ONCE(stage->cycles);
-		mark->stages[i].driver_cycles = READ_ONCE(stage->driver_cycles);
+		totals->stages[i].packets = READ_ONCE(stage->packets);
+		totals->stages[i].cycles = READ_ONCE(stage->cycles);
+		totals->stages[i].driver_cycles = READ_ONCE(stage->driver_cycles);
 	}
 }
 
 /* How many frames wait in the port. */
-static uint64_t spell_waiting(struct spell *spell)
+static uint64_t trial_waiting(struct path_trial *trial)
 {
 	uint64_t now = rte_rdtsc(), arrived, excess;
 
-	if (!spell->start)
-		PUBLISH(spell->start, now);
-	if (spell->cycles_apart == 0)
-		return MIN(spell->total, READ_ONCE(spell->received) + IN_FLIGHT_MAX) -
-		       spell->offered;
-	arrived = MIN(spell->total,
-		      (uint64_t)((double)(now - spell->start) / spell->cycles_apart) + 1);
-	excess = arrived - spell->offered - MIN(arrived - spell->offered, NIC_RING);
-	spell->missed += excess;
-	spell->next_frame = (spell->next_frame + excess) % spell->distinct;
-	WRITE_ONCE(spell->offered, spell->offered + excess);
-	return arrived - spell->offered;
+	if (!trial->start)
+		PUBLISH(trial->start, now);
+	if (trial->cycles_apart == 0)
+		return MIN(trial->total, READ_ONCE(trial->received) + IN_FLIGHT_MAX) -
+		       trial->offered;
+	arrived = MIN(trial->total,
+		      (uint64_t)((double)(now - trial->start) / trial->cycles_apart) + 1);
+	excess = arrived - trial->offered - MIN(arrived - trial->offered, NIC_RING);
+	trial->missed += excess;
+	trial->next_frame = (trial->next_frame + excess) % trial->distinct;
+	WRITE_ONCE(trial->offered, trial->offered + excess);
+	return arrived - trial->offered;
 }
 
 static void frame_fill(struct rte_mbuf *buffer, const uint8_t *frame, unsigned int len)
@@ -66,105 +67,107 @@ static uint32_t *frame_number(struct rte_mbuf *buffer)
 }
 
 /* Moves past so many frames. */
-static void spell_advance(const struct wire *wire, struct spell *spell, unsigned int count)
+static void trial_advance(const struct null_ports *ports, struct path_trial *trial,
+			  unsigned int count)
 {
-	spell->next_frame = (spell->next_frame + count) % spell->distinct;
-	if (!spell->from.time && spell->offered >= spell->total / 4)
-		mark_take(wire, spell, &spell->from);
-	if (spell->offered + count == spell->total)
-		mark_take(wire, spell, &spell->to);
-	PUBLISH(spell->offered, spell->offered + count);
+	trial->next_frame = (trial->next_frame + count) % trial->distinct;
+	if (!trial->from.time && trial->offered >= trial->total / 4)
+		totals_take(ports, trial, &trial->from);
+	if (trial->offered + count == trial->total)
+		totals_take(ports, trial, &trial->to);
+	PUBLISH(trial->offered, trial->offered + count);
 }
 
-static uint16_t spell_offer(struct wire *wire, struct spell *spell, struct rte_mbuf **buffers,
-			    uint16_t count)
+static uint16_t trial_offer(struct null_ports *ports, struct path_trial *trial,
+			    struct rte_mbuf **buffers, uint16_t count)
 {
-	size_t next = spell->next_frame, stride = spell->stride;
+	size_t next = trial->next_frame, stride = trial->stride;
 
-	if (rte_pktmbuf_alloc_bulk(wire->state->pool, buffers, count) != 0)
+	if (rte_pktmbuf_alloc_bulk(ports->state->pool, buffers, count) != 0)
 		return 0;
 	for (unsigned int i = 0; i < count; i++) {
-		const uint8_t *frame = spell->frames + next * stride;
+		const uint8_t *frame = trial->frames + next * stride;
 
 		for (size_t at = 0; at < stride; at += 64)
 			__builtin_prefetch(frame + PREFETCH_FRAMES * stride + 1024 + at);
-		frame_fill(buffers[i], frame, spell->len_in);
-		*frame_number(buffers[i]) = (uint32_t)(spell->offered + i);
-		if (spell->side == SIDE_LAN)
-			store64(rte_pktmbuf_mtod_offset(buffers[i], void *, spell->sequence_at),
-				spell->offered + i);
-		next = next + 1 == spell->distinct ? 0 : next + 1;
+		frame_fill(buffers[i], frame, trial->len_in);
+		*frame_number(buffers[i]) = (uint32_t)(trial->offered + i);
+		if (trial->side == SIDE_LAN)
+			store64(rte_pktmbuf_mtod_offset(buffers[i], void *, trial->sequence_at),
+				trial->offered + i);
+		next = next + 1 == trial->distinct ? 0 : next + 1;
 	}
-	spell_advance(wire, spell, count);
+	trial_advance(ports, trial, count);
 	return count;
 }
 
 /* As a memif port does it. A NIC's driver does not copy what is shed either. */
-static unsigned int port_shed(const struct shedder *shedder, shed_judge *judge, void *context)
+static unsigned int port_shed(const struct shedder *shedder, shed_callback *decide, void *context)
 {
-	const struct wire_end *end = CONTAINER_OF(shedder, struct wire_end, shedder);
-	struct spell *spell = ACQUIRE(end->wire->spell);
+	const struct null_port *self = CONTAINER_OF(shedder, struct null_port, shedder);
+	struct path_trial *trial = ACQUIRE(self->ports->trial);
 	struct span spans[DEVICE_BURST];
 	uint64_t waiting;
 	unsigned int count;
 
-	if (!spell || spell->side != end->side || queue_backlog(&end->wire->in[end->side]))
+	if (!trial || trial->side != self->side || queue_backlog(&self->ports->in[self->side]))
 		return 0;
-	waiting = spell_waiting(spell);
+	waiting = trial_waiting(trial);
 	count = (unsigned int)MIN(waiting, DEVICE_BURST);
-	for (size_t i = 0, next = spell->next_frame; i < count; i++) {
-		spans[i] = (struct span){ spell->frames + next * spell->stride, spell->len_in };
-		next = next + 1 == spell->distinct ? 0 : next + 1;
+	for (size_t i = 0, next = trial->next_frame; i < count; i++) {
+		spans[i] = (struct span){ trial->frames + next * trial->stride, trial->len_in };
+		next = next + 1 == trial->distinct ? 0 : next + 1;
 	}
-	count = count ? judge(context, spans, count) : 0;
+	count = count ? decide(context, spans, count) : 0;
 	if (count)
-		spell_advance(end->wire, spell, count);
+		trial_advance(self->ports, trial, count);
 	return count;
 }
 
 static uint16_t port_receive(uint16_t port UNUSED, uint16_t queue UNUSED, struct rte_mbuf **buffers,
 			     uint16_t none UNUSED, uint16_t room, void *context)
 {
-	const struct wire_end *end = context;
-	struct wire *wire = end->wire;
-	struct spell *spell = ACQUIRE(wire->spell);
-	uint64_t waiting = spell && spell->side == end->side ? spell_waiting(spell) : 0;
+	const struct null_port *self = context;
+	struct null_ports *ports = self->ports;
+	struct path_trial *trial = ACQUIRE(ports->trial);
+	uint64_t waiting = trial && trial->side == self->side ? trial_waiting(trial) : 0;
 	const struct message *message;
 	uint16_t count = 0;
 
 	/* Other frames share the traffic's fate if the ring is full. */
-	while (count < room && (message = queue_peek(&wire->in[end->side]))) {
-		buffers[count] = waiting < NIC_RING ? rte_pktmbuf_alloc(wire->state->pool) : NULL;
+	while (count < room && (message = queue_peek(&ports->in[self->side]))) {
+		buffers[count] = waiting < NIC_RING ? rte_pktmbuf_alloc(ports->state->pool) : NULL;
 		if (buffers[count])
 			frame_fill(buffers[count++], message->data, message->len);
-		queue_pop(&wire->in[end->side]);
+		queue_pop(&ports->in[self->side]);
 	}
 	if (waiting && count < room)
-		count += spell_offer(wire, spell, buffers + count,
+		count += trial_offer(ports, trial, buffers + count,
 				     (uint16_t)MIN(waiting, room - count));
 	return count;
 }
 
-static void spell_observe(struct spell *spell, struct rte_mbuf *buffer, uint64_t position)
+static void trial_observe(struct path_trial *trial, struct rte_mbuf *buffer, uint64_t position)
 {
-	if (spell->sample_count < WIRE_SAMPLES &&
-	    position >= spell->sample_count * (spell->total / WIRE_SAMPLES | 1)) {
-		spell->samples[spell->sample_count].position = position;
-		memcpy(spell->samples[spell->sample_count++].frame,
-		       rte_pktmbuf_mtod(buffer, void *), spell->len_out);
+	if (trial->sample_count < TRIAL_SAMPLES &&
+	    position >= trial->sample_count * (trial->total / TRIAL_SAMPLES | 1)) {
+		trial->samples[trial->sample_count].position = position;
+		memcpy(trial->samples[trial->sample_count++].frame,
+		       rte_pktmbuf_mtod(buffer, void *), trial->len_out);
 	}
-	if (spell->cycles_apart != 0 && position % 17 == 0 &&
-	    *frame_number(buffer) > spell->total / 4 && spell->latency_count < WIRE_LATENCIES)
-		spell->latencies[spell->latency_count++] =
-			rte_rdtsc() - ACQUIRE(spell->start) -
-			(uint64_t)(*frame_number(buffer) * spell->cycles_apart);
+	if (trial->cycles_apart != 0 && position % 17 == 0 &&
+	    *frame_number(buffer) > trial->total / 4 && trial->latency_count < TRIAL_LATENCIES)
+		trial->latencies[trial->latency_count++] =
+			rte_rdtsc() - ACQUIRE(trial->start) -
+			(uint64_t)(*frame_number(buffer) * trial->cycles_apart);
 }
 
-static bool frame_is_traffic(const struct spell *spell, enum side side, struct rte_mbuf *buffer)
+static bool frame_is_traffic(const struct path_trial *trial, enum side side,
+			     struct rte_mbuf *buffer)
 {
 	const uint8_t *ip = rte_pktmbuf_mtod_offset(buffer, uint8_t *, ETHER_LEN);
 
-	if (!spell || side == spell->side || buffer->data_len != spell->len_out)
+	if (!trial || side == trial->side || buffer->data_len != trial->len_out)
 		return false;
 	/* A NIC reads the data without the CPU, so look only at what could be neighbour discovery.
 	 */
@@ -175,83 +178,84 @@ static bool frame_is_traffic(const struct spell *spell, enum side side, struct r
 static uint16_t port_send(uint16_t port UNUSED, uint16_t queue UNUSED, struct rte_mbuf **buffers,
 			  uint16_t count, void *context)
 {
-	const struct wire_end *end = context;
-	struct spell *spell = ACQUIRE(end->wire->spell);
-	uint64_t received = spell ? spell->received : 0;
+	const struct null_port *self = context;
+	struct path_trial *trial = ACQUIRE(self->ports->trial);
+	uint64_t received = trial ? trial->received : 0;
 
 	for (unsigned int i = 0; i < count; i++) {
-		struct message message = { .len = buffers[i]->data_len, .id = end->side };
+		struct message message = { .len = buffers[i]->data_len, .id = self->side };
 
-		if (LIKELY(frame_is_traffic(spell, end->side, buffers[i])))
-			spell_observe(spell, buffers[i], received++);
+		if (LIKELY(frame_is_traffic(trial, self->side, buffers[i])))
+			trial_observe(trial, buffers[i], received++);
 		else
-			message_send(&end->wire->out, message,
+			message_send(&self->ports->out, message,
 				     rte_pktmbuf_mtod(buffers[i], void *));
 	}
-	if (spell)
-		PUBLISH(spell->received, received);
+	if (trial)
+		PUBLISH(trial->received, received);
 	return count;
 }
 
-int wire_open(struct wire *wire, struct state *state)
+int null_ports_open(struct null_ports *ports, struct state *state)
 {
-	int error = wakeup_open(&wire->wakeup);
+	int error = wakeup_open(&ports->wakeup);
 
-	wire->state = state;
+	ports->state = state;
 	if (!error)
-		error = queue_open(&wire->out, QUEUE_BYTES, &wire->wakeup);
+		error = queue_open(&ports->out, QUEUE_BYTES, &ports->wakeup);
 	for (enum side side = SIDE_LAN; side <= SIDE_WAN && !error; side++) {
 		uint16_t port = 0;
 
-		wire->ends[side] = (struct wire_end){ wire, side, { port_shed } };
-		error = queue_open(&wire->in[side], QUEUE_BYTES, &state->rx_wakeup);
+		ports->sides[side] = (struct null_port){ ports, side, { port_shed } };
+		error = queue_open(&ports->in[side], QUEUE_BYTES, &state->rx_wakeup);
 		if (!error)
 			error = rte_eth_dev_get_port_by_name(
 				side == SIDE_LAN ? "net_null0" : "net_null1", &port);
-		if (!error && (!rte_eth_add_rx_callback(port, 0, port_receive, &wire->ends[side]) ||
-			       !rte_eth_add_tx_callback(port, 0, port_send, &wire->ends[side])))
+		if (!error &&
+		    (!rte_eth_add_rx_callback(port, 0, port_receive, &ports->sides[side]) ||
+		     !rte_eth_add_tx_callback(port, 0, port_send, &ports->sides[side])))
 			error = -rte_errno;
 		if (!error)
-			device_set_shedder(state->ports[side].device, &wire->ends[side].shedder);
+			device_set_shedder(state->ports[side].device, &ports->sides[side].shedder);
 	}
 	return error;
 }
 
-void wire_close(struct wire *wire)
+void null_ports_close(struct null_ports *ports)
 {
-	if (!wire->state)
+	if (!ports->state)
 		return;
-	queue_close(&wire->in[SIDE_LAN]);
-	queue_close(&wire->in[SIDE_WAN]);
-	queue_close(&wire->out);
-	wakeup_close(&wire->wakeup);
+	queue_close(&ports->in[SIDE_LAN]);
+	queue_close(&ports->in[SIDE_WAN]);
+	queue_close(&ports->out);
+	wakeup_close(&ports->wakeup);
 }
 
-void wire_play(struct wire *wire, struct spell *spell)
+void null_ports_offer(struct null_ports *ports, struct path_trial *trial)
 {
-	PUBLISH(wire->spell, spell);
-	for (uint64_t token = rte_rcu_qsbr_start(wire->state->rcu);
-	     !spell && !rte_rcu_qsbr_check(wire->state->rcu, token, false);)
+	PUBLISH(ports->trial, trial);
+	for (uint64_t token = rte_rcu_qsbr_start(ports->state->rcu);
+	     !trial && !rte_rcu_qsbr_check(ports->state->rcu, token, false);)
 		poll(NULL, 0, 1);
 }
 
-void wire_send(void *wire, enum side side, const uint8_t *frame, unsigned int len)
+void null_ports_send(void *ports, enum side side, const uint8_t *frame, unsigned int len)
 {
-	message_send(&((struct wire *)wire)->in[side], (struct message){ .len = (uint16_t)len },
-		     frame);
+	message_send(&((struct null_ports *)ports)->in[side],
+		     (struct message){ .len = (uint16_t)len }, frame);
 }
 
-void wire_serve(struct wire *wire, struct sites *sites)
+void null_ports_serve(struct null_ports *ports, struct sites *sites)
 {
 	const struct message *message;
 
-	wakeup_arm(&wire->wakeup);
-	if (!queue_backlog(&wire->out) &&
-	    poll(&(struct pollfd){ .fd = wire->wakeup.fd, .events = POLLIN }, 1, 5) > 0)
-		wakeup_drain(&wire->wakeup);
-	wakeup_disarm(&wire->wakeup);
-	while ((message = queue_peek(&wire->out))) {
+	wakeup_arm(&ports->wakeup);
+	if (!queue_backlog(&ports->out) &&
+	    poll(&(struct pollfd){ .fd = ports->wakeup.fd, .events = POLLIN }, 1, 5) > 0)
+		wakeup_drain(&ports->wakeup);
+	wakeup_disarm(&ports->wakeup);
+	while ((message = queue_peek(&ports->out))) {
 		sites_receive(sites, message->id, message->data, message->len);
-		queue_pop(&wire->out);
+		queue_pop(&ports->out);
 	}
 }

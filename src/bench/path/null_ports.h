@@ -9,11 +9,11 @@
 #include "moonlane/device/device.h"
 #include "moonlane/state/state.h"
 
-#define WIRE_SAMPLES 256
-#define WIRE_LATENCIES 16384
+#define TRIAL_SAMPLES 256
+#define TRIAL_LATENCIES 16384
 
 /* The totals at one moment. */
-struct wire_mark {
+struct path_totals {
 	uint64_t time; /* TSC */
 	uint64_t received, missed;
 	struct {
@@ -21,9 +21,9 @@ struct wire_mark {
 	} stages[STAGES_MAX];
 };
 
-/* One spell of traffic. The benchmark's thread fills in the first part, and reads the rest after.
+/* One trial of traffic. The benchmark's thread fills in the first part, and reads the rest after.
  */
-struct spell {
+struct path_trial {
 	enum side side; /* where it enters */
 	uint8_t *frames;
 	size_t stride, distinct; /* frames repeat after `distinct`, and are then numbered afresh */
@@ -35,39 +35,40 @@ struct spell {
 	uint64_t start OWN_LINE;
 	uint64_t offered, missed;
 	size_t next_frame;
-	struct wire_mark from, to; /* after the first quarter, and when the last has been offered */
+	struct path_totals from,
+		to; /* after the first quarter, and when the last has been offered */
 
 	/* Written by tx. */
 	uint64_t received OWN_LINE;
 	unsigned int sample_count, latency_count;
-	uint64_t latencies[WIRE_LATENCIES]; /* TSC cycles; only if paced */
+	uint64_t latencies[TRIAL_LATENCIES]; /* TSC cycles; only if paced */
 	struct {
 		uint64_t position;
 		uint8_t frame[SITES_FRAME_MAX];
-	} samples[WIRE_SAMPLES];
+	} samples[TRIAL_SAMPLES];
 };
 
-struct wire {
+struct null_ports {
 	struct state *state;
-	struct spell *spell;  /* or NULL */
-	struct wakeup wakeup; /* signalled for frames in `out` */
+	struct path_trial *trial; /* or NULL */
+	struct wakeup wakeup;	  /* signalled for frames in `out` */
 	struct queue in[2], out;
-	struct wire_end {
-		struct wire *wire;
+	struct null_port {
+		struct null_ports *ports;
 		enum side side;
 		struct shedder shedder;
-	} ends[2];
+	} sides[2];
 };
 
 /* The Device of each side. */
-const char *wire_device(enum side side);
+const char *null_ports_device(enum side side);
 /* Joins the running gateway's ports. Returns 0 or a negative errno. */
-int wire_open(struct wire *wire, struct state *state);
+int null_ports_open(struct null_ports *ports, struct state *state);
 /* The data path must have stopped. */
-void wire_close(struct wire *wire);
-/* Given NULL, returns once the data path has let go of the spell before. */
-void wire_play(struct wire *wire, struct spell *spell);
+void null_ports_close(struct null_ports *ports);
+/* Given NULL, returns once the data path has let go of the trial before. */
+void null_ports_offer(struct null_ports *ports, struct path_trial *trial);
 /* Fits sites.send. */
-void wire_send(void *wire, enum side side, const uint8_t *frame, unsigned int len);
+void null_ports_send(void *ports, enum side side, const uint8_t *frame, unsigned int len);
 /* Waits a few milliseconds at most, and hands the frames that are not traffic to the sites. */
-void wire_serve(struct wire *wire, struct sites *sites);
+void null_ports_serve(struct null_ports *ports, struct sites *sites);

@@ -17,19 +17,19 @@
 
 #define STORE_BYTES ((size_t)256 << 20) /* for frames made beforehand */
 #define HUGE_PAGE ((size_t)2 << 20)
-#define SPELL_BYTES ((size_t)24 << 20)
+#define TRIAL_BYTES ((size_t)24 << 20)
 #define PACED_MICROSECONDS 120000
 #define WARM_UP_PACKETS 4096
 #define CALLS_AT_ONCE 64
 #define SESSION_USE (100 * SECOND) /* then all call again, long before a key expires */
-#define PATIENCE (20 * SECOND)
+#define GATEWAY_TIMEOUT (20 * SECOND)
 #define QUIET (30 * MILLISECOND) /* after which what has not come out is taken for shed */
 
 struct path_bench {
 	const struct bench_path *plan;
 	struct sites sites; /* its last peer carries no traffic, and only makes handshakes */
-	struct wire wire;
-	struct spell spell;
+	struct null_ports ports;
+	struct path_trial trial;
 	uint8_t *store;
 	struct result *results;
 	size_t result_count;
@@ -40,17 +40,17 @@ struct path_bench {
 static int peers_call(struct path_bench *bench)
 {
 	struct sites *sites = &bench->sites;
-	const struct state *state = bench->wire.state;
+	const struct state *state = bench->ports.state;
 	unsigned int called = 0, done = 0;
 
 	bench->called = clock_boot();
 	for (uint64_t moved = bench->called, tried = moved; done < sites->remote_count;) {
 		for (; called < MIN(sites->remote_count, done + CALLS_AT_ONCE); called++)
 			sites_call(sites, called);
-		wire_serve(&bench->wire, sites);
+		null_ports_serve(&bench->ports, sites);
 		for (; done < called && remote_session(sites, done); done++)
 			moved = tried = clock_boot();
-		if (clock_boot() - moved > PATIENCE) {
+		if (clock_boot() - moved > GATEWAY_TIMEOUT) {
 			log_error("the gateway does not answer a handshake");
 			return -ETIMEDOUT;
 		}
@@ -64,7 +64,7 @@ static int peers_call(struct path_bench *bench)
 	/* It learns by the next tick at the latest that the new keys are confirmed. */
 	for (uint64_t end = clock_boot() + 2 * WG_TICK;
 	     clock_boot() < end || READ_ONCE(state->dealt) != READ_ONCE(state->finished);)
-		wire_serve(&bench->wire, sites);
+		null_ports_serve(&bench->ports, sites);
 	return 0;
 }
 
@@ -77,8 +77,8 @@ static size_t common_multiple(size_t a, size_t b)
 	return multiple;
 }
 
-/* `mpps` is 0 for as much as the gateway takes, and `total` 0 for a spell of the usual length. */
-static int spell_prepare(struct path_bench *bench, const struct traffic *traffic, double mpps,
+/* `mpps` is 0 for as much as the gateway takes, and `total` 0 for a trial of the usual length. */
+static int trial_prepare(struct path_bench *bench, const struct traffic *traffic, double mpps,
 			 uint64_t total)
 {
 	unsigned int len = traffic_len_in(&bench->sites, traffic);
@@ -86,7 +86,7 @@ static int spell_prepare(struct path_bench *bench, const struct traffic *traffic
 
 	if (!total) {
 		total = mpps > 0 ? (uint64_t)(mpps * PACED_MICROSECONDS)
-				 : SPELL_BYTES / (stride + 64);
+				 : TRIAL_BYTES / (stride + 64);
 		/* Each flow and each peer gets a packet. */
 		total = MAX(total, MAX(traffic->flows, traffic->peers));
 	}
@@ -100,9 +100,9 @@ static int spell_prepare(struct path_bench *bench, const struct traffic *traffic
 			  traffic->peers);
 		return -E2BIG;
 	}
-	traffic_write(&bench->sites, traffic, bench->wire.state->engine, bench->store, stride,
+	traffic_write(&bench->sites, traffic, bench->ports.state->engine, bench->store, stride,
 		      distinct);
-	bench->spell = (struct spell){
+	bench->trial = (struct path_trial){
 		.side = traffic->open ? SIDE_WAN : SIDE_LAN,
 		.frames = bench->store,
 		.stride = stride,
@@ -117,55 +117,55 @@ static int spell_prepare(struct path_bench *bench, const struct traffic *traffic
 }
 
 /* Returns whether a handshake and ARP or ND, started half-way through, were answered. */
-static bool spell_play(struct path_bench *bench, bool probe)
+static bool trial_perform(struct path_bench *bench, bool probe)
 {
 	unsigned int caller = bench->sites.remote_count - 1, replies = bench->sites.arp_replies;
 	uint64_t moved = clock_boot(), before = 0;
-	struct spell *spell = &bench->spell;
+	struct path_trial *trial = &bench->trial;
 	bool probed = false;
 
-	wire_play(&bench->wire, spell);
-	while (ACQUIRE(spell->received) < spell->total) {
-		uint64_t offered = ACQUIRE(spell->offered),
-			 progress = offered + READ_ONCE(spell->received);
-		bool may_shed = spell->cycles_apart > 0 && offered == spell->total &&
-				READ_ONCE(bench->wire.state->dealt) ==
-					READ_ONCE(bench->wire.state->finished);
+	null_ports_offer(&bench->ports, trial);
+	while (ACQUIRE(trial->received) < trial->total) {
+		uint64_t offered = ACQUIRE(trial->offered),
+			 progress = offered + READ_ONCE(trial->received);
+		bool may_shed = trial->cycles_apart > 0 && offered == trial->total &&
+				READ_ONCE(bench->ports.state->dealt) ==
+					READ_ONCE(bench->ports.state->finished);
 
-		if (probe && !probed && offered > spell->total / 2) {
+		if (probe && !probed && offered > trial->total / 2) {
 			sites_call(&bench->sites, caller);
-			sites_ask_arp(&bench->sites, spell->side);
+			sites_ask_arp(&bench->sites, trial->side);
 			probed = true;
 		}
 		if (progress != before)
 			moved = clock_boot();
-		else if (clock_boot() - moved > (may_shed ? QUIET : PATIENCE))
+		else if (clock_boot() - moved > (may_shed ? QUIET : GATEWAY_TIMEOUT))
 			break;
 		before = progress;
-		wire_serve(&bench->wire, &bench->sites);
+		null_ports_serve(&bench->ports, &bench->sites);
 	}
-	wire_play(&bench->wire, NULL);
+	null_ports_offer(&bench->ports, NULL);
 	return probed && remote_session(&bench->sites, caller) &&
 	       bench->sites.arp_replies > replies;
 }
 
 /* Paced traffic may be shed, but whatever comes out must be right, and in order. */
-static int spell_check(const struct path_bench *bench, const struct traffic *traffic)
+static int trial_check(const struct path_bench *bench, const struct traffic *traffic)
 {
-	const struct spell *spell = &bench->spell;
-	bool whole = spell->received == spell->total;
+	const struct path_trial *trial = &bench->trial;
+	bool whole = trial->received == trial->total;
 	uint64_t next = 0, sequence;
 
 	if (!whole &&
-	    (spell->cycles_apart == 0 || !spell->received || spell->offered < spell->total)) {
-		log_error("only %ju of %ju packets came out", (uintmax_t)spell->received,
-			  (uintmax_t)spell->total);
+	    (trial->cycles_apart == 0 || !trial->received || trial->offered < trial->total)) {
+		log_error("only %ju of %ju packets came out", (uintmax_t)trial->received,
+			  (uintmax_t)trial->total);
 		return -EIO;
 	}
-	for (unsigned int i = 0; i < spell->sample_count; i++, next = sequence + 1) {
-		uint64_t position = spell->samples[i].position;
+	for (unsigned int i = 0; i < trial->sample_count; i++, next = sequence + 1) {
+		uint64_t position = trial->samples[i].position;
 
-		if (!traffic_check(&bench->sites, traffic, spell->samples[i].frame, &sequence) ||
+		if (!traffic_check(&bench->sites, traffic, trial->samples[i].frame, &sequence) ||
 		    sequence < next || (whole && sequence != position)) {
 			log_error("packet %ju came out wrong, or out of order",
 				  (uintmax_t)position);
@@ -178,22 +178,22 @@ static int spell_check(const struct path_bench *bench, const struct traffic *tra
 /* By a reload, as an operator would. */
 static int rules_set(struct path_bench *bench, unsigned int rules)
 {
-	const struct state *state = bench->wire.state;
+	const struct state *state = bench->ports.state;
 	unsigned int version = READ_ONCE(state->filter_version);
-	uint64_t end = clock_boot() + PATIENCE;
+	uint64_t end = clock_boot() + GATEWAY_TIMEOUT;
 
 	if (rules == bench->rules)
 		return 0;
 	bench->rules = rules;
 	if (sandbox_write_tunnel(&bench->sites, rules) && kill(getpid(), SIGHUP) == 0)
 		while (READ_ONCE(state->filter_version) == version && clock_boot() < end)
-			wire_serve(&bench->wire, &bench->sites);
+			null_ports_serve(&bench->ports, &bench->sites);
 	if (READ_ONCE(state->filter_version) == version) {
 		log_error("the gateway does not take %u rules", rules);
 		return -EIO;
 	}
 	for (end = clock_boot() + QUIET; clock_boot() < end;) /* until the reload is over */
-		wire_serve(&bench->wire, &bench->sites);
+		null_ports_serve(&bench->ports, &bench->sites);
 	return 0;
 }
 
@@ -208,13 +208,13 @@ static int round_run(struct path_bench *bench, struct result *result, struct res
 	if (!error)
 		error = rules_set(bench, result->rules);
 	if (!error)
-		error = spell_prepare(bench, &result->traffic, mpps, 0);
+		error = trial_prepare(bench, &result->traffic, mpps, 0);
 	if (error)
 		return error;
-	round->control_passed = spell_play(bench, result->load > 100);
-	round_measure(round, bench->wire.state, &bench->spell);
+	round->control_passed = trial_perform(bench, result->load > 100);
+	round_measure(round, bench->ports.state, &bench->trial);
 	result->round_count++;
-	return spell_check(bench, &result->traffic);
+	return trial_check(bench, &result->traffic);
 }
 
 /*
@@ -231,19 +231,19 @@ static size_t turn_result(const struct path_bench *bench, size_t turn)
 /* Has the neighbours resolved, slowly enough for the holds, so that no round waits for one. */
 static int warm_up(struct path_bench *bench, const struct traffic *traffic)
 {
-	int error = spell_prepare(bench, traffic, 0.05, WARM_UP_PACKETS);
+	int error = trial_prepare(bench, traffic, 0.05, WARM_UP_PACKETS);
 
 	if (!error)
-		spell_play(bench, false);
-	while (!error && READ_ONCE(bench->wire.state->stages[STAGE_TX].held))
-		wire_serve(&bench->wire, &bench->sites);
+		trial_perform(bench, false);
+	while (!error && READ_ONCE(bench->ports.state->stages[STAGE_TX].held))
+		null_ports_serve(&bench->ports, &bench->sites);
 	return error;
 }
 
 int bench_path_connect(struct path_bench *bench, struct state *state)
 {
 	size_t step = bench->plan->load_count + 1;
-	int error = wire_open(&bench->wire, state);
+	int error = null_ports_open(&bench->ports, state);
 
 	if (error) {
 		log_error("cannot attach to the in-memory ports: %s", strerror(-error));
@@ -321,8 +321,8 @@ struct path_bench *bench_path_prepare(const struct bench_path *plan, struct conf
 		memset(bench, 0, sizeof(*bench));
 		bench->plan = plan;
 		bench->sites = (struct sites){ .family = plan->family,
-					       .send = wire_send,
-					       .context = &bench->wire };
+					       .send = null_ports_send,
+					       .context = &bench->ports };
 		bench->store = aligned_alloc(HUGE_PAGE, STORE_BYTES);
 		madvise(bench->store, STORE_BYTES, MADV_HUGEPAGE); /* as a NIC's buffers are */
 	}
@@ -340,7 +340,7 @@ void bench_path_free(struct path_bench *bench)
 {
 	if (!bench)
 		return;
-	wire_close(&bench->wire);
+	null_ports_close(&bench->ports);
 	sites_close(&bench->sites);
 	for (size_t i = 0; i < bench->result_count; i++)
 		free(bench->results[i].rounds);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Turns spells of traffic into figures, and prints them. The benchmark's thread. */
+/* Turns trials of traffic into figures, and prints them. The benchmark's thread. */
 #include "result.h"
 
 #include <jansson.h>
@@ -19,15 +19,15 @@ static int double_compare(const void *a, const void *b)
 	       (*(const double *)a < *(const double *)b);
 }
 
-void round_measure(struct round *round, const struct state *state, struct spell *spell)
+void round_measure(struct round *round, const struct state *state, struct path_trial *trial)
 {
-	const struct wire_mark *from = &spell->from, *to = &spell->to;
+	const struct path_totals *from = &trial->from, *to = &trial->to;
 	double packets = (double)MAX(to->received - from->received, 1);
 	double per_microsecond = (double)rte_get_tsc_hz() / 1e6;
-	size_t count = spell->latency_count, middle = count / 2, tail = count * 99 / 100;
+	size_t count = trial->latency_count, middle = count / 2, tail = count * 99 / 100;
 
 	round->mpps = packets * per_microsecond / (double)(to->time - from->time);
-	round->missed = (double)(to->missed - from->missed) / ((double)spell->total * 3 / 4);
+	round->missed = (double)(to->missed - from->missed) / ((double)trial->total * 3 / 4);
 	for (unsigned int i = 0; i < state->stage_count; i++) {
 		double driver =
 			(double)(to->stages[i].driver_cycles - from->stages[i].driver_cycles);
@@ -40,12 +40,12 @@ void round_measure(struct round *round, const struct state *state, struct spell 
 		  : i == STAGE_TX ? &round->tx
 				  : &round->worker) += own / packets;
 	}
-	round->lost = 1 - (double)spell->received / (double)spell->total;
+	round->lost = 1 - (double)trial->received / (double)trial->total;
 	if (!count)
 		return;
-	qsort(spell->latencies, count, sizeof(*spell->latencies), cycles_compare);
-	round->median = (double)spell->latencies[middle] / per_microsecond;
-	round->p99 = (double)spell->latencies[tail] / per_microsecond;
+	qsort(trial->latencies, count, sizeof(*trial->latencies), cycles_compare);
+	round->median = (double)trial->latencies[middle] / per_microsecond;
+	round->p99 = (double)trial->latencies[tail] / per_microsecond;
 }
 
 const struct round *result_best(struct result *result)

@@ -23,7 +23,7 @@ struct result {
 	unsigned int round_count;
 };
 
-void round_measure(struct round *round, const struct state *state, struct spell *spell);
+void round_measure(struct round *round, const struct state *state, struct path_trial *trial);
 /* The round at the 90th percentile by rate, which discounts a noisy host. Sorts the rounds. */
 const struct round *result_best(struct result *result);
 void results_print(const struct bench_path *plan, struct result *results, size_t count);

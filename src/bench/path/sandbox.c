@@ -52,7 +52,7 @@ static void machine_write(const struct bench_path *plan, const struct sites *sit
 	if (plan->pipeline && plan->workers)
 		fprintf(file, "Workers = %u\n", plan->workers);
 	for (enum side side = SIDE_LAN; side <= SIDE_WAN; side++) {
-		fprintf(file, "[Port]\nDevice = %s\n", wire_device(side));
+		fprintf(file, "[Port]\nDevice = %s\n", null_ports_device(side));
 		sites_write_port(sites, side, file);
 	}
 }

@@ -35,17 +35,17 @@ static bool entry_audit(const struct send_log_entry *entry, struct wg_window *wi
 	return true;
 }
 
-static bool wire_audit(const struct send_log_entry **wire, size_t count, uint64_t start, bool *seen,
-		       uint64_t used, struct audit *audit)
+static bool merged_audit(const struct send_log_entry **merged, size_t count, uint64_t start,
+			 bool *seen, uint64_t used, struct audit *audit)
 {
-	uint64_t end = count ? wire[count - 1]->sent : start, warm = start + (end - start) / 4;
+	uint64_t end = count ? merged[count - 1]->sent : start, warm = start + (end - start) / 4;
 	struct wg_window window = { 0 };
 
 	for (size_t i = 0; i < count; i++) {
-		if (!entry_audit(wire[i], &window, seen, used, audit))
+		if (!entry_audit(merged[i], &window, seen, used, audit))
 			return false;
-		if (wire[i]->sent > warm)
-			audit->per_cycle += wire[i]->count / (double)(end - warm);
+		if (merged[i]->sent > warm)
+			audit->per_cycle += merged[i]->count / (double)(end - warm);
 	}
 	return audit->packets == used;
 }
@@ -53,20 +53,21 @@ static bool wire_audit(const struct send_log_entry **wire, size_t count, uint64_
 int send_logs_audit(const struct send_log *const *send_logs, unsigned int count, uint64_t start,
 		    uint64_t used, struct audit *audit)
 {
-	const struct send_log_entry **wire = calloc((size_t)count * SEND_LOG_BURSTS, sizeof(*wire));
+	const struct send_log_entry **merged =
+		calloc((size_t)count * SEND_LOG_BURSTS, sizeof(*merged));
 	bool *seen = calloc(used + 1, sizeof(*seen));
 	size_t entries = 0;
 	int error = -ENOMEM;
 
 	*audit = (struct audit){ 0 };
-	if (wire && seen) {
+	if (merged && seen) {
 		for (unsigned int i = 0; i < count; i++)
 			for (unsigned int j = 0; j < send_logs[i]->count; j++)
-				wire[entries++] = &send_logs[i]->entries[j];
-		qsort((void *)wire, entries, sizeof(*wire), entry_compare);
-		error = wire_audit(wire, entries, start, seen, used, audit) ? 0 : -EIO;
+				merged[entries++] = &send_logs[i]->entries[j];
+		qsort((void *)merged, entries, sizeof(*merged), entry_compare);
+		error = merged_audit(merged, entries, start, seen, used, audit) ? 0 : -EIO;
 	}
-	free((void *)wire);
+	free((void *)merged);
 	free(seen);
 	return error;
 }

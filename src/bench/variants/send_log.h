@@ -12,7 +12,7 @@ struct send_log {
 	struct send_log_entry {
 		uint64_t sent OWN_LINE; /* TSC */
 		unsigned int count;
-		uint32_t nonces[AEAD_BURST_MAX] OWN_LINE; /* counted from the spell's first */
+		uint32_t nonces[AEAD_BURST_MAX] OWN_LINE; /* counted from the trial's first */
 	} entries[SEND_LOG_BURSTS];
 };
 
@@ -25,7 +25,7 @@ struct audit {
 };
 
 /*
- * Merges the send_logs by time, as one wire would. `used` nonces were handed out since `start`.
+ * Merges the logs by time, as one wire would. `used` nonces were handed out since `start`.
  * Returns -EIO unless each of them left exactly once, or -ENOMEM.
  */
 int send_logs_audit(const struct send_log *const *send_logs, unsigned int count, uint64_t start,

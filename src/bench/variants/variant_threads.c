@@ -9,13 +9,13 @@
 #include "datapath/placement.h"
 #include "moonlane/util/thread.h"
 
-#define SPELLS_A_SECOND 100
+#define TRIALS_PER_SECOND 100
 #define RING_SIZE 256
 
 _Static_assert(VARIANT_ITEMS_MAX < RING_SIZE, "a ring holds every item");
 
 struct thread_plan {
-	struct variant_threads *team;
+	struct variant_threads *threads;
 	pthread_t thread;
 	int cpu;
 	bool rx, tx;
@@ -28,7 +28,7 @@ struct variant_threads {
 	cpu_set_t cpus;
 	struct variant_worker *const *workers;
 	struct thread_plan plans[STAGES_MAX];
-	unsigned int hand_count, ready;
+	unsigned int thread_count, ready;
 	struct pipeline pipeline;
 	unsigned int in_flight; /* items, at most */
 
@@ -38,27 +38,27 @@ struct variant_threads {
 	struct item items[VARIANT_ITEMS_MAX];
 };
 
-unsigned int job_workers(const struct job *job)
+unsigned int variant_case_workers(const struct variant_case *setup)
 {
-	return job->variant == VARIANT_PIPELINE ? 1 : job->workers;
+	return setup->variant == VARIANT_PIPELINE ? 1 : setup->workers;
 }
 
-unsigned int job_cpus(const struct job *job)
+unsigned int variant_case_cpus(const struct variant_case *setup)
 {
-	return job->workers + (job->variant == VARIANT_PIPELINE ? 2 : 0);
+	return setup->workers + (setup->variant == VARIANT_PIPELINE ? 2 : 0);
 }
 
 /* Variants 1 and 2: each worker takes its own bursts all the way. */
-static void alone_loop(struct thread_plan *plan, uint64_t end)
+static void run_to_completion_loop(struct thread_plan *plan, uint64_t end)
 {
-	struct variant_threads *team = plan->team;
+	struct variant_threads *threads = plan->threads;
 	bool worked;
 
 	do {
 		worked = false;
 		for (unsigned int i = 0; i < plan->worker_count; i++) {
-			struct variant_worker *worker = team->workers[plan->workers[i]];
-			struct item *item = &team->items[plan->workers[i]];
+			struct variant_worker *worker = threads->workers[plan->workers[i]];
+			struct item *item = &threads->items[plan->workers[i]];
 
 			if (!worker->flow_count || worker->send_log.count == SEND_LOG_BURSTS)
 				continue;
@@ -70,24 +70,26 @@ static void alone_loop(struct thread_plan *plan, uint64_t end)
 	} while (worked && rte_rdtsc() < end);
 }
 
-static void rx_turn(struct variant_threads *team, struct variant_worker *worker, uint64_t end)
+static void rx_turn(struct variant_threads *threads, struct variant_worker *worker, uint64_t end)
 {
-	struct item *item = &team->items[team->dealt % team->in_flight];
+	struct item *item = &threads->items[threads->dealt % threads->in_flight];
 
-	if (team->closed || team->dealt - ACQUIRE(worker->send_log.count) == team->in_flight)
+	if (threads->closed ||
+	    threads->dealt - ACQUIRE(worker->send_log.count) == threads->in_flight)
 		return;
 	/* As the daemon does, win back the lines that other cores read last. */
 	for (size_t at = 0; at < offsetof(struct item, seal.clones[1]); at += 64)
 		__builtin_prefetch((char *)item + at, 1);
 	variant_worker_receive(worker, item);
-	pipe_push(&team->pipeline.to_worker[team->dealt % team->pipeline.worker_count], item);
-	if (++team->dealt == SEND_LOG_BURSTS || rte_rdtsc() >= end)
-		PUBLISH(team->closed, true);
+	pipe_push(&threads->pipeline.to_worker[threads->dealt % threads->pipeline.worker_count],
+		  item);
+	if (++threads->dealt == SEND_LOG_BURSTS || rte_rdtsc() >= end)
+		PUBLISH(threads->closed, true);
 }
 
 static void worker_turn(struct thread_plan *plan, struct variant_worker *worker, unsigned int index)
 {
-	const struct pipeline *pipeline = &plan->team->pipeline;
+	const struct pipeline *pipeline = &plan->threads->pipeline;
 	struct item *item = pipe_pop(&pipeline->to_worker[index]);
 
 	if (!item)
@@ -96,114 +98,116 @@ static void worker_turn(struct thread_plan *plan, struct variant_worker *worker,
 	pipe_push(&pipeline->from_worker[index], item);
 }
 
-static void tx_turn(struct variant_threads *team, struct variant_worker *worker)
+static void tx_turn(struct variant_threads *threads, struct variant_worker *worker)
 {
-	const struct pipeline *pipeline = &team->pipeline;
+	const struct pipeline *pipeline = &threads->pipeline;
 	struct item *item =
 		pipe_pop(&pipeline->from_worker[worker->send_log.count % pipeline->worker_count]);
 
 	if (item)
 		variant_worker_send(worker, item);
-	else if (ACQUIRE(team->closed) && worker->send_log.count == team->dealt)
-		PUBLISH(team->over, true);
+	else if (ACQUIRE(threads->closed) && worker->send_log.count == threads->dealt)
+		PUBLISH(threads->over, true);
 }
 
 /* Variant 3. */
 static void pipeline_loop(struct thread_plan *plan, uint64_t end)
 {
-	struct variant_threads *team = plan->team;
+	struct variant_threads *threads = plan->threads;
 
-	while (!ACQUIRE(team->over)) {
+	while (!ACQUIRE(threads->over)) {
 		if (plan->rx)
-			rx_turn(team, team->workers[0], end);
+			rx_turn(threads, threads->workers[0], end);
 		for (unsigned int i = 0; i < plan->worker_count; i++)
-			worker_turn(plan, team->workers[0], plan->workers[i]);
+			worker_turn(plan, threads->workers[0], plan->workers[i]);
 		if (plan->tx)
-			tx_turn(team, team->workers[0]);
+			tx_turn(threads, threads->workers[0]);
 		rte_pause();
 	}
 }
 
-static void *hand_main(void *argument)
+static void *thread_main(void *argument)
 {
 	struct thread_plan *plan = argument;
-	struct variant_threads *team = plan->team;
+	struct variant_threads *threads = plan->threads;
 
 	rte_thread_register(); /* for a cache in the pool */
-	__atomic_add_fetch(&team->ready, 1, __ATOMIC_RELAXED);
-	while (READ_ONCE(team->ready) < team->hand_count && !READ_ONCE(team->over))
+	__atomic_add_fetch(&threads->ready, 1, __ATOMIC_RELAXED);
+	while (READ_ONCE(threads->ready) < threads->thread_count && !READ_ONCE(threads->over))
 		sched_yield();
 	plan->start = rte_rdtsc();
-	(team->pipeline.worker_count ? pipeline_loop : alone_loop)(
-		plan, plan->start + rte_get_tsc_hz() / SPELLS_A_SECOND);
+	(threads->pipeline.worker_count ? pipeline_loop : run_to_completion_loop)(
+		plan, plan->start + rte_get_tsc_hz() / TRIALS_PER_SECOND);
 	rte_thread_unregister();
 	return NULL;
 }
 
-static int hand_start(struct thread_plan *plan)
+static int thread_launch(struct thread_plan *plan)
 {
-	return thread_start_on(plan->cpu, &plan->thread, hand_main, plan);
+	return thread_start_on(plan->cpu, &plan->thread, thread_main, plan);
 }
 
-static struct thread_plan *hand_claim(struct variant_threads *team, int cpu)
+static struct thread_plan *plan_for_cpu(struct variant_threads *threads, int cpu)
 {
-	for (unsigned int i = 0; i < team->hand_count; i++)
-		if (team->plans[i].cpu == cpu)
-			return &team->plans[i];
-	team->plans[team->hand_count] = (struct thread_plan){ .team = team, .cpu = cpu };
-	return &team->plans[team->hand_count++];
+	for (unsigned int i = 0; i < threads->thread_count; i++)
+		if (threads->plans[i].cpu == cpu)
+			return &threads->plans[i];
+	threads->plans[threads->thread_count] =
+		(struct thread_plan){ .threads = threads, .cpu = cpu };
+	return &threads->plans[threads->thread_count++];
 }
 
-/* Takes the last CPUs, as many as the job can use. */
-static void hands_place(struct variant_threads *team, const struct job *job)
+/* Takes the last CPUs, as many as the case can use. */
+static void threads_place(struct variant_threads *threads, const struct variant_case *setup)
 {
-	struct config config = { .mode = MODE_PIPELINE, .workers = job->workers };
-	struct state *state = &team->workers[0]->state;
-	bool pipeline = job->variant == VARIANT_PIPELINE;
+	struct config config = { .mode = MODE_PIPELINE, .workers = setup->workers };
+	struct state *state = &threads->workers[0]->state;
+	bool pipeline = setup->variant == VARIANT_PIPELINE;
 	int cpus[STAGES_MAX] = { 0 };
 	unsigned int count = 0;
 
-	for (int cpu = CPU_SETSIZE - 1; cpu >= 0 && count < job_cpus(job); cpu--) {
-		if (CPU_ISSET(cpu, &team->cpus)) {
+	for (int cpu = CPU_SETSIZE - 1; cpu >= 0 && count < variant_case_cpus(setup); cpu--) {
+		if (CPU_ISSET(cpu, &threads->cpus)) {
 			CPU_SET(cpu, &config.cores);
 			cpus[count++] = cpu;
 		}
 	}
-	team->hand_count = 0;
+	threads->thread_count = 0;
 	if (pipeline) {
 		placement_plan(state, &config);
-		hand_claim(team, state->stage_cpus[STAGE_RX])->rx = true;
-		hand_claim(team, state->stage_cpus[STAGE_TX])->tx = true;
+		plan_for_cpu(threads, state->stage_cpus[STAGE_RX])->rx = true;
+		plan_for_cpu(threads, state->stage_cpus[STAGE_TX])->tx = true;
 	}
-	for (unsigned int i = 0; i < job->workers; i++) {
+	for (unsigned int i = 0; i < setup->workers; i++) {
 		struct thread_plan *plan =
-			hand_claim(team, pipeline ? state->stage_cpus[STAGE_WORKER + i]
-						  : cpus[i % MAX(count, 1)]);
+			plan_for_cpu(threads, pipeline ? state->stage_cpus[STAGE_WORKER + i]
+						       : cpus[i % MAX(count, 1)]);
 
 		plan->workers[plan->worker_count++] = i;
 	}
-	team->pipeline.worker_count = pipeline ? job->workers : 0;
-	team->in_flight = MAX(PIPELINE_FULL / ITEM_PACKETS, 2 * job->workers);
+	threads->pipeline.worker_count = pipeline ? setup->workers : 0;
+	threads->in_flight = MAX(PIPELINE_FULL / ITEM_PACKETS, 2 * setup->workers);
 }
 
-int variant_threads_run(struct variant_threads *team, struct variant_worker *const *workers,
+int variant_threads_run(struct variant_threads *threads, struct variant_worker *const *workers,
 			uint64_t *start)
 {
 	unsigned int started = 0;
 	int error = 0;
 
-	team->workers = workers;
-	team->ready = team->dealt = 0;
-	team->closed = team->over = false;
-	hands_place(team, &workers[0]->job);
-	while (started < team->hand_count && !(error = hand_start(&team->plans[started])))
+	threads->workers = workers;
+	threads->ready = threads->dealt = 0;
+	threads->closed = threads->over = false;
+	threads_place(threads, &workers[0]->setup);
+	while (started < threads->thread_count &&
+	       !(error = thread_launch(&threads->plans[started])))
 		started++;
 	if (error)
-		PUBLISH(team->over, true);
+		PUBLISH(threads->over, true);
 	*start = UINT64_MAX;
 	for (unsigned int i = 0; i < started; i++) {
-		pthread_join(team->plans[i].thread, NULL);
-		*start = MIN(*start, team->plans[i].start);
+		pthread_join(threads->plans[i].thread, NULL);
+		*start = MIN(*start, threads->plans[i].start);
 	}
 	return error;
 }
@@ -217,28 +221,28 @@ static bool pipe_open(struct pipe *pipe)
 
 struct variant_threads *variant_threads_new(const cpu_set_t *cpus, unsigned int workers)
 {
-	struct variant_threads *team =
-		aligned_alloc(_Alignof(struct variant_threads), sizeof(*team));
+	struct variant_threads *threads =
+		aligned_alloc(_Alignof(struct variant_threads), sizeof(*threads));
 
-	if (!team)
+	if (!threads)
 		return NULL;
-	memset(team, 0, sizeof(*team));
-	team->cpus = *cpus;
+	memset(threads, 0, sizeof(*threads));
+	threads->cpus = *cpus;
 	for (unsigned int i = 0; i < workers; i++) {
-		if (!pipe_open(&team->pipeline.to_worker[i]) ||
-		    !pipe_open(&team->pipeline.from_worker[i])) {
-			variant_threads_free(team);
+		if (!pipe_open(&threads->pipeline.to_worker[i]) ||
+		    !pipe_open(&threads->pipeline.from_worker[i])) {
+			variant_threads_free(threads);
 			return NULL;
 		}
 	}
-	return team;
+	return threads;
 }
 
-void variant_threads_free(struct variant_threads *team)
+void variant_threads_free(struct variant_threads *threads)
 {
-	for (unsigned int i = 0; team && i < WORKERS_MAX; i++) {
-		free(team->pipeline.to_worker[i].ring);
-		free(team->pipeline.from_worker[i].ring);
+	for (unsigned int i = 0; threads && i < WORKERS_MAX; i++) {
+		free(threads->pipeline.to_worker[i].ring);
+		free(threads->pipeline.from_worker[i].ring);
 	}
-	free(team);
+	free(threads);
 }

@@ -54,26 +54,26 @@ static unsigned int rss_queue(const uint8_t *frame, const uint32_t *key, unsigne
 	return rte_softrss(tuple, ARRAY_SIZE(tuple), (const uint8_t *)key) % RSS_TABLE % queues;
 }
 
-void variant_worker_begin(struct variant_worker *worker, const struct job *job, unsigned int queue,
-			  unsigned int queues)
+void variant_worker_begin(struct variant_worker *worker, const struct variant_case *setup,
+			  unsigned int queue, unsigned int queues)
 {
 	uint32_t key[RSS_KEY_WORDS];
 
 	randombytes_buf_deterministic(key, sizeof(key), (uint8_t[randombytes_SEEDBYTES]){ 0 });
-	worker->job = *job;
-	worker->len_in = traffic_len_in(worker->sites, &job->traffic);
+	worker->setup = *setup;
+	worker->len_in = traffic_len_in(worker->sites, &setup->traffic);
 	worker->sequence_at = traffic_sequence_at(worker->sites);
 	worker->flow_count = worker->next_flow = worker->sample_count = worker->send_log.count = 0;
 	worker->lap_start = worker->rx_cycles = 0;
-	for (unsigned int flow = 0; flow < job->traffic.flows; flow++)
-		if (rss_queue(job->frames + flow * job->stride, key, queues) == queue)
+	for (unsigned int flow = 0; flow < setup->traffic.flows; flow++)
+		if (rss_queue(setup->frames + flow * setup->stride, key, queues) == queue)
 			worker->flows[worker->flow_count++] = (uint16_t)flow;
 }
 
 /* The queue is never empty, as under overload. The pool covers all that can be in flight. */
 static void queue_take(struct variant_worker *worker, struct rte_mbuf **frames)
 {
-	const struct job *job = &worker->job;
+	const struct variant_case *setup = &worker->setup;
 	unsigned int next = worker->next_flow, len = worker->len_in;
 	uint64_t lap_start = worker->lap_start;
 
@@ -81,12 +81,12 @@ static void queue_take(struct variant_worker *worker, struct rte_mbuf **frames)
 	for (unsigned int i = 0; i < ITEM_PACKETS; i++) {
 		unsigned int flow = worker->flows[next];
 
-		memcpy(buffer_data(frames[i]), job->frames + flow * job->stride, len);
+		memcpy(buffer_data(frames[i]), setup->frames + flow * setup->stride, len);
 		store64(buffer_data(frames[i]) + worker->sequence_at, lap_start + flow);
 		buffer_frame(frames[i], 0, len);
 		if (++next == worker->flow_count) {
 			next = 0;
-			lap_start += job->traffic.flows;
+			lap_start += setup->traffic.flows;
 		}
 	}
 	worker->next_flow = next;
@@ -96,8 +96,8 @@ static void queue_take(struct variant_worker *worker, struct rte_mbuf **frames)
 /* As in the thesis, the lock covers the counter and the copy, but not the cipher. */
 INLINE unsigned int clone_make(struct variant_worker *worker, unsigned int packets)
 {
-	enum bench_variant variant = worker->job.variant;
-	struct nonces *nonces = worker->job.nonces;
+	enum bench_variant variant = worker->setup.variant;
+	struct nonces *nonces = worker->setup.nonces;
 	unsigned int clone;
 
 	if (variant == VARIANT_MUTEX)
@@ -106,7 +106,7 @@ INLINE unsigned int clone_make(struct variant_worker *worker, unsigned int packe
 		rte_spinlock_lock(&nonces->spinlock);
 	worker->session.counter = nonces->next;
 	nonces->next += packets;
-	clone = clone_slot_start(&worker->rx, &worker->peer, worker->job.traffic.size);
+	clone = clone_slot_start(&worker->rx, &worker->peer, worker->setup.traffic.size);
 	if (variant == VARIANT_MUTEX)
 		pthread_mutex_unlock(&nonces->mutex);
 	else if (variant == VARIANT_SPINLOCK)
@@ -118,7 +118,7 @@ INLINE unsigned int clone_make(struct variant_worker *worker, unsigned int packe
 static void clones_make(struct variant_worker *worker, struct item *item)
 {
 	item->clone_count = 0;
-	if (!worker->job.clone_each) {
+	if (!worker->setup.clone_each) {
 		clone_make(worker, item->count);
 		return;
 	}
@@ -155,7 +155,7 @@ void variant_worker_seal(struct variant_worker *worker, struct item *item, unsig
 	worker_run(worker->state.engine, item);
 	for (unsigned int i = 0; i < item->count; i++)
 		nonces[i] = (uint32_t)(le64toh(load64(item->packets[i].data - sizeof(uint64_t))) -
-				       worker->job.first_nonce);
+				       worker->setup.first_nonce);
 }
 
 static void sample_take(struct variant_worker *worker, const struct item *item, unsigned int burst)
@@ -182,7 +182,7 @@ void variant_worker_send(struct variant_worker *worker, struct item *item)
 
 bool variant_worker_check(const struct variant_worker *worker)
 {
-	const struct traffic *traffic = &worker->job.traffic;
+	const struct traffic *traffic = &worker->setup.traffic;
 
 	for (unsigned int i = 0; i < worker->sample_count; i++) {
 		const struct variant_worker_sample *sample = &worker->samples[i];

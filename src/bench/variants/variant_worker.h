@@ -23,8 +23,8 @@ struct nonces {
 	uint64_t next;
 } OWN_LINE;
 
-/* What the workers are to do in one spell. */
-struct job {
+/* What the workers are to do in one trial. */
+struct variant_case {
 	enum bench_variant variant;
 	bool clone_each; /* packet, and not burst */
 	unsigned int workers;
@@ -37,7 +37,7 @@ struct job {
 
 struct variant_worker {
 	const struct sites *sites;
-	struct job job;
+	struct variant_case setup;
 	unsigned int len_in, sequence_at;
 	uint16_t flows[BENCH_VARIANT_FLOWS_MAX]; /* that RSS puts in this queue */
 	unsigned int flow_count;
@@ -70,8 +70,8 @@ struct variant_worker {
 struct variant_worker *variant_worker_new(const struct state *state, unsigned int slot,
 					  const struct sites *sites, struct rte_mempool *pool);
 /* Makes it queue number `queue` of `queues`, with nothing received yet. */
-void variant_worker_begin(struct variant_worker *worker, const struct job *job, unsigned int queue,
-			  unsigned int queues);
+void variant_worker_begin(struct variant_worker *worker, const struct variant_case *setup,
+			  unsigned int queue, unsigned int queues);
 
 /* The three stages of a burst, for a worker with flows. Bursts are numbered from 0. */
 void variant_worker_receive(struct variant_worker *worker, struct item *item);

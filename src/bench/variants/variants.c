@@ -15,7 +15,7 @@ const char *const bench_variant_names[] = { "1", "2a", "2b", "3", NULL };
 const char *const bench_clone_names[] = { "burst", "packet", NULL };
 
 struct outcome {
-	struct job job;
+	struct variant_case setup;
 	unsigned int queues; /* that RSS gave any flow */
 	struct audit sum;
 	struct turn {
@@ -28,36 +28,36 @@ struct variants {
 	const struct bench_variants *plan;
 	struct sites *sites;
 	struct rte_mempool *pool;
-	struct variant_threads *team;
+	struct variant_threads *threads;
 	struct variant_worker *workers[WORKERS_MAX];
 	uint8_t *frames;
 	struct outcome *outcomes;
 	size_t outcome_count;
 };
 
-static void spell_begin(struct variants *bench, struct job *job)
+static void trial_begin(struct variants *bench, struct variant_case *setup)
 {
-	job->frames = bench->frames;
-	job->stride = roundup(traffic_len_in(bench->sites, &job->traffic) + 15, 32);
-	job->nonces = &bench->nonces;
-	job->first_nonce = bench->nonces.next;
-	traffic_write(bench->sites, &job->traffic, NULL, bench->frames, job->stride,
-		      job->traffic.flows);
-	for (unsigned int i = 0; i < job_workers(job); i++)
-		variant_worker_begin(bench->workers[i], job, i, job_workers(job));
+	setup->frames = bench->frames;
+	setup->stride = roundup(traffic_len_in(bench->sites, &setup->traffic) + 15, 32);
+	setup->nonces = &bench->nonces;
+	setup->first_nonce = bench->nonces.next;
+	traffic_write(bench->sites, &setup->traffic, NULL, bench->frames, setup->stride,
+		      setup->traffic.flows);
+	for (unsigned int i = 0; i < variant_case_workers(setup); i++)
+		variant_worker_begin(bench->workers[i], setup, i, variant_case_workers(setup));
 }
 
-static int spell_audit(const struct variants *bench, struct outcome *outcome, uint64_t start,
+static int trial_audit(const struct variants *bench, struct outcome *outcome, uint64_t start,
 		       struct turn *turn)
 {
-	const struct job *job = &outcome->job;
+	const struct variant_case *setup = &outcome->setup;
 	const struct send_log *send_logs[WORKERS_MAX];
 	uint64_t rx_cycles = 0;
 	struct audit audit;
 	int error;
 
 	outcome->queues = 0;
-	for (unsigned int i = 0; i < job_workers(job); i++) {
+	for (unsigned int i = 0; i < variant_case_workers(setup); i++) {
 		if (!variant_worker_check(bench->workers[i]))
 			return -EIO;
 		if (bench->workers[i]->flow_count)
@@ -65,7 +65,7 @@ static int spell_audit(const struct variants *bench, struct outcome *outcome, ui
 		rx_cycles += bench->workers[i]->rx_cycles;
 	}
 	error = send_logs_audit(send_logs, outcome->queues, start,
-				bench->nonces.next - job->first_nonce, &audit);
+				bench->nonces.next - setup->first_nonce, &audit);
 	if (error)
 		return error;
 	*turn = (struct turn){ audit.per_cycle * (double)rte_get_tsc_hz() / 1e6,
@@ -77,17 +77,17 @@ static int spell_audit(const struct variants *bench, struct outcome *outcome, ui
 	return 0;
 }
 
-static int spell_run(struct variants *bench, struct outcome *outcome, unsigned int round)
+static int trial_run(struct variants *bench, struct outcome *outcome, unsigned int round)
 {
 	uint64_t start;
 	int error;
 
-	spell_begin(bench, &outcome->job);
-	error = variant_threads_run(bench->team, bench->workers, &start);
+	trial_begin(bench, &outcome->setup);
+	error = variant_threads_run(bench->threads, bench->workers, &start);
 	if (!error)
-		error = spell_audit(bench, outcome, start, &outcome->turns[round]);
+		error = trial_audit(bench, outcome, start, &outcome->turns[round]);
 	if (error)
-		log_error("variant %s failed: %s", bench_variant_names[outcome->job.variant],
+		log_error("variant %s failed: %s", bench_variant_names[outcome->setup.variant],
 			  error == -EIO ? "a packet or a nonce came out wrong; please report this"
 					: strerror(-error));
 	return error;
@@ -103,28 +103,28 @@ static int turn_compare(const void *a, const void *b)
 /* Returns whether some of its stages had to share a CPU. */
 static bool outcome_print(const struct bench_variants *plan, const struct outcome *outcome)
 {
-	const struct job *job = &outcome->job;
+	const struct variant_case *setup = &outcome->setup;
 	const struct turn *best = &outcome->turns[bench_round_reported(plan->rounds)];
-	unsigned int cpus = MIN(job_cpus(job), (unsigned int)CPU_COUNT(&plan->cpus));
-	const char *name = bench_variant_names[job->variant];
-	const char *clone = bench_clone_names[job->clone_each];
+	unsigned int cpus = MIN(variant_case_cpus(setup), (unsigned int)CPU_COUNT(&plan->cpus));
+	const char *name = bench_variant_names[setup->variant];
+	const char *clone = bench_clone_names[setup->clone_each];
 	double gbps, packets = (double)outcome->sum.packets;
 	double reordered = (double)outcome->sum.reordered / packets;
 	double refused = (double)outcome->sum.refused / packets;
-	bool shared = cpus < job_cpus(job);
+	bool shared = cpus < variant_case_cpus(setup);
 	json_t *line;
 
 	qsort(outcome->turns, plan->rounds, sizeof(struct turn), turn_compare);
-	gbps = best->mpps * job->traffic.size * 8e-3;
+	gbps = best->mpps * setup->traffic.size * 8e-3;
 	if (!plan->json) {
 		printf("%5u %5u %-6s %-7s %7u %4u%c %6u %7.3f %6.2f %5.0f %8.2f%% %7ju %7.3f%%\n",
-		       job->traffic.size, job->traffic.flows, clone, name, job->workers, cpus,
+		       setup->traffic.size, setup->traffic.flows, clone, name, setup->workers, cpus,
 		       shared ? '*' : ' ', outcome->queues, best->mpps, gbps, best->rx_cycles,
 		       100 * reordered, (uintmax_t)outcome->sum.depth, 100 * refused);
 		return shared;
 	}
 	line = json_pack("{ss si si si ss sf sf sf si sb si sf sI sf}", "variant", name, "workers",
-			 job->workers, "flows", job->traffic.flows, "size", job->traffic.size,
+			 setup->workers, "flows", setup->traffic.flows, "size", setup->traffic.size,
 			 "clone", clone, "mpps", best->mpps, "gbps", gbps, "rx_cycles",
 			 best->rx_cycles, "cpus", cpus, "shared", shared, "queues", outcome->queues,
 			 "reordered", reordered, "depth", (json_int_t)outcome->sum.depth, "refused",
@@ -148,8 +148,8 @@ static void outcomes_print(const struct variants *bench)
 		puts("\n* Too few CPUs: stages share one, so this is not what the design can do.");
 }
 
-/* Adds the job with each variant and number of workers. Variant 1 has only one. */
-static bool outcomes_add(struct variants *bench, struct job job)
+/* Adds the case with each variant and number of workers. Variant 1 has only one. */
+static bool outcomes_add(struct variants *bench, struct variant_case setup)
 {
 	const struct bench_variants *plan = bench->plan;
 
@@ -159,9 +159,9 @@ static bool outcomes_add(struct variants *bench, struct job job)
 		for (unsigned int w = 0; w < (single ? 1 : plan->worker_count); w++) {
 			struct outcome *outcome = &bench->outcomes[bench->outcome_count++];
 
-			job.variant = plan->variants[v];
-			job.workers = single ? 1 : plan->workers[w];
-			outcome->job = job;
+			setup.variant = plan->variants[v];
+			setup.workers = single ? 1 : plan->workers[w];
+			outcome->setup = setup;
 			outcome->turns = calloc(plan->rounds, sizeof(struct turn));
 			if (!outcome->turns)
 				return false;
@@ -179,14 +179,14 @@ static bool outcomes_plan(struct variants *bench)
 				 sizeof(struct outcome));
 	for (size_t i = 0; bench->outcomes && i < count; i++) {
 		size_t rest = i / plan->clone_count;
-		struct job job = {
+		struct variant_case setup = {
 			.clone_each = plan->clones[i % plan->clone_count],
 			.traffic = { .size = plan->sizes[rest / plan->flow_count],
 				     .flows = plan->flows[rest % plan->flow_count],
 				     .peers = 1 },
 		};
 
-		if (!outcomes_add(bench, job))
+		if (!outcomes_add(bench, setup))
 			return false;
 	}
 	return bench->outcomes;
@@ -201,13 +201,13 @@ static bool variants_open(struct variants *bench, const struct state *state, uns
 	buffers = VARIANT_ITEMS_MAX * ITEM_PACKETS + (workers + 2) * 2 * POOL_CACHE;
 	bench->pool = pool_new_mbufs((struct pool_place){ .node = -1 }, "variants", buffers,
 				     RTE_MBUF_DEFAULT_BUF_SIZE, POOL_CACHE);
-	bench->team = variant_threads_new(&bench->plan->cpus, workers);
+	bench->threads = variant_threads_new(&bench->plan->cpus, workers);
 	bench->frames = aligned_alloc(64, (size_t)BENCH_VARIANT_FLOWS_MAX * SITES_FRAME_MAX);
 	for (unsigned int i = 0; i < workers; i++)
 		if (!(bench->workers[i] =
 			      variant_worker_new(state, slot, bench->sites, bench->pool)))
 			return false;
-	return bench->pool && bench->team && bench->frames && outcomes_plan(bench);
+	return bench->pool && bench->threads && bench->frames && outcomes_plan(bench);
 }
 
 static void variants_close(struct variants *bench)
@@ -218,7 +218,7 @@ static void variants_close(struct variants *bench)
 	for (unsigned int i = 0; i < WORKERS_MAX; i++)
 		free(bench->workers[i]);
 	free(bench->frames);
-	variant_threads_free(bench->team);
+	variant_threads_free(bench->threads);
 	rte_mempool_free(bench->pool);
 }
 
@@ -246,7 +246,7 @@ int bench_variants_run(const struct bench_variants *plan, struct sites *sites,
 	/* The cases take turns, so that a change in the host's speed hits all alike. */
 	for (unsigned int round = 0; round < plan->rounds; round++)
 		for (size_t i = 0; i < bench.outcome_count && !error; i++)
-			error = spell_run(&bench, &bench.outcomes[i], round);
+			error = trial_run(&bench, &bench.outcomes[i], round);
 	if (!error)
 		outcomes_print(&bench);
 	variants_close(&bench);

@@ -73,7 +73,7 @@ static const char *name_send(const struct memif_channel *channel, enum memif_typ
 }
 
 /* Anybody can reach an abstract socket, or be the first to take its name. */
-static const char *peer_vet(const struct memif_channel *channel, const struct memif *memif)
+static const char *peer_authorize(const struct memif_channel *channel, const struct memif *memif)
 {
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
@@ -130,7 +130,7 @@ static const char *server_admit(struct memif_channel *channel, const struct memi
 	if (!secret_matches(memif->options.secret, message->init.secret))
 		return "the secrets differ";
 	channel->memif = memif;
-	return peer_vet(channel, memif);
+	return peer_authorize(channel, memif);
 }
 
 static const char *server_answer(struct memif_channel *channel, const struct memif_message *message,
@@ -160,7 +160,7 @@ static const char *client_introduce(struct memif_channel *channel,
 {
 	const struct memif_options *options = &channel->memif->options;
 	struct memif_message message = message_new(MEMIF_INIT);
-	const char *fault = peer_vet(channel, channel->memif);
+	const char *fault = peer_authorize(channel, channel->memif);
 
 	if (hello->hello.oldest > MEMIF_VERSION || hello->hello.newest < MEMIF_VERSION)
 		return WRONG_VERSION;
@@ -241,7 +241,7 @@ void memif_channel_open(struct memif_channel *channel, int fd, struct memif_port
 void memif_channel_serve(struct memif_channel *channel)
 {
 	struct memif_message message;
-	char farewell[128];
+	char peer_reason[128];
 	const char *fault;
 	int fd;
 	ssize_t size = message_receive(channel, &message, &fd);
@@ -251,9 +251,9 @@ void memif_channel_serve(struct memif_channel *channel)
 	} else if (size != sizeof(message)) {
 		fault = "a message has the wrong size";
 	} else if (message.type == MEMIF_DISCONNECT) {
-		snprintf(farewell, sizeof(farewell), "the peer says: %.96s",
+		snprintf(peer_reason, sizeof(peer_reason), "the peer says: %.96s",
 			 message.disconnect.reason);
-		fault = farewell;
+		fault = peer_reason;
 	} else if (channel->connected) {
 		fault = message.type == MEMIF_ACK ? NULL : OUT_OF_TURN;
 	} else if (LIST_FIRST(&channel->ports->list)->options.server) {

@@ -30,8 +30,8 @@ struct memif {
 	struct memif_options options;
 	struct rte_mempool *pool;
 	unsigned int frame_room;
-	int wake_fd;		 /* an epoll set of news_fd and the peer's signal */
-	int news_fd;		 /* tells a sleeping rx of a new link */
+	int wake_fd;		 /* an epoll set of link_change_fd and the peer's signal */
+	int link_change_fd;	 /* tells a sleeping rx of a new link */
 	struct memif_link *link; /* written by the socket's thread; NULL while there is no peer */
 	struct memif_socket *socket;
 	LIST_ENTRY(memif) siblings; /* on that socket */
@@ -41,7 +41,7 @@ struct memif {
 	uint64_t rx_errors;
 	OWN_LINE bool sending; /* tx: it may be using the link */
 	unsigned int signals;
-	unsigned long signaller; /* a context for asynchronous requests, or 0 */
+	unsigned long aio_context; /* a context for asynchronous requests, or 0 */
 	uint64_t tx_errors;
 };
 
@@ -74,7 +74,7 @@ void memif_signal_close(struct memif *memif);
 void memif_signal(struct memif *memif, int fd);
 
 unsigned int memif_receive(struct device *device, struct rte_mbuf **frames);
-unsigned int memif_shed(const struct shedder *shedder, shed_judge *judge, void *context);
+unsigned int memif_shed(const struct shedder *shedder, shed_callback *decide, void *context);
 int memif_arm(struct device *device);
 void memif_disarm(struct device *device);
 unsigned int memif_send(struct device *device, struct rte_mbuf **frames, unsigned int count);

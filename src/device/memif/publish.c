@@ -22,8 +22,9 @@ static bool wake_watch(struct memif *memif, int fd, uint32_t mark)
 int memif_wake_open(struct memif *memif)
 {
 	memif->wake_fd = epoll_create1(EPOLL_CLOEXEC);
-	memif->news_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	if (memif->wake_fd >= 0 && memif->news_fd >= 0 && wake_watch(memif, memif->news_fd, 0))
+	memif->link_change_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (memif->wake_fd >= 0 && memif->link_change_fd >= 0 &&
+	    wake_watch(memif, memif->link_change_fd, 0))
 		return 0;
 	log_error("device %s: cannot open it; check the limit on open files", memif->device.name);
 	return -EMFILE;
@@ -31,8 +32,8 @@ int memif_wake_open(struct memif *memif)
 
 void memif_wake_close(struct memif *memif)
 {
-	if (memif->news_fd >= 0)
-		close(memif->news_fd);
+	if (memif->link_change_fd >= 0)
+		close(memif->link_change_fd);
 	if (memif->wake_fd >= 0)
 		close(memif->wake_fd);
 }
@@ -42,7 +43,7 @@ bool memif_publish(struct memif *memif, struct memif_link *link)
 	if (!wake_watch(memif, link->rx.signal_fd, MEMIF_EVENT_SIGNAL))
 		return false;
 	PUBLISH(memif->link, link);
-	eventfd_write(memif->news_fd, 1);
+	eventfd_write(memif->link_change_fd, 1);
 	return true;
 }
 

@@ -11,7 +11,7 @@ static unsigned int ring_filled(const struct memif_ring *ring)
 }
 
 /* Looks at the peer's index only when the slots known to be filled run short. */
-static unsigned int ring_look(struct memif *memif, struct memif_ring *ring)
+static unsigned int ring_refresh(struct memif *memif, struct memif_ring *ring)
 {
 	if (ring_filled(ring) >= DEVICE_BURST)
 		return ring_filled(ring);
@@ -29,7 +29,7 @@ static bool length_fits(const struct memif *memif, uint64_t length)
 	return length >= ETHER_HDR_LEN && length <= memif->frame_room;
 }
 
-/* Finds the next frames, as long as each is sound and has one slot. Returns how many. */
+/* Finds the next frames, as long as each is valid and has one slot. Returns how many. */
 static unsigned int spans_find(const struct memif *memif, const struct memif_link *link,
 			       struct span *spans, unsigned int count)
 {
@@ -48,27 +48,27 @@ static unsigned int spans_find(const struct memif *memif, const struct memif_lin
 	return count;
 }
 
-/* Uses up the slots of one frame, sound or not. A sender never shows half of a chain. */
+/* Uses up the slots of one frame, valid or not. A sender never shows half of a chain. */
 static bool chain_gather(const struct memif *memif, struct memif_link *link, struct rte_mbuf *frame)
 {
 	struct memif_ring *ring = &link->rx;
 	struct memif_slot slot;
 	uint64_t length = 0;
-	bool sound = true;
+	bool valid = true;
 
 	do {
 		slot = slot_read(ring_slot(ring, ring->next++));
 
 		const uint8_t *data = slot_buffer(link, slot);
-		sound = sound && data && length + slot.length <= memif->frame_room;
-		if (sound)
+		valid = valid && data && length + slot.length <= memif->frame_room;
+		if (valid)
 			memcpy(rte_pktmbuf_mtod(frame, uint8_t *) + length, data, slot.length);
 		length += slot.length;
 	} while ((slot.flags & MEMIF_MORE) && ring_filled(ring));
 
 	frame->data_len = (uint16_t)length;
 	frame->pkt_len = (uint32_t)length;
-	return sound && !(slot.flags & MEMIF_MORE) && length_fits(memif, length);
+	return valid && !(slot.flags & MEMIF_MORE) && length_fits(memif, length);
 }
 
 /* The general way, for the rest of a burst that holds a chain or a fault. */
@@ -113,7 +113,7 @@ static unsigned int link_receive(struct memif *memif, struct memif_link *link,
 				 struct rte_mbuf **frames)
 {
 	struct memif_ring *ring = &link->rx;
-	unsigned int filled = ring_look(memif, ring), wanted = MIN(filled, DEVICE_BURST);
+	unsigned int filled = ring_refresh(memif, ring), wanted = MIN(filled, DEVICE_BURST);
 	uint16_t first = ring->next;
 	struct span spans[DEVICE_BURST];
 
@@ -141,27 +141,27 @@ unsigned int memif_receive(struct device *device, struct rte_mbuf **frames)
 	return count;
 }
 
-static unsigned int link_shed(struct memif *memif, struct memif_link *link, shed_judge *judge,
+static unsigned int link_shed(struct memif *memif, struct memif_link *link, shed_callback *decide,
 			      void *context)
 {
 	struct memif_ring *ring = &link->rx;
-	unsigned int filled = ring_look(memif, ring), count;
+	unsigned int filled = ring_refresh(memif, ring), count;
 	uint16_t first = ring->next;
 	struct span spans[DEVICE_BURST];
 
 	count = spans_find(memif, link, spans, MIN(filled, DEVICE_BURST));
-	count = count ? judge(context, spans, count) : 0;
+	count = count ? decide(context, spans, count) : 0;
 	ring->next += count;
 	if (count)
 		ring_release(link, first);
 	return count;
 }
 
-unsigned int memif_shed(const struct shedder *shedder, shed_judge *judge, void *context)
+unsigned int memif_shed(const struct shedder *shedder, shed_callback *decide, void *context)
 {
 	struct memif *memif = CONTAINER_OF(shedder, struct memif, shedder);
 	struct memif_link *link = memif_enter(memif, &memif->receiving);
-	unsigned int count = link ? link_shed(memif, link, judge, context) : 0;
+	unsigned int count = link ? link_shed(memif, link, decide, context) : 0;
 
 	memif_leave(&memif->receiving);
 	return count;

@@ -21,7 +21,7 @@
 
 void memif_signal_open(struct memif *memif)
 {
-	if (syscall(SYS_io_setup, COMPLETIONS, &memif->signaller) != 0)
+	if (syscall(SYS_io_setup, COMPLETIONS, &memif->aio_context) != 0)
 		log_warning("device %s: a hostile peer could stall the data path, as io_setup(2) "
 			    "fails: %s; allow it, or raise fs.aio-max-nr",
 			    memif->device.name, strerror(errno));
@@ -29,26 +29,26 @@ void memif_signal_open(struct memif *memif)
 
 void memif_signal_close(struct memif *memif)
 {
-	if (memif->signaller)
-		syscall(SYS_io_destroy, memif->signaller);
+	if (memif->aio_context)
+		syscall(SYS_io_destroy, memif->aio_context);
 }
 
 void memif_signal(struct memif *memif, int fd)
 {
-	/* news_fd is ours alone, and always has room. */
+	/* link_change_fd is ours alone, and always has room. */
 	struct iocb request = { .aio_lio_opcode = IOCB_CMD_POLL,
-				.aio_fildes = (uint32_t)memif->news_fd,
+				.aio_fildes = (uint32_t)memif->link_change_fd,
 				.aio_buf = POLLOUT,
 				.aio_flags = IOCB_FLAG_RESFD,
 				.aio_resfd = (uint32_t)fd };
 	struct io_event completions[COMPLETIONS];
 
-	if (!memif->signaller) {
+	if (!memif->aio_context) {
 		eventfd_write(fd, 1);
 		return;
 	}
 	if (++memif->signals % (COMPLETIONS / 2) == 0)
-		syscall(SYS_io_getevents, memif->signaller, 0L, (long)COMPLETIONS, completions,
+		syscall(SYS_io_getevents, memif->aio_context, 0L, (long)COMPLETIONS, completions,
 			&(struct timespec){ 0 });
-	syscall(SYS_io_submit, memif->signaller, 1L, (struct iocb *[]){ &request });
+	syscall(SYS_io_submit, memif->aio_context, 1L, (struct iocb *[]){ &request });
 }

@@ -9,7 +9,7 @@ static unsigned int ring_room(const struct memif_ring *ring)
 }
 
 /* Looks at the peer's index. False if it makes no sense. */
-static bool ring_look(struct memif_ring *ring)
+static bool ring_refresh(struct memif_ring *ring)
 {
 	ring->end = (uint16_t)(ACQUIRE(*ring->theirs) + ring->size - ring->lead);
 	if (LIKELY(ring_room(ring) <= ring->size))
@@ -35,7 +35,7 @@ INLINE void slot_fill(struct memif_slot *shared, struct memif_slot slot, uint32_
 	shared->offset = slot.offset;
 }
 
-/* Fills in the next slots, as long as each is sound and holds its frame. Returns how many. */
+/* Fills in the next slots, as long as each is valid and holds its frame. Returns how many. */
 static unsigned int spans_take(const struct memif_link *link, struct rte_mbuf **frames,
 			       struct span *spans, unsigned int count)
 {
@@ -66,7 +66,7 @@ static bool chain_fits(const struct memif_link *link, uint32_t length)
 	return room >= length;
 }
 
-/* False if a slot is not sound. The slots used up to it then go back empty. */
+/* False if a slot is not valid. The slots used up to it then go back empty. */
 static bool chain_scatter(struct memif_link *link, const uint8_t *from, uint32_t left)
 {
 	struct memif_ring *ring = &link->tx;
@@ -101,7 +101,7 @@ static __attribute__((noinline)) bool chain_send(struct memif *memif, struct mem
 	struct memif_ring *ring = &link->tx;
 	bool fits = chain_fits(link, frame->data_len);
 
-	if (!fits && ring_look(ring)) {
+	if (!fits && ring_refresh(ring)) {
 		fits = chain_fits(link, frame->data_len);
 		if (!fits && ring_room(ring) < ring->size)
 			return false;
@@ -127,7 +127,7 @@ static unsigned int link_send(struct memif *memif, struct memif_link *link,
 	unsigned int taken = 0;
 
 	if (ring_room(ring) < count)
-		ring_look(ring);
+		ring_refresh(ring);
 	while (taken < count) {
 		struct span spans[DEVICE_BURST];
 		unsigned int most = MIN(MIN(count - taken, DEVICE_BURST), ring_room(ring));

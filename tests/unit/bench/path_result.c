@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The figures of `moonlane bench path`, from spells and rounds that are made up. */
+/* The figures of `moonlane bench path`, from trials and rounds that are made up. */
 #include "bench/path/result.h"
 
 #include "unit.h"
@@ -27,11 +27,11 @@ static void the_round_nearest_the_90th_percentile_is_reported(UNUSED void **stat
 
 static void loss_is_reported_even_if_no_latency_was_taken(UNUSED void **state)
 {
-	static struct spell spell = { .total = 1000, .received = 10, .to.time = 1 };
+	static struct path_trial trial = { .total = 1000, .received = 10, .to.time = 1 };
 	static struct state gateway;
 	struct round round = { 0 };
 
-	round_measure(&round, &gateway, &spell);
+	round_measure(&round, &gateway, &trial);
 	assert_float_equal(round.lost, 0.99, 1e-6);
 }
 

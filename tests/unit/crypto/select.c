@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The choice of an engine: by name, and that the self-test and the race tell good from bad. */
+/* The choice of an engine: by name, and that the self-test and the timing tell good from bad. */
 #include "crypto/engines.h"
 #include "unit.h"
 
@@ -69,8 +69,8 @@ static void race_finds_the_quicker(UNUSED void **state)
 {
 	const struct aead_engine slow = { .seal = seal_slowly };
 
-	assert_true(aead_outruns(&aead_libsodium, &slow));
-	assert_false(aead_outruns(&slow, &aead_libsodium));
+	assert_true(aead_is_faster(&aead_libsodium, &slow));
+	assert_false(aead_is_faster(&slow, &aead_libsodium));
 }
 
 static void names_select_their_engines(UNUSED void **state)
