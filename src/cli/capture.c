@@ -49,7 +49,10 @@ static uint32_t sides_parse(const struct cli_call *call, char *list)
 	return sides;
 }
 
-/* Here and not in the daemon, since a filter's names may have to be looked up. */
+/*
+ * Compiles the filter in the client, since names in it may need a look-up that would block the
+ * daemon.
+ */
 static void filter_compile(const struct cli_call *call, struct capture_request *request)
 {
 	static char text[8192];
@@ -100,7 +103,7 @@ static bool daemon_agrees(const struct capture_request *request)
 {
 	struct capture_record answer;
 
-	/* A busy daemon hangs up unread, so its answer counts even if this fails. */
+	/* A busy daemon answers and closes without reading, so ignore a failed send. */
 	send(daemon_socket, request, sizeof(*request), MSG_NOSIGNAL);
 	if (recv(daemon_socket, &answer, sizeof(answer), MSG_WAITALL) != sizeof(answer))
 		log_error("the daemon did not answer; see its log");
@@ -114,7 +117,10 @@ static bool daemon_agrees(const struct capture_request *request)
 	return false;
 }
 
-/* A file is made anew, since someone may have the old one open. Pipes and devices are used. */
+/*
+ * Replaces a regular file, since another user may have the old one open. Pipes and devices are
+ * opened as they are.
+ */
 static int file_open(const char *path)
 {
 	struct stat status;

@@ -11,7 +11,7 @@
 #include "moonlane/util/log.h"
 #include "moonlane/util/unix_socket.h"
 
-#define PATIENCE_SECONDS 30
+#define TIMEOUT_SECONDS 30
 
 /* The file's errors are shown only if they may be why the daemon is not found. */
 static int daemon_connect(const char *config_path)
@@ -48,19 +48,19 @@ static size_t answer_read(void *buffer, size_t room, void *fd)
 
 json_t *client_ask(const char *config_path, const char *request)
 {
-	return client_ask_within(config_path, request, PATIENCE_SECONDS);
+	return client_ask_within(config_path, request, TIMEOUT_SECONDS);
 }
 
 json_t *client_ask_within(const char *config_path, const char *request, unsigned int seconds)
 {
-	const struct timeval patience = { .tv_sec = seconds };
+	const struct timeval timeout = { .tv_sec = seconds };
 	int fd = daemon_connect(config_path);
 	json_t *answer = NULL;
 	const char *error;
 
 	if (fd < 0)
 		return NULL;
-	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	if (send(fd, request, strlen(request), MSG_NOSIGNAL) > 0 &&
 	    send(fd, "\n", 1, MSG_NOSIGNAL) > 0)
 		answer = json_load_callback(answer_read, &fd, 0, NULL);

@@ -28,14 +28,17 @@ static int directories_make(const struct config *config)
 
 	if (error)
 		return directory_refuse(config->runtime_dir, "RuntimeDir", error);
-	/* On a full disk, each write of the state file tries again, and the first warns. */
+	/* A full disk does not stop the start: each write of the state file tries again. */
 	error = directory_make(config->state_dir);
 	if (error && error != -ENOSPC && error != -EDQUOT)
 		return directory_refuse(config->state_dir, "StateDir", error);
 	return 0;
 }
 
-/* The guards come before anything that can fail, unless a running daemon has its own. */
+/*
+ * Makes the directories, takes the lock and sets the guards. The guards are set even if the rest
+ * fails, unless another daemon is running and has its own.
+ */
 static int host_claim(struct gateway *gateway, const struct config *config)
 {
 	int made = directories_make(config);
@@ -49,7 +52,10 @@ static int host_claim(struct gateway *gateway, const struct config *config)
 	return MIN(made, MIN(locked, guarded));
 }
 
-/* Every later thread inherits this, and keeps off the data cores if there are others. */
+/*
+ * Sets the signal mask, CPU affinity and file limit that later threads inherit. They keep off the
+ * data cores if there are other CPUs.
+ */
 static void process_prepare(const struct config *config)
 {
 	sigset_t signals = control_signals();

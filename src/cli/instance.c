@@ -11,7 +11,10 @@
 #include "moonlane/control/guards.h"
 #include "moonlane/util/log.h"
 
-/* RuntimeDir may have been deleted under a daemon, so its interfaces are asked too. */
+/*
+ * The lock file may have been deleted under a running daemon, so this also looks for a daemon's
+ * interfaces.
+ */
 int instance_lock(const struct config *config, bool any_instance, int *lock)
 {
 	char path[PATH_MAX];
@@ -42,7 +45,10 @@ int instance_guard(const char *path, const struct config *config)
 	const struct config *known = config ? config : located;
 	int lock, error;
 
-	/* Another file's instance must not get the guards of the usual one. */
+	/*
+	 * Use the default directories only for the default file. Another file belongs to another
+	 * instance, which must not get this one's guards.
+	 */
 	if (!known && strcmp(path, CONFIG_DEFAULT_PATH) != 0)
 		return -ENOENT;
 	if (!known)

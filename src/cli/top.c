@@ -32,7 +32,7 @@ struct peer_row {
 	double in, out; /* bytes a second */
 };
 
-/* What is new, or has started again from zero, has no rate yet. */
+/* The rate of a counter between two reports. One that is new, or was reset, has none yet. */
 static double rate(const struct frame *frame, const json_t *before, const json_t *after,
 		   const char *key)
 {
@@ -240,7 +240,7 @@ static void terminal_open(struct terminal *terminal)
 		return;
 	raw = terminal->modes;
 	raw.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
-	/* These would leave the terminal as it is now. */
+	/* Disable the quit and suspend keys, which would leave the terminal unrestored. */
 	raw.c_cc[VSUSP] = raw.c_cc[VQUIT] = _POSIX_VDISABLE;
 	tcsetattr(STDIN_FILENO, TCSANOW, &raw);
 }
@@ -293,7 +293,7 @@ static int top_run(const char *path, unsigned int interval, unsigned int count)
 		json_decref(frame.after);
 		return EXIT_SUCCESS;
 	}
-	if (terminal.screen) /* the reason went with the screen */
+	if (terminal.screen) /* the error was on the alternate screen, which is gone */
 		fputs("error: the daemon has stopped answering; see its log\n", stderr);
 	return EXIT_FAILURE;
 }

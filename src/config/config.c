@@ -87,7 +87,10 @@ struct config *config_reload(const struct config *running, FILE *report)
 	return config_read(running->path, CONFIG_ALL, running, report);
 }
 
-/* The names of the files go with the tunnels, so the ports' places must do without them. */
+/*
+ * Takes the tunnels and the file names from `from`. The ports' places pointed at the old names, so
+ * they now point at config->path.
+ */
 static void tunnels_take(struct config *config, const struct config *from)
 {
 	config->tunnels = from->tunnels;

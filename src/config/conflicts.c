@@ -15,7 +15,7 @@ static struct config_place peer_place(const struct loader *loader, const struct 
 			loader->peer_lines[peer - loader_tunnel(loader)->peers].of[key]);
 }
 
-/* A key that was missing or bad is zero, and has had its error. */
+/* An all-zero key equals nothing: it was missing or bad, and that has been reported. */
 static bool keys_equal(const uint8_t *a, const uint8_t *b)
 {
 	return sodium_memcmp(a, b, WG_KEY_LEN) == 0 && !sodium_is_zero(a, WG_KEY_LEN);
@@ -53,7 +53,7 @@ static void peer_check(struct loader *loader, struct config_peer *peer, const un
 			loader, peer->place,
 			"this peer has no PublicKey; add what 'moonlane pubkey' or 'wg pubkey' "
 			"prints at the peer");
-	/* Public keys are shown to all, so a secret must not pass for one. */
+	/* Refuse a secret given as PublicKey, since public keys are shown in reports. */
 	if (keys_equal(peer->public_key, tunnel->private_key) ||
 	    keys_equal(peer->public_key, peer->preshared_key))
 		report_error(loader, peer_place(loader, peer, PEER_PUBLIC_KEY),

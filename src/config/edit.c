@@ -99,7 +99,10 @@ void edit_peer_empty(struct edit *edit, struct config_peer *peer)
 	edit_mark(edit, peer)->emptied = edit->loader.at.line;
 }
 
-/* What wg(8) knows nothing of, its name, MTU and rules, stays in case it is added again. */
+/*
+ * Removes a peer, but keeps its name, MTU and rules, which wg(8) cannot set, in case it is added
+ * again.
+ */
 void edit_peer_remove(struct edit *edit, struct config_peer *peer)
 {
 	edit_peer_empty(edit, peer);
@@ -153,7 +156,10 @@ static size_t moves_seek(const struct edit *edit, const struct prefix *prefix)
 	return low;
 }
 
-/* Plays a prefix's moves from `holder`: the last claim wins, and only the holder can give it up. */
+/*
+ * Applies one prefix's moves in order, starting from `holder`. The last peer to add it gets it, and
+ * only the peer that has it can remove it.
+ */
 static const struct move *moves_apply(const struct edit *edit, const struct prefix *prefix,
 				      const struct move *holder)
 {

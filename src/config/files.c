@@ -62,7 +62,10 @@ static bool text_starts(const char *text, const char *start)
 	return *text == *start && strncmp(text, start, strlen(start)) == 0;
 }
 
-/* Editors and web pages leave characters that nobody can see, and so nobody could mend. */
+/*
+ * Removes or blanks the invisible characters that editors and web pages leave, which a user could
+ * not find from an error message.
+ */
 static void text_clean(char *text)
 {
 	char *out = text;

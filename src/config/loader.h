@@ -69,7 +69,10 @@ struct lines {
 	unsigned int of[INTERFACE_KEYS]; /* the section with the most keys */
 };
 
-/* One entry of an AllowedIPs line, as indices into the configuration. */
+/*
+ * One prefix of an AllowedIPs line, with the indices of its tunnel, its peer and its place in that
+ * peer's list.
+ */
 struct claim {
 	struct prefix prefix;
 	uint32_t tunnel, peer, item;

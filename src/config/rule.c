@@ -104,8 +104,8 @@ static void services_add(struct loader *loader, struct rule_ranges *ranges,
 }
 
 /*
- * A later fragment shows neither ports nor flags. So it passes if its first fragment could have,
- * and without that one it is of no use.
+ * A later fragment has neither ports nor flags, so it passes if its first fragment could have. That
+ * is safe: without the first, it cannot be reassembled.
  */
 static void transport_add(struct loader *loader, struct rule *rule,
 			  const struct parsed_rule *parsed)
@@ -139,7 +139,7 @@ static bool range_covered(const struct rule_ranges *ranges, const struct rule_ra
 	return false;
 }
 
-/* Later fragments aside, which nobody writes a rule for. */
+/* Whether `earlier` matches all that `rule` does, apart from later fragments. */
 static bool rule_covers(const struct rule *earlier, const struct rule *rule)
 {
 	if (earlier->direction != rule->direction)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A Filter line between its words and its ranges. The thread that calls config_load. */
+/* A Filter line, parsed but not yet turned into ranges. The thread that calls config_load. */
 #pragma once
 
 #include "loader.h"

@@ -201,7 +201,10 @@ static void key_refuse(struct reader *reader, const char *name, const char *valu
 			     word_quote(name).text, section->name, known);
 }
 
-/* Names and paths reach logs and metrics, so a key must not pass for one. */
+/*
+ * Whether the text contains what looks like a key. A name or a path that does is refused, since
+ * those reach logs and metrics.
+ */
 static bool text_holds_key(const char *text)
 {
 	size_t run = 0;
@@ -261,7 +264,7 @@ static void key_take(struct reader *reader, unsigned int index, char *value)
 static int reader_take(void *user, const char *section, const char *name, const char *parsed)
 {
 	struct reader *reader = user;
-	/* Either lies in a buffer that we fill, and so may change. */
+	/* Both point into our own buffers, so the value may be changed in place. */
 	char *value = reader->whole_value ? reader->whole_value : (char *)parsed;
 
 	if (!*name) {

@@ -123,7 +123,10 @@ static bool words_are_prefixes(const char *text)
 	return true;
 }
 
-/* White space parts the entries of a list for wg-quick, but means nothing to wg(8). Both work. */
+/*
+ * Takes commas or white space between entries. wg-quick splits a list at white space, and wg(8)
+ * ignores it.
+ */
 void value_prefixes(struct loader *loader, char *value, void *into,
 		    void (*take)(struct loader *loader, struct prefix prefix, void *into))
 {

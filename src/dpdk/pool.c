@@ -43,7 +43,7 @@ static void *memory_map(size_t len, int node)
 	if (skip)
 		munmap(start, skip);
 	munmap(start + skip + len, HUGE_PAGE - skip);
-	/* Both are wishes: the pool works without. */
+	/* Both calls are hints: the pool works if they fail. */
 	madvise(start + skip, len, MADV_HUGEPAGE);
 	if (nodes)
 		syscall(SYS_mbind, start + skip, len, MPOL_PREFERRED, &nodes, 64, 0);

@@ -168,7 +168,7 @@ static bool holds_default_route(const char *interface, bool ipv6, char *what, si
 	return found;
 }
 
-/* A bond, a bridge or a VLAN would hold the addresses in its place. */
+/* Whether a bond, a bridge or a VLAN is stacked on the interface, and so may hold its addresses. */
 static bool carries_interface(const char *interface, char *what, size_t size)
 {
 	glob_t uppers = sysfs_glob("/sys/class/net/%s/upper_*", interface);

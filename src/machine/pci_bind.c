@@ -67,7 +67,10 @@ int pci_bind(struct pci_device *device)
 
 int pci_unbind(struct pci_device *device)
 {
-	/* The kernel would make us wait, unkillably, until that process ends. */
+	/*
+	 * Do not unbind a device that a process has open: the kernel would block us, unkillably,
+	 * until that process ends.
+	 */
 	if (pci_vfio_probe(device) == -EBUSY) {
 		log_error("device %s: a process is using it; stop moonlane first, or whatever "
 			  "`fuser -v /dev/vfio/%d` names",

@@ -30,8 +30,9 @@ static void message_emit(struct wg_peer *peer, const void *message, size_t len, 
 }
 
 /*
- * The peer ignores a standby whose clock has not reached our last timestamp. So renewals take the
- * least that will do, and the clocks may differ by as long as we have been in charge.
+ * The lower bound for an initiation's timestamp. After a failover, the peer ignores the standby
+ * until its clock passes our last timestamp. So with a standby, a rekey raises the timestamp as
+ * little as it can, and the standby's clock may lag by as long as we have been active.
  */
 static uint64_t timestamp_least(const struct wg_peer *peer, struct wg_now now)
 {
@@ -45,7 +46,10 @@ void handshake_initiate(struct wg_peer *peer, struct wg_now now, struct wg_outpu
 	struct initiation initiation = { 0 };
 	struct noise noise WIPED = { 0 };
 
-	/* One that cannot be made counts as lost: it is retried, and given up in the end. */
+	/*
+	 * Start the timers first, so that an initiation that cannot be made is retried like a lost
+	 * one.
+	 */
 	timers_initiation_sent(peer, now.boot);
 	keys_drop_pending(peer);
 	handshake->answered = false;
@@ -65,7 +69,7 @@ static void session_begin(struct wg_session *session, const struct noise *noise,
 {
 	struct wg_peer *peer = session->peer;
 
-	/* The rotation would discard a `next` that was confirmed since the last look. */
+	/* Promote `next` first if data has confirmed it, or keys_add() would discard it. */
 	timers_learn(peer, now);
 	session->seal.index = remote_index;
 	noise_split(noise, session);

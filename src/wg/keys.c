@@ -41,7 +41,10 @@ static bool slots_hold(const struct slots *slots, const struct wg_session *sessi
 	       session == slots->next;
 }
 
-/* Retires the sessions left without a place, once the data path can no longer find them here. */
+/*
+ * Stores the new slots, and only then retires the sessions that are in none of them, so that the
+ * data path can no longer find those.
+ */
 static void keys_arrange(struct wg_peer *peer, struct slots slots)
 {
 	struct wg_session *before[] = { peer->previous, peer->previous_twin, peer->current,
@@ -57,7 +60,10 @@ static void keys_arrange(struct wg_peer *peer, struct slots slots)
 			session_retire(peer, before[i]);
 }
 
-/* No end initiates within REKEY_TIMEOUT of its response, so both were under way at once. */
+/*
+ * Whether both ends initiated at once. An end never initiates within REKEY_TIMEOUT of sending a
+ * response, so sessions of opposite roles that are born closer than that must have overlapped.
+ */
 static bool handshakes_crossed(const struct wg_session *older, const struct wg_session *newer)
 {
 	return older && older->initiator != newer->initiator &&
@@ -79,7 +85,10 @@ void keys_add(struct wg_peer *peer, struct wg_session *session, uint64_t now)
 	} else if (!peer->next && handshakes_crossed(peer->current, session)) {
 		slots.current = (struct slot){ session, peer->current };
 	} else {
-		/* Were `next` promoted later, the ends could swap sessions, and neither rekey. */
+		/*
+		 * `next` becomes the twin. If it were promoted later instead, each end could seal
+		 * as the responder of a different session, and neither would rekey.
+		 */
 		slots = (struct slots){ slots.current, { session, peer->next }, NULL };
 	}
 	keys_arrange(peer, slots);
@@ -91,7 +100,7 @@ bool keys_promote(struct wg_peer *peer)
 
 	if (!peer->next || !READ_ONCE(peer->next->window.next))
 		return false;
-	/* Only a crossing leaves a `previous` beside a `next`. */
+	/* `previous` and `next` are both set only if two handshakes crossed. */
 	if (peer->previous)
 		slots = (struct slots){ slots.previous, { peer->next, peer->current }, NULL };
 	else

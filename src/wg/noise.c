@@ -140,7 +140,10 @@ uint64_t noise_timestamp_decode(const uint8_t timestamp[WG_TIMESTAMP_LEN])
 	return (seconds - TAI64_EPOCH) * SECOND + MIN(nanoseconds, SECOND - 1);
 }
 
-/* It rises even if the clock does not, as the peer would take us for a replay. */
+/*
+ * Each timestamp exceeds the last, even if the clock does not, or the peer would drop the
+ * initiation as a replay.
+ */
 static void timestamp_next(struct wg_peer *peer, uint64_t wall, uint8_t out[WG_TIMESTAMP_LEN])
 {
 	peer->last_timestamp = timestamp_round(MAX(wall, peer->last_timestamp + TIMESTAMP_STEP));

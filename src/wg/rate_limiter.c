@@ -28,7 +28,10 @@ static uint64_t source_hash(const struct wg_rate_limiter *limiter, const struct 
 	return hash;
 }
 
-/* NULL if the set is full: to evict a bucket would hand its source a new burst. */
+/*
+ * Returns NULL if the set is full. Evicting a bucket would give its source a fresh burst of
+ * handshakes.
+ */
 static struct wg_rate_bucket *bucket_find(struct wg_rate_limiter *limiter, uint64_t source,
 					  uint64_t now)
 {

@@ -73,7 +73,10 @@ static void packet_received(struct wg_peer *peer, uint64_t time, uint64_t now)
 
 static void packet_held(struct wg_peer *peer, uint64_t time, uint64_t now)
 {
-	/* A key may have come since. The stamp can be ahead of `now`, which was read earlier. */
+	/*
+	 * No handshake is needed if a key has come since the packet was held. `time` can be later
+	 * than `now`, which was read before it.
+	 */
 	if (keys_can_seal(peer, MAX(time, now)) || (peer->current && time < peer->current->born))
 		return;
 	timers_handshake_wanted(peer, now);
@@ -96,7 +99,10 @@ void timers_learn(struct wg_peer *peer, struct wg_now now)
 	if (last.wanted != seen.wanted)
 		packet_held(peer, last.wanted, now.boot);
 
-	/* Equal stamps hide which came first. Both timers then start, which costs one keepalive. */
+	/*
+	 * If sending and receiving have the same time, their order is unknown. Both timers then
+	 * start, which costs one keepalive.
+	 */
 	if (last.data_sent != seen.data_sent && last.data_sent >= last.received &&
 	    !timers->unanswered_at)
 		timers->unanswered_at =
@@ -120,7 +126,7 @@ static void keepalive_send(struct wg_peer *peer, uint64_t now, struct wg_output 
 	}
 }
 
-/* It is also due as soon as it is switched on. */
+/* Whether the interval has passed without traffic, or the keepalive was just switched on. */
 static bool persistent_keepalive_due(struct wg_peer *peer, uint64_t now)
 {
 	struct wg_timers *timers = &peer->timers;
@@ -222,8 +228,9 @@ void timers_response_sent(struct wg_peer *peer, uint64_t now)
 	handshake_sent(peer, now);
 	timers->quiet_until = now + REKEY_TIMEOUT;
 	/*
-	 * If the initiations crossed, a stock peer has dropped its own and answered ours, so ours
-	 * must stay. If ours was lost, no retry may ever come to wipe its secrets.
+	 * If the initiations crossed, a standard peer has dropped its own and answered ours, so
+	 * ours must stay pending. If ours was lost instead, no retry may follow, so set a deadline
+	 * for wiping its secrets.
 	 */
 	if (peer->handshake.pending && !timers->abandon_at)
 		timers->abandon_at = now + REKEY_TIMEOUT;

@@ -84,7 +84,10 @@ static enum wg_verdict cookie_reply_receive(struct wg_device *device,
 	return out->peer ? cookie_consume_reply(out->peer, reply, now) : WG_UNEXPECTED;
 }
 
-/* Under load, only a proven source within its rate is worth a DH. */
+/*
+ * Under load, a message costs a DH only if its mac2 proves its source, and that source is within
+ * its rate.
+ */
 static enum wg_verdict source_admit(struct wg_device *device, const uint8_t *message, size_t len,
 				    const struct endpoint *source, uint64_t now,
 				    struct wg_output *out)

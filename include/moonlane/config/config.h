@@ -100,7 +100,10 @@ struct config_tunnel {
 	struct rule_list *rules;
 	struct config_peer *peers;
 	size_t peer_count;
-	/* The peers of its files that wg(8) has removed, with what wg knows nothing of. */
+	/*
+	 * Peers of the files that wg(8) has removed. They keep Name, MTU and Filter, which wg
+	 * cannot set, in case it adds them again.
+	 */
 	struct config_peer *absent;
 	size_t absent_count;
 };
@@ -122,7 +125,9 @@ struct config {
 	size_t tunnel_count;
 	char **files; /* the names that places point at */
 	size_t file_count;
-	/* After a reload: the changes to moonlane.conf that take a restart, and the first in words.
+	/*
+	 * After a reload: how many changes to moonlane.conf need a restart, and the first of them
+	 * as text.
 	 */
 	unsigned int restart_count;
 	char restart_reason[64];
@@ -131,7 +136,7 @@ struct config {
 enum config_scope {
 	CONFIG_ALL,
 	CONFIG_MACHINE, /* moonlane.conf alone, without the tunnels */
-	CONFIG_LOCATE,	/* likewise, but errors are borne: a typo must not hide a running daemon */
+	CONFIG_LOCATE,	/* likewise, but despite errors, to find a running daemon */
 };
 
 /* Writes every error and warning to `report`, unless that is NULL. Returns NULL on an error. */
@@ -144,7 +149,9 @@ void config_free(struct config *config);
  * the tunnels to the ports that are running. Refuses to lose them all to a missing directory.
  */
 struct config *config_reload(const struct config *running, FILE *report);
-/* Exchanges the tunnels and what awaits a restart. Pointers to them, and to the ports, stay good.
+/*
+ * Exchanges the tunnels, the file names and the restart fields of two configurations. Pointers to
+ * tunnels and to ports stay valid.
  */
 void config_tunnels_swap(struct config *a, struct config *b);
 /*

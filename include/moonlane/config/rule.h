@@ -59,7 +59,10 @@ struct rule {
 	} fields[FIELD_COUNT];
 };
 
-/* No two have the same text. Never changed once its file is read. No rules are a NULL list. */
+/*
+ * The rules of one tunnel or peer, or NULL if it has none. No two have the same text. The list
+ * never changes once its file is read.
+ */
 struct rule_list {
 	struct rule *items;
 	size_t count;

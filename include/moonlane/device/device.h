@@ -27,7 +27,7 @@ struct device_fault {
 /* Checks the arguments of the drivers that are our own. Needs no EAL, and opens nothing. */
 bool device_spec_valid(const struct device_spec *spec, struct device_fault *fault);
 
-/* A frame where it lies. In shared memory, its bytes may change at any time. */
+/* A frame in the device's own memory. If that is shared, its bytes may change at any time. */
 struct span {
 	uint8_t *data;
 	uint32_t length;
@@ -36,7 +36,10 @@ struct span {
 /* Returns how many of the frames, from the first on, are to be dropped. */
 typedef unsigned int shed_callback(void *context, const struct span *frames, unsigned int count);
 
-/* How a device that has to copy its frames drops them where they lie. */
+/*
+ * Lets rx drop frames under overload while they are still in the device's ring, which saves copying
+ * them. Only devices that copy each frame into an mbuf have one.
+ */
 struct shedder {
 	unsigned int (*shed)(const struct shedder *shedder, shed_callback *decide, void *context);
 };
@@ -49,8 +52,9 @@ unsigned int device_mbufs(const struct device_spec *spec);
 bool device_needs_eal_memory(const struct device_spec *spec);
 int device_open(const struct device_spec *spec, struct rte_mempool *pool, struct device **out);
 /*
- * Likewise, but records in `runtime_dir` what it is about to change on a kernel interface, and
- * takes over the record of a run that was killed. device_close undoes both, and erases the record.
+ * As device_open, but records in `runtime_dir` what it is about to change on a kernel interface,
+ * and takes over the record of a run that was killed. device_close undoes both sets of changes, and
+ * erases the record.
  */
 int device_open_recorded(const struct device_spec *spec, const char *runtime_dir,
 			 struct rte_mempool *pool, struct device **out);
@@ -83,8 +87,8 @@ struct device_status device_status(struct device *device);
  */
 unsigned int device_receive(struct device *device, struct rte_mbuf **frames);
 /*
- * Shows the judge up to DEVICE_BURST waiting frames, and drops those that it condemns, without
- * receiving them. Returns how many, which is 0 for a device that has no shedder.
+ * Passes up to DEVICE_BURST waiting frames to `decide`, and drops as many as it returns, without
+ * receiving them. Returns that number, which is 0 for a device that has no shedder.
  */
 unsigned int device_shed(struct device *device, shed_callback *decide, void *context);
 /*

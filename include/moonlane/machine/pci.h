@@ -30,7 +30,7 @@ bool pci_bifurcated(const struct pci_device *device);
 bool pci_ready(const struct pci_device *device);
 /* 0 if its vfio group is free; -EBUSY if a process has it; else why it cannot be opened. */
 int pci_vfio_probe(const struct pci_device *device);
-/* Whether the host would lose something with it. `what` then continues "it ...". */
+/* Whether the host is using it. If so, `what` says how, as the words after "it". */
 bool pci_host_needs(const struct pci_device *device, char *what, size_t size);
 
 /* These log their failures, with the remedy, and return a negative errno. They update `device`. */

@@ -30,7 +30,7 @@ struct wg_activity {
 
 struct wg_device;
 
-/* What the core borrows from the program around it. */
+/* The callbacks through which the core gets randomness, peers and sessions. */
 struct wg_owner {
 	void (*random)(struct wg_device *device, void *out, size_t len);
 	struct wg_peer *(*peer_by_key)(struct wg_device *device, const uint8_t key[WG_KEY_LEN]);
@@ -62,11 +62,14 @@ struct wg_handshake {
 	struct wg_session *pending;
 	struct wg_transcript transcript;
 	uint8_t ephemeral_private[WG_KEY_LEN];
-	bool answered; /* our last initiation was, and nothing has gone wrong since */
-	/* What the peer's last accepted initiation demands of its next. */
+	bool answered; /* our last initiation got a response, and nothing has failed since */
+	/*
+	 * The peer's next initiation must arrive after accept_from, and carry a later timestamp
+	 * than newest_timestamp.
+	 */
 	uint64_t accept_from;
 	uint8_t newest_timestamp[WG_TIMESTAMP_LEN];
-	bool timestamp_restored; /* so it may lag, until the peer confirms an initiation */
+	bool timestamp_restored; /* from an earlier run, so maybe stale, until a handshake ends */
 };
 
 /* The cookie that a peer under load gave us. */
@@ -86,7 +89,7 @@ struct wg_cookie_checker {
 
 struct wg_rate_bucket {
 	uint64_t source;  /* a keyed hash */
-	uint64_t full_at; /* from then on the bucket says nothing, and is free */
+	uint64_t full_at; /* when the bucket is full again, and so free for reuse */
 };
 
 struct wg_rate_limiter {
@@ -95,11 +98,11 @@ struct wg_rate_limiter {
 };
 
 struct wg_timers {
-	struct wg_activity seen; /* the stamps that are accounted for */
+	struct wg_activity seen; /* the activity that the timers have already seen */
 	uint64_t last_traversal; /* of any authentic packet, either way */
 	uint64_t quiet_until;	 /* no initiation before */
 	uint64_t retry_at, unanswered_at, keepalive_at, erase_at;
-	uint64_t abandon_at; /* our initiation, since we have answered one of the peer's */
+	uint64_t abandon_at; /* when to drop our initiation, having answered the peer's */
 	uint32_t jitter;     /* drawn anew for each handshake message that we send */
 	uint8_t retries;
 	bool initiation_owed;

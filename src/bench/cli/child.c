@@ -96,7 +96,7 @@ bool bench_wait(pid_t child)
 	return status == 0;
 }
 
-/* DPDK starts only once in a process. */
+/* Each gateway needs its own process, since DPDK starts only once in one. */
 bool bench_path_spawn(const struct bench_path *plan)
 {
 	pid_t child = bench_fork();

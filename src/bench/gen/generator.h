@@ -17,8 +17,8 @@
 #include "moonlane/crypto/aead.h"
 #include "moonlane/device/device.h"
 
-#define SEND_TIMES (1U << 20) /* the last so many packets' times of sending are known */
-#define SEND_TIME_SHIFT 4     /* they count 16 ns, and wrap after a minute */
+#define SEND_TIMES (1U << 20) /* how many packets' send times are remembered */
+#define SEND_TIME_SHIFT 4     /* send times count 16 ns, and wrap after a minute */
 #define SIZE_SAMPLES 120      /* packets in a row that have each size in its share */
 
 struct gen_port {
@@ -114,7 +114,7 @@ unsigned int port_send(struct gen_port *port, struct rte_mbuf **frames, unsigned
 
 /* source.c. Makes the stream's next frames, if none is ready. */
 void source_make(struct generator *gen, struct stream *stream, unsigned int count, uint64_t now);
-/* Seals up to that many of the stream's first frames ahead, as far as the stock holds them. */
+/* Seals up to `count` of the stream's first frames ahead of time, as far as memory allows. */
 void source_preseal(struct generator *gen, const struct stream *stream, uint64_t count);
 /* Discards what is made and not sent. */
 void source_clear(struct generator *gen, struct stream *stream);

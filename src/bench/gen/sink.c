@@ -7,7 +7,7 @@
 #include "generator.h"
 #include "moonlane/util/clock.h"
 
-/* A counter that leaps further is not believed without its tag. */
+/* A message whose counter jumps further than this is opened, to check its tag. */
 #define COUNTER_JUMP_MAX 4096
 
 enum order {
@@ -16,7 +16,7 @@ enum order {
 	DUPLICATE,
 };
 
-/* A data message, between its two looks. */
+/* A data message that has been parsed, and waits for its burst to be opened. */
 struct sealed {
 	struct wg_session *session;
 	struct aead_job job;

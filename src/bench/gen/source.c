@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Makes the generator's frames. Main thread. Sealing costs the generator what opening costs one
- * core of the gateway, so a trial starts with a stock of frames that were sealed before it.
+ * core of the gateway, so a trial starts with frames that were sealed beforehand.
  */
 #include "generator.h"
 #include "moonlane/util/clock.h"

@@ -148,7 +148,9 @@ static uint64_t trial_offer(struct generator *gen, const struct trial *trial, ui
 	return now - start;
 }
 
-/* Patience ends only on a poll that began after it had run out, and found nothing. */
+/*
+ * Receives until all packets are back, or until a poll that began after the timeout finds nothing.
+ */
 static void stream_drain(struct generator *gen, const struct stream *stream, uint64_t wait)
 {
 	const struct stream_counts *counts = &stream->counts;
@@ -173,7 +175,7 @@ static void trial_drain(struct generator *gen)
 
 	stream_drain(gen, &gen->streams[SIDE_LAN], wait);
 	stream_drain(gen, &gen->streams[SIDE_WAN], wait);
-	/* That as many have come as were sent does not mean that no more will. */
+	/* Keep receiving a little longer, to catch duplicates. */
 	for (uint64_t now = clock_boot(), end = now + wait / LINGER_PARTS; now < end;
 	     now = clock_boot())
 		if (!trial_serve(gen, now))
@@ -236,7 +238,10 @@ static struct outcome stream_sum(const struct stream *stream, const struct trial
 	const struct stream_counts *counts = &stream->counts;
 	double span = (double)(MAX(start + took, counts->last_arrival) - start);
 	uint64_t offered = counts->sent + counts->refused;
-	/* A packet doubled before the cipher, and not opened, shows only as one too many. */
+	/*
+	 * A packet that was duplicated before sealing, and that we did not open, shows only as an
+	 * excess in the count.
+	 */
 	uint64_t received =
 		stream->sending ? MIN(counts->received, counts->sent) : counts->received;
 	double intact = (double)received / (double)MAX(counts->received, 1);

@@ -19,7 +19,10 @@ static unsigned int padded(unsigned int size)
 	return wg_padded_len(size, size <= USUAL_MTU ? USUAL_MTU : MTU_MAX);
 }
 
-/* Level before its first point. After its last it goes on as it ended, but never falls. */
+/*
+ * Interpolates the curve. Before its first point it is constant. After its last it keeps its final
+ * slope, but never falls.
+ */
 double model_curve_at(const struct model_curve *curve, unsigned int size)
 {
 	const struct model_point *from = curve->points, *to = from + 1;

@@ -97,7 +97,7 @@ void model_set_driver(struct model *model, double cycles);
 void model_set_message(struct model *model, double cycles);
 void model_set_ring(struct model *model, double cycles);
 
-/* model_fit.c. These log why if they return false. */
+/* fit.c. These log why if they return false. */
 
 /*
  * Adds the lines of `moonlane bench path --json` that have the first one's flows and peers, and no

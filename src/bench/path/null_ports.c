@@ -169,7 +169,9 @@ static bool frame_is_traffic(const struct path_trial *trial, enum side side,
 
 	if (!trial || side == trial->side || buffer->data_len != trial->len_out)
 		return false;
-	/* A NIC reads the data without the CPU, so look only at what could be neighbour discovery.
+	/*
+	 * A NIC would read the frame by DMA, so touch only frames short enough to be neighbour
+	 * discovery.
 	 */
 	return buffer->data_len > NEIGHBOUR_FRAME_MAX ||
 	       ip_next_header(ip_family(ip), ip) == IPPROTO_UDP;

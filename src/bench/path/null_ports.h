@@ -21,7 +21,9 @@ struct path_totals {
 	} stages[STAGES_MAX];
 };
 
-/* One trial of traffic. The benchmark's thread fills in the first part, and reads the rest after.
+/*
+ * One trial of traffic. The benchmark's thread fills in the first part, and reads the rest
+ * afterwards.
  */
 struct path_trial {
 	enum side side; /* where it enters */
@@ -35,8 +37,8 @@ struct path_trial {
 	uint64_t start OWN_LINE;
 	uint64_t offered, missed;
 	size_t next_frame;
-	struct path_totals from,
-		to; /* after the first quarter, and when the last has been offered */
+	/* Taken after the first quarter of the frames, and when the last has been offered. */
+	struct path_totals from, to;
 
 	/* Written by tx. */
 	uint64_t received OWN_LINE;
@@ -66,9 +68,12 @@ const char *null_ports_device(enum side side);
 int null_ports_open(struct null_ports *ports, struct state *state);
 /* The data path must have stopped. */
 void null_ports_close(struct null_ports *ports);
-/* Given NULL, returns once the data path has let go of the trial before. */
+/*
+ * Starts offering the trial. Given NULL, stops, and returns once the data path no longer uses the
+ * last one.
+ */
 void null_ports_offer(struct null_ports *ports, struct path_trial *trial);
-/* Fits sites.send. */
+/* The `send` callback of struct sites. */
 void null_ports_send(void *ports, enum side side, const uint8_t *frame, unsigned int len);
 /* Waits a few milliseconds at most, and hands the frames that are not traffic to the sites. */
 void null_ports_serve(struct null_ports *ports, struct sites *sites);

@@ -54,14 +54,16 @@ static int peers_call(struct path_bench *bench)
 			log_error("the gateway does not answer a handshake");
 			return -ETIMEDOUT;
 		}
-		/* The kernel makes an IPv6 address usable a moment after the gateway has started.
+		/*
+		 * Call again after a second: the kernel makes an IPv6 address usable only a moment
+		 * after the gateway has started.
 		 */
 		if (clock_boot() - tried > SECOND) {
 			called = done;
 			tried = clock_boot();
 		}
 	}
-	/* It learns by the next tick at the latest that the new keys are confirmed. */
+	/* Wait until the gateway's timers have seen that the new keys are confirmed. */
 	for (uint64_t end = clock_boot() + 2 * WG_TICK;
 	     clock_boot() < end || READ_ONCE(state->dealt) != READ_ONCE(state->finished);)
 		null_ports_serve(&bench->ports, sites);

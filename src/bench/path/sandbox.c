@@ -24,7 +24,7 @@ static bool file_write(const char *path, const char *text)
 	return fclose(file) == 0;
 }
 
-/* Anyone may be root in namespaces of their own. */
+/* Becomes root in a new user namespace, so that the benchmark needs no privileges. */
 static bool root_become(void)
 {
 	char user[32], group[32];

@@ -6,7 +6,10 @@
 
 #define SEND_LOG_BURSTS 8192
 
-/* Of one transmit queue. Two threads may fill in one entry, so its halves lie apart. */
+/*
+ * What one transmit queue has sent. Two threads may each write a part of an entry, so the parts are
+ * on separate cache lines.
+ */
 struct send_log {
 	unsigned int count;
 	struct send_log_entry {

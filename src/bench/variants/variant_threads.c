@@ -77,7 +77,7 @@ static void rx_turn(struct variant_threads *threads, struct variant_worker *work
 	if (threads->closed ||
 	    threads->dealt - ACQUIRE(worker->send_log.count) == threads->in_flight)
 		return;
-	/* As the daemon does, win back the lines that other cores read last. */
+	/* As the daemon does, prefetch for writing the lines that other cores read last. */
 	for (size_t at = 0; at < offsetof(struct item, seal.clones[1]); at += 64)
 		__builtin_prefetch((char *)item + at, 1);
 	variant_worker_receive(worker, item);

@@ -42,7 +42,7 @@ struct variant_worker {
 	uint16_t flows[BENCH_VARIANT_FLOWS_MAX]; /* that RSS puts in this queue */
 	unsigned int flow_count;
 
-	/* rx takes itself for the only one, so each has its own copy of what it writes. */
+	/* rx assumes that it is the only writer of its state, so each worker has a copy. */
 	struct state state;
 	struct peer peer;
 	struct wg_session session;

@@ -19,7 +19,10 @@ struct sorted {
 	uint8_t origins[AEAD_BURST_MAX];
 };
 
-/* Whether they are done sooner one by one than in a group with idle lanes, as measured. */
+/*
+ * Whether so few jobs are faster one by one than as a group with idle SIMD lanes. The limits were
+ * measured.
+ */
 INLINE bool jobs_are_few(const struct aead_job *jobs, unsigned int count)
 {
 	if (count > (LANES == 16 ? 5 : 4))
@@ -39,7 +42,10 @@ INLINE bool jobs_are_sorted(const struct aead_job *jobs, unsigned int count)
 	return rises >> 31 == 0;
 }
 
-/* A job's place is the number of those that outrank it: no branch for mixed lengths to upset. */
+/*
+ * Sorts by counting, for each job, the jobs that come before it. That has no branch for mixed
+ * lengths to mispredict.
+ */
 KERNEL void jobs_sort(struct sorted *sorted, const struct aead_job *jobs, unsigned int count)
 {
 	typedef int32_t ranks __attribute__((vector_size(sizeof(words))));

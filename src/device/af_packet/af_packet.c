@@ -78,7 +78,10 @@ static int socket_bind(int fd, int index, uint16_t protocol)
 	return bind(fd, (struct sockaddr *)&address, sizeof(address));
 }
 
-/* A membership ends with the socket, however the process does. */
+/*
+ * Receives more addresses through a socket membership, which the kernel undoes even if the process
+ * is killed.
+ */
 static int socket_join(const struct packet *packet, unsigned short type)
 {
 	struct packet_mreq request = { .mr_ifindex = packet->interface.index,
@@ -108,12 +111,15 @@ static int sockets_bind(const struct packet *packet)
 	return -error;
 }
 
-/* The kernel resumes by itself after a link was down, but not with an interface made anew. */
+/*
+ * Binds the sockets again if the interface was deleted and created anew. After a mere link-down the
+ * kernel resumes by itself.
+ */
 static void packet_follow_name(struct packet *packet)
 {
 	int index = interface_index(&packet->interface);
 
-	/* Each one gets one try, so that a failure is logged once. */
+	/* Try each new interface index once, so that a failure is logged once. */
 	if (!index || index == packet->interface.index)
 		return;
 	packet->attached = interface_claim(&packet->interface) == 0 && sockets_bind(packet) == 0;
@@ -144,7 +150,10 @@ static struct device_status packet_status(struct device *device)
 		.rx_errors = READ_ONCE(packet->rx.errors),
 		.tx_errors = READ_ONCE(packet->tx.errors),
 	};
-	/* One that leaves the namespace and returns may keep its index. */
+	/*
+	 * An interface that left the namespace and came back may have the same index, but the
+	 * socket is no longer bound to it.
+	 */
 	if (packet->attached && !socket_is_attached(packet->rx.fd, packet->interface.index)) {
 		packet->attached = false;
 		packet->interface.index = 0;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A kernel interface behind two AF_PACKET sockets, as packet*.c share it. */
+/* A kernel interface behind two AF_PACKET sockets, as this folder's files share it. */
 #pragma once
 
 #include <linux/if_packet.h>

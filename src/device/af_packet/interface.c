@@ -80,7 +80,10 @@ static int interface_identify(struct interface *interface)
 	return 0;
 }
 
-/* What an earlier run found goes before what this one finds. */
+/*
+ * Merges in the record of a killed run. Its values win, since they are the interface's original
+ * settings.
+ */
 static void record_take_over(struct interface *interface)
 {
 	struct interface_record *record = &interface->record, earlier;
@@ -98,7 +101,10 @@ static void record_take_over(struct interface *interface)
 	record->offloads |= earlier.offloads;
 }
 
-/* A full disk is no reason to leave a port dead. */
+/*
+ * Writes the record, or erases an empty one. A failure only warns, so that a port still starts on a
+ * full disk.
+ */
 static void record_save(const struct interface *interface)
 {
 	const struct interface_record *record = &interface->record;

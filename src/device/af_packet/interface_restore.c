@@ -19,7 +19,7 @@ static int record_restore(struct interface *interface)
 	log_error("device %s: cannot read its earlier settings in %s (%s); check them with "
 		  "`ip link show %s`",
 		  interface->name, interface->directory, strerror(-error), interface->name);
-	/* It would be no better the next time. */
+	/* A corrupt record would fail again, so it is not kept. */
 	if (error == -EBADMSG)
 		interface_record_erase(interface->directory, interface->name);
 	return error;

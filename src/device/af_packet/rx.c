@@ -26,7 +26,7 @@ static bool whole_fetch(struct packet_rx *rx, size_t length)
 {
 	ssize_t got = recv(rx->fd, &rx->whole, sizeof(rx->whole), 0);
 
-	/* The news that the link was down comes first, and takes no frame off the queue. */
+	/* After a link-down, one call fails with ENETDOWN and dequeues nothing. */
 	while (got < 0 && errno == ENETDOWN)
 		got = recv(rx->fd, &rx->whole, sizeof(rx->whole), 0);
 	return got == (ssize_t)(sizeof(rx->whole.offload) + length);

@@ -50,7 +50,9 @@ static struct device_status ethdev_status(struct device *device)
 	return status;
 }
 
-/* Some drivers chain buffers unasked: for a frame beyond the MTU, or by rounding their size down.
+/*
+ * Makes each frame one mbuf, or drops it. Some drivers chain mbufs unasked: for a frame beyond the
+ * MTU, or because they round the buffer size down.
  */
 static COLD unsigned int frames_unchain(struct ethdev *ethdev, struct rte_mbuf **frames,
 					unsigned int count)
@@ -92,8 +94,8 @@ static unsigned int ethdev_send(struct device *device, struct rte_mbuf **frames,
 }
 
 /*
- * A tap's descriptor is always live. A NIC may accept every call and never interrupt, so nobody
- * sleeps on its descriptor until it has.
+ * A TAP's descriptor always works. A NIC's driver may accept every call and still never interrupt,
+ * so its descriptor is returned only once an interrupt has been seen.
  */
 static int ethdev_arm(struct device *device)
 {

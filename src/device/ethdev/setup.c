@@ -92,8 +92,9 @@ static int port_choose_mtu(const struct ethdev *ethdev, const struct device_spec
 }
 
 /*
- * A NIC checks sums for nothing; a vdev would do it in software, for every frame. To virtio the
- * offload means that the hypervisor may leave sums unfinished, which we would then pass on.
+ * Whether to ask for rx checksum offload. On a NIC it is free, but a vdev would do it in software
+ * for every frame. On virtio it lets the hypervisor leave checksums unfinished, and we would
+ * forward those.
  */
 static bool port_checks_sums(const struct ethdev *ethdev, const struct rte_eth_dev_info *info)
 {
@@ -112,7 +113,7 @@ static int port_configure(struct ethdev *ethdev, const struct rte_eth_dev_info *
 	};
 	int error = rte_eth_dev_configure(ethdev->port, 1, 1, &conf);
 
-	/* Some drivers learn of a larger MTU only this way, and others only the first. */
+	/* Some drivers take a larger MTU only from set_mtu, and others only from configure. */
 	if (!error && mtu > ETHERMTU + VLAN_TAG_SIZE) {
 		error = rte_eth_dev_set_mtu(ethdev->port, (uint16_t)mtu);
 		error = error == -ENOTSUP ? 0 : error;
@@ -146,7 +147,10 @@ static int port_start(struct ethdev *ethdev, const struct rte_eth_dev_info *info
 	return error ? error : rte_eth_dev_start(ethdev->port);
 }
 
-/* A NIC's only vector also serves its link, and DPDK's interrupt thread would take our wake-ups. */
+/*
+ * Whether the NIC has an MSI vector to spare for rx. With only one, link events share it, and
+ * DPDK's interrupt thread would consume our wake-ups.
+ */
 static bool pci_has_spare_vector(const char *address)
 {
 	char pattern[128];

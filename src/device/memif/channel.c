@@ -72,7 +72,10 @@ static const char *name_send(const struct memif_channel *channel, enum memif_typ
 	return message_send(channel, &message, -1);
 }
 
-/* Anybody can reach an abstract socket, or be the first to take its name. */
+/*
+ * Refuses a peer of another user on an abstract socket without a secret. Such a socket has no file
+ * permissions: anybody can connect to it, or bind its name first.
+ */
 static const char *peer_authorize(const struct memif_channel *channel, const struct memif *memif)
 {
 	struct ucred peer;
@@ -196,7 +199,7 @@ static const char *client_offer_ring(const struct memif_channel *channel,
 	return message_send(channel, &message, ring->signal_fd);
 }
 
-/* Each message of the server's draws the next request. */
+/* Answers each of the server's messages with the client's next request. */
 static const char *client_answer(struct memif_channel *channel, const struct memif_message *message)
 {
 	static const uint16_t expected[] = { MEMIF_HELLO, MEMIF_ACK, MEMIF_ACK,

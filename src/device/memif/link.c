@@ -47,8 +47,9 @@ static bool fd_lives_on(int fd, long file_system)
 }
 
 /*
- * To touch a page that the file has lost would kill us. A seal keeps the file from shrinking, but
- * not from having holes punched, and in hugepages there may be nothing left to fill those with.
+ * Makes sure that the peer cannot take mapped pages away, since touching one would raise SIGBUS.
+ * The seal stops the file from shrinking. Holes can still be punched, and on hugetlbfs there may be
+ * no page left to refill one, so only tmpfs is accepted.
  */
 static bool memory_seal(int fd)
 {

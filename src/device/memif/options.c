@@ -98,7 +98,7 @@ static const struct key {
 	{ "secret", secret_read, "1 to 24 bytes long" },
 };
 
-/* A stray word may be a piece of the secret, so an unknown one is told by its place alone. */
+/* An unknown argument may be a piece of the secret, so the error gives only its position. */
 static bool argument_read(struct reading *reading, const char *argument, unsigned int place)
 {
 	char *fault = reading->fault->text;

@@ -11,7 +11,10 @@
 #include "memif.h"
 #include "moonlane/util/log.h"
 
-/* By their edges, so that nobody has to read an eventfd, which the peer could make block. */
+/*
+ * Adds `fd` to wake_fd, edge-triggered, so that we never have to read an eventfd. The peer could
+ * make that read block.
+ */
 static bool wake_watch(struct memif *memif, int fd, uint32_t mark)
 {
 	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.u32 = mark };

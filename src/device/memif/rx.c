@@ -10,7 +10,10 @@ static unsigned int ring_filled(const struct memif_ring *ring)
 	return (uint16_t)(ring->end - ring->next);
 }
 
-/* Looks at the peer's index only when the slots known to be filled run short. */
+/*
+ * Returns how many slots are filled. It reads the peer's index, which costs a cache miss, only if
+ * less than a burst is known to wait.
+ */
 static unsigned int ring_refresh(struct memif *memif, struct memif_ring *ring)
 {
 	if (ring_filled(ring) >= DEVICE_BURST)
@@ -48,7 +51,10 @@ static unsigned int spans_find(const struct memif *memif, const struct memif_lin
 	return count;
 }
 
-/* Uses up the slots of one frame, valid or not. A sender never shows half of a chain. */
+/*
+ * Copies one chained frame, and consumes its slots even if it is invalid. A sender publishes a
+ * chain as a whole, so an unfinished one is invalid.
+ */
 static bool chain_gather(const struct memif *memif, struct memif_link *link, struct rte_mbuf *frame)
 {
 	struct memif_ring *ring = &link->rx;
@@ -71,7 +77,7 @@ static bool chain_gather(const struct memif *memif, struct memif_link *link, str
 	return valid && !(slot.flags & MEMIF_MORE) && length_fits(memif, length);
 }
 
-/* The general way, for the rest of a burst that holds a chain or a fault. */
+/* The slow path: receives the rest of a burst that holds a chained frame or a bad slot. */
 static __attribute__((noinline)) unsigned int chains_receive(struct memif *memif,
 							     struct memif_link *link,
 							     struct rte_mbuf **frames,

@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Signals a memif peer without ever blocking. tx stage.
- *
- * The peer shares the eventfd, so it can fill its counter and clear O_NONBLOCK, and write(2) would
- * then wait for it. The kernel's own signal never waits. It gives one when an asynchronous request
- * completes, so we make one that completes at once.
+ * Signals a memif peer without ever blocking. tx stage. The peer shares the eventfd, so it can fill
+ * the counter and clear O_NONBLOCK, and write(2) would then block. The kernel never blocks when it
+ * signals an eventfd for a completed AIO request, so we submit a request that completes at once.
  */
 #include <errno.h>
 #include <linux/aio_abi.h>

@@ -72,7 +72,10 @@ static void socket_dial(struct memif_socket *self)
 	}
 }
 
-/* A free channel; or else that of the caller who has dawdled longest, so that none can bar us. */
+/*
+ * Returns a free channel. If there is none, closes the oldest unfinished handshake, so that idle
+ * connections cannot lock a real client out.
+ */
 static struct memif_channel *socket_find_room(struct memif_socket *self)
 {
 	struct memif_channel *oldest = NULL;
@@ -168,8 +171,8 @@ static void socket_pause(struct memif_socket *self)
 }
 
 /*
- * A killed server leaves its socket file. A datagram socket tells that from a live one unnoticed:
- * a listener refuses it for its type, and not for want of one.
+ * Removes the socket file of a killed server. Connecting with a datagram socket tells it from a
+ * live one without disturbing that: a listener gives EPROTOTYPE, and a stale file ECONNREFUSED.
  */
 static void file_remove_stale(const struct memif_address *address)
 {

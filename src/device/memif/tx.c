@@ -8,7 +8,7 @@ static unsigned int ring_room(const struct memif_ring *ring)
 	return (uint16_t)(ring->end - ring->next);
 }
 
-/* Looks at the peer's index. False if it makes no sense. */
+/* Reads the peer's index. Returns false, and leaves no room, if it is out of range. */
 static bool ring_refresh(struct memif_ring *ring)
 {
 	ring->end = (uint16_t)(ACQUIRE(*ring->theirs) + ring->size - ring->lead);
@@ -18,7 +18,7 @@ static bool ring_refresh(struct memif_ring *ring)
 	return false;
 }
 
-/* A client knows its buffers. A server is offered them. */
+/* The empty buffer of a slot. A client computes it; a server reads what the client offers. */
 INLINE struct memif_slot slot_offered(const struct memif_link *link, const struct memif_ring *ring,
 				      unsigned int index)
 {
@@ -94,7 +94,7 @@ static bool chain_scatter(struct memif_link *link, const uint8_t *from, uint32_t
 	return false;
 }
 
-/* The general way, for one frame. False if it has to wait for room. */
+/* The slow path: sends one frame over several slots. False if it has to wait for room. */
 static __attribute__((noinline)) bool chain_send(struct memif *memif, struct memif_link *link,
 						 const struct rte_mbuf *frame)
 {
@@ -147,7 +147,10 @@ static unsigned int link_send(struct memif *memif, struct memif_link *link,
 	return taken;
 }
 
-/* A frame is one mbuf that nobody shares, as a NIC's fast free also has it. */
+/*
+ * Returns frames straight to their pool. Each is one unshared mbuf, as MBUF_FAST_FREE also
+ * requires.
+ */
 static void frames_free(struct rte_mempool *pool, struct rte_mbuf **frames, unsigned int count)
 {
 	unsigned int own = 0;
