@@ -19,7 +19,7 @@ from pathlib import Path
 LAYERS = {
     "": "util net crypto wg config dpdk device machine state filter host "
         "datapath|control cli bench",
-    "bench": "sites path variants gen model cli",
+    "bench": "sites crypto path variants gen model cli",
     "control": "kernel monitor peer reload doctor api",
     "control/kernel": "netlink guard",
     "crypto": "vector",
