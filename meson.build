@@ -109,6 +109,7 @@ if lowdown.found()
     install: true, install_dir: get_option('mandir') / 'man5')
 endif
 
+subdir('tests/fuzz/datapath')
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests/unit')

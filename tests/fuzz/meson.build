@@ -1,12 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Each target: its sources, and the functions whose calls it takes over.
 fuzz_targets = {
-  'datapath': [
-    files('datapath/buffers.c', 'datapath/checks.c', 'datapath/craft.c', 'datapath/site.c',
-      'datapath/rules.c', 'datapath/stages.c', 'datapath/target.c', 'heap_pool.c'),
-    ['buffer_cut', 'buffer_new', 'clock_gettime', 'pool_new', 'pool_new_mbufs', 'queue_commit',
-      'queue_reserve', 'reassembly_add', 'rx_burst', 'tx_burst'],
-  ],
+  'datapath': [[files('datapath/checks.c', 'datapath/target.c'), datapath_rig], datapath_rig_wraps],
   'capture': [files('capture.c'), ['queue_open', 'unix_listen']],
   'command': [files('command.c'), ['reload_files', 'report_text', 'server_open_path',
     'standby_call']],

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the files of the data path's fuzz target share. target.c says how it works. */
+/*
+ * A gateway without devices, threads or a clock. The fuzz target (target.c) and the unit tests of
+ * the fast loops (tests/unit/datapath/verdict.c) run on it. Each has its own check_ functions.
+ */
 #pragma once
 
 #include <sys/queue.h>
@@ -52,6 +55,7 @@ void stages_run(void);
 extern struct peer site_peers[SITE_PEERS];
 extern struct wg_session site_sessions[SITE_PEERS];
 
+struct addr site_address(unsigned int family, unsigned int net, unsigned int host);
 void site_build(struct device *const *devices);
 void site_reset(void);
 /* Does one of the things that control does to a peer, a neighbour or a tunnel. */

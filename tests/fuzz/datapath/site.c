@@ -61,7 +61,7 @@ static struct prefix own_addresses[SITE_PORTS + 1][2];
 static struct path paths[NO_PATH];
 static struct neighbour neighbours[SITE_NEIGHBOURS];
 
-static struct addr host_addr(unsigned int family, unsigned int net, unsigned int host)
+struct addr site_address(unsigned int family, unsigned int net, unsigned int host)
 {
 	if (family == AF_INET)
 		return (struct addr){ .bytes = { 10, net, 0, host }, .family = family };
@@ -84,8 +84,8 @@ static void table_add_text(struct table *table, const char *text, uint32_t value
 
 static void table_add_net(struct table *table, unsigned int net, uint32_t value)
 {
-	table_add(table, (struct prefix){ host_addr(AF_INET, net, 0), 16 }, value);
-	table_add(table, (struct prefix){ host_addr(AF_INET6, net, 0), 32 }, value);
+	table_add(table, (struct prefix){ site_address(AF_INET, net, 0), 16 }, value);
+	table_add(table, (struct prefix){ site_address(AF_INET6, net, 0), 32 }, value);
 }
 
 static uint32_t table_search(const struct table *table, unsigned int family, const uint8_t *bytes)
@@ -150,7 +150,7 @@ static void net_multipath(unsigned int net, unsigned int flags, const uint32_t *
 	route->hop_count = count;
 	for (unsigned int i = 0; i < count; i++)
 		route_list[route_count++] =
-			*model_route(AF_INET, host_addr(AF_INET, hops[i], 0).bytes);
+			*model_route(AF_INET, site_address(AF_INET, hops[i], 0).bytes);
 }
 
 static void own_add(struct prefix_list *list, struct prefix items[2], unsigned int net)
@@ -158,7 +158,7 @@ static void own_add(struct prefix_list *list, struct prefix items[2], unsigned i
 	uint32_t local = route_add(ROUTE_LOCAL, 0, 0);
 
 	for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
-		struct addr addr = host_addr(families[i], net, OWN_HOST);
+		struct addr addr = site_address(families[i], net, OWN_HOST);
 
 		items[i] = (struct prefix){ addr, families[i] == AF_INET ? 16 : 32 };
 		table_add(&forward, (struct prefix){ addr, family_bits(families[i]) }, local);
@@ -181,16 +181,16 @@ static void routes_build(void)
 	routes.port_addresses[3] =
 		(struct prefix_list){ &own_addresses[3][1], 1 }; /* no lease yet */
 	own_add(&routes.tunnel_addresses[0], own_addresses[SITE_PORTS], FIRST_PEER_NET);
-	net_route(6, ROUTE_PORT, 0, 0)->gateway = host_addr(AF_INET, 1, 2);
-	net_route(7, ROUTE_PORT, 0, 0)->gateway = host_addr(AF_INET, 1, 4);
+	net_route(6, ROUTE_PORT, 0, 0)->gateway = site_address(AF_INET, 1, 2);
+	net_route(7, ROUTE_PORT, 0, 0)->gateway = site_address(AF_INET, 1, 4);
 	narrow = net_route(8, ROUTE_PORT, 3, 0);
-	narrow->gateway = host_addr(AF_INET6, 4, 3);
+	narrow->gateway = site_address(AF_INET6, 4, 3);
 	narrow->mtu = 600;
 	net_route(10, ROUTE_KERNEL, 0, 0);
 	net_route(11, ROUTE_BLACKHOLE, 0, 0);
 	net_route(12, ROUTE_UNREACHABLE, 0, 0);
 	net_route(13, ROUTE_BLACKHOLE, 0, ROUTE_SECRET);
-	net_route(15, ROUTE_PORT, 2, ROUTE_DEFAULT)->gateway = host_addr(AF_INET, 3, 2);
+	net_route(15, ROUTE_PORT, 2, ROUTE_DEFAULT)->gateway = site_address(AF_INET, 3, 2);
 	for (unsigned int i = 0; i < SITE_PEERS; i++)
 		net_route(FIRST_PEER_NET + i, ROUTE_TUNNEL, peer_plans[i].tunnel, ROUTE_SECRET);
 	net_route(24, ROUTE_TUNNEL, 0, ROUTE_SECRET); /* no peer's */
@@ -235,8 +235,9 @@ static void path_build(struct path *path, unsigned int plan)
 			       .family = family,
 			       .port = port,
 			       .resolved = path_plans[plan].resolved };
-	at = udp_build(ip, &(struct endpoint){ host_addr(family, port + 1, OWN_HOST), LISTEN_PORT },
-		       &(struct endpoint){ host_addr(family, port + 1, 2), 4000 + plan }, 0, 0);
+	at = udp_build(ip,
+		       &(struct endpoint){ site_address(family, port + 1, OWN_HOST), LISTEN_PORT },
+		       &(struct endpoint){ site_address(family, port + 1, 2), 4000 + plan }, 0, 0);
 	store32(ip + at, htole32(WG_DATA));
 	if (family == AF_INET) {
 		((struct ipv4 *)ip)->length = 0;
@@ -253,8 +254,9 @@ static void neighbours_build(void)
 		struct neighbour *neighbour = &neighbours[i], **bucket;
 
 		neighbour->port = i / NEIGHBOURS_A_NET / 2;
-		neighbour->addr = host_addr(families[i / NEIGHBOURS_A_NET % 2], neighbour->port + 1,
-					    FIRST_NEIGHBOUR + i % NEIGHBOURS_A_NET);
+		neighbour->addr =
+			site_address(families[i / NEIGHBOURS_A_NET % 2], neighbour->port + 1,
+				     FIRST_NEIGHBOUR + i % NEIGHBOURS_A_NET);
 		bucket = &rig.state->neighbours.buckets[neighbour_bucket(&neighbour->addr)];
 		neighbour->next = *bucket;
 		*bucket = neighbour;

@@ -1,5 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
+# The tests of the fast loops run on the rig of the data path's fuzz target.
+burst_sources = [datapath_rig, files('verdict.c')]
+burst_wraps = datapath_rig_wraps + ['rx_classify', 'tx_opened']
+unit_wraps += {'rx_burst': burst_wraps, 'tx_burst': burst_wraps}
+
 unit_tests += {
   'hold': files('hold.c'),
   'reassembly': files('reassembly.c'),
+  'rx_burst': [files('rx_burst.c'), burst_sources],
+  'tx_burst': [files('tx_burst.c'), burst_sources],
 }
