@@ -1,17 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Polls the ports and queues, sheds overload, and deals work items. rx stage. */
+/* Polls the ports and queues, and decides when to shed overload. rx stage. */
+#include "rx.h"
+
 #include <sys/random.h>
 
 #include <rte_cycles.h>
-#include <rte_errno.h>
 
-#include "clone_slot.h"
 #include "moonlane/device/device.h"
 #include "moonlane/util/clock.h"
-#include "moonlane/util/secret.h"
 
 #define SWEEP_INTERVAL (200 * MILLISECOND)
-#define ITEM_CACHE 32
 #define GATHER_MAX (100 * MICROSECOND) /* see source_gathers */
 /* See ports_poll. */
 #define FULL_POLLS_TO_DRAIN 256
@@ -19,71 +17,6 @@
 #define DRAIN_LINGER (20 * MILLISECOND)
 
 _Static_assert(DEVICE_BURST <= ITEM_PACKETS, "a burst fits into an item");
-
-/* Cannot fail: the sources stop being polled while ITEMS_MAX is still far off. */
-static struct item *item_start(struct rx *rx, enum item_job job)
-{
-	void *object = NULL;
-	struct item *item;
-
-	RTE_VERIFY(rte_mempool_get(rx->items, &object) == 0);
-	item = object;
-	/* Other cores read these lines last. Win them back while the driver is at work. */
-	if (rx->pipeline->worker_count)
-		for (size_t at = 0; at < offsetof(struct item, seal.clones[1]); at += 64)
-			__builtin_prefetch((char *)item + at, 1);
-	item->count = item->clone_count = 0;
-	item->job = (uint8_t)job;
-	item->mixed = false;
-	return item;
-}
-
-static void item_deal(struct rx *rx, struct item *item)
-{
-	const struct pipeline *pipeline = rx->pipeline;
-	struct state *state = rx->state;
-
-	CAPTURE(rx->counters, capture_dealt, item);
-	rx->dealt[state->dealt % ITEM_RING_SIZE] = (struct dealt){ item, rx->source, item->count };
-	rx->source->in_flight += item->count;
-	rx->in_flight += item->count;
-	PUBLISH(state->dealt, state->dealt + 1);
-	if (!pipeline->worker_count)
-		return;
-	pipe_push(&pipeline->to_worker[rx->next_worker], item); /* the ring holds every item */
-	pipe_wake(&pipeline->to_worker[rx->next_worker]);
-	if (++rx->next_worker == pipeline->worker_count)
-		rx->next_worker = 0;
-}
-
-void rx_deal(struct rx *rx)
-{
-	if (rx->seal->count) {
-		clone_slots_close(rx);
-		item_deal(rx, rx->seal);
-		rx->seal = item_start(rx, ITEM_SEAL);
-		rx->seal_mark += ITEM_PACKETS;
-	}
-	if (rx->open->count) {
-		item_deal(rx, rx->open);
-		rx->open = item_start(rx, ITEM_OPEN);
-		rx->open_mark += ITEM_PACKETS;
-	}
-}
-
-/* rx puts items back itself, so that the pool's ring never crosses cores. */
-static void items_reclaim(struct rx *rx)
-{
-	uint64_t finished = rx->in_flight ? ACQUIRE(rx->state->finished) : rx->reclaimed;
-
-	for (; rx->reclaimed != finished; rx->reclaimed++) {
-		const struct dealt *dealt = &rx->dealt[rx->reclaimed % ITEM_RING_SIZE];
-
-		dealt->source->in_flight -= dealt->count;
-		rx->in_flight -= dealt->count;
-		rte_mempool_put(rx->items, dealt->item);
-	}
-}
 
 /* A source within its fair share stays open, so that one port's overload spares the others. */
 static bool source_is_full(const struct rx *rx, const struct rx_source *source)
@@ -287,7 +220,7 @@ bool rx_poll(struct rx *rx)
 	bool worked;
 
 	rx->routes = ACQUIRE(rx->state->routes);
-	items_reclaim(rx);
+	rx_items_reclaim(rx);
 	worked = ports_poll(rx);
 	worked |= inner_poll(rx);
 	waiting_poll(rx);
@@ -310,37 +243,23 @@ static void sources_open(struct rx *rx)
 	}
 }
 
-static void items_lock(struct rte_mempool *pool UNUSED, void *context UNUSED,
-		       struct rte_mempool_memhdr *chunk, unsigned int index UNUSED)
-{
-	secret_lock(chunk->addr, chunk->len);
-}
-
 int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
 	    struct pool_place place)
 {
+	int error;
+
 	rx->state = state;
 	rx->pipeline = pipeline;
 	rx->counters = rx->reassembly.counters = &state->stages[STAGE_RX];
-	rx->seal_mark = rx->open_mark = ITEM_PACKETS;
 	sources_open(rx);
 	if (getrandom(&rx->reassembly.salt, sizeof(rx->reassembly.salt), 0) < 0)
 		return -errno;
-	rx->items = pool_new(place, "work_items", ITEMS_MAX + 2 * ITEM_CACHE, sizeof(struct item),
-			     ITEM_CACHE);
-	if (!rx->items)
-		return -rte_errno;
-	rte_mempool_mem_iter(rx->items, items_lock, NULL);
-	rx->seal = item_start(rx, ITEM_SEAL);
-	rx->open = item_start(rx, ITEM_OPEN);
-	return hold_open(&rx->hold, RX_HOLD_BUFFERS, RX_HOLD_BUFFERS);
+	error = rx_items_open(rx, place);
+	return error ? error : hold_open(&rx->hold, RX_HOLD_BUFFERS, RX_HOLD_BUFFERS);
 }
 
 void rx_close(struct rx *rx)
 {
-	/* Items that no worker got to still hold keys. */
-	for (; rx->state && rx->reclaimed != rx->state->dealt; rx->reclaimed++)
-		explicit_bzero(rx->dealt[rx->reclaimed % ITEM_RING_SIZE].item, sizeof(struct item));
 	hold_close(&rx->hold);
-	rte_mempool_free(rx->items);
+	rx_items_close(rx);
 }

@@ -74,6 +74,12 @@ int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
 void rx_close(struct rx *rx);
 /* Does what there is to do, without blocking. Returns whether there was anything. */
 bool rx_poll(struct rx *rx);
+
+/* rx/deal.c. Returns 0 or a negative errno. */
+int rx_items_open(struct rx *rx, struct pool_place place);
+void rx_items_close(struct rx *rx);
+/* Puts the items that tx has finished back into their pool. */
+void rx_items_reclaim(struct rx *rx);
 /* Deals the items being filled, if they hold anything, and starts new ones. */
 void rx_deal(struct rx *rx);
 
@@ -101,7 +107,8 @@ const struct port *rx_vlan_port(const struct rx *rx, unsigned int vlan);
 const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer);
 /* Whether clear text may enter a tunnel from this lan port, by the route to its source. */
 bool rx_source_plausible(const struct rx *rx, const struct port *port, const struct route *back);
-/* Takes an IP packet for the host if it is a whole datagram for a tunnel's UDP port. */
+
+/* rx/datagram.c: takes an IP packet for the host if it is a whole datagram for a tunnel. */
 bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer);
 
 /* rx/host.c: whatever is not for a tunnel. Each takes a buffer that starts at its payload. */
@@ -114,13 +121,14 @@ bool rx_dhcp_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buff
 
 /* rx/seal.c: the way into a tunnel, with all its cases. Takes an IP packet with a note. */
 void rx_seal(struct rx *rx, struct rte_mbuf *buffer);
-/* Drops an IP packet with a note, and tells its sender. */
-void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum icmp_error error,
-	       unsigned int mtu);
 /* Lets the peer's held packets go, if they can. */
 void rx_release(struct rx *rx, struct peer *peer);
 /* Likewise for all peers, and drops what has waited too long. */
 void rx_sweep(struct rx *rx);
+
+/* rx/refuse.c: drops an IP packet with a note, and tells its sender. Not for ORIGIN_PEER. */
+void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum icmp_error error,
+	       unsigned int mtu);
 
 INLINE void rx_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
 {

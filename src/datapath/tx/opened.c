@@ -59,26 +59,6 @@ static void source_refuse(struct tx *tx, struct peer *peer, struct rte_mbuf *buf
 	tx_drop(tx, buffer, DROP_SOURCE_NOT_ALLOWED);
 }
 
-static void hairpin_send(struct tx *tx, struct rte_mbuf *buffer)
-{
-	if (pipe_push(&tx->pipeline->hairpin, buffer))
-		tx->hairpinned = true;
-	else
-		tx_drop(tx, buffer, DROP_OVERLOAD);
-}
-
-void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, enum drop reason,
-	       enum icmp_error error, unsigned int mtu)
-{
-	struct rte_mbuf *answer = NULL;
-
-	if (icmp_admit(&tx->icmp_limit, error, buffer_data(buffer), buffer->data_len, tx->now))
-		answer = answer_peer(tx->state, tx->counters, peer, buffer, error, mtu);
-	if (answer)
-		hairpin_send(tx, answer);
-	tx_drop(tx, buffer, reason);
-}
-
 static void opened_to_host(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer)
 {
 	struct message message = { .kind = MESSAGE_INNER,
@@ -180,7 +160,7 @@ static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf
 		opened_to_lan(tx, peer, buffer, route);
 	} else if (route->kind == ROUTE_TUNNEL) {
 		*buffer_note(buffer) = (struct note){ peer->id, route->link, ORIGIN_PEER };
-		hairpin_send(tx, buffer);
+		tx_hairpin(tx, buffer);
 	} else if (route->kind == ROUTE_BLACKHOLE) {
 		tx_drop(tx, buffer, DROP_BLACKHOLE);
 	} else if (route->kind == ROUTE_NONE || route_refuses(route)) {

@@ -51,6 +51,9 @@ void tx_finish(struct tx *tx, struct item *item);
 /* tx/burst.c takes an opened item, and leaves to tx/opened.c each packet that is not plain. */
 void tx_burst(struct tx *tx, struct item *item);
 void tx_opened(struct tx *tx, const struct item *item, unsigned int i);
+
+/* tx/hairpin.c: takes an IP packet with a note, for rx to seal. */
+void tx_hairpin(struct tx *tx, struct rte_mbuf *buffer);
 /* Drops an IP packet that came from the peer, and tells it so. */
 void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, enum drop reason,
 	       enum icmp_error error, unsigned int mtu);

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Takes a datagram for a tunnel's UDP port: data to open, or a handshake for control. rx stage. */
+#include "open.h"
+
+/* rx can queue handshakes faster than control can refuse them, so strangers queue apart. */
+static struct queue *handshake_queue(const struct rx *rx, const uint8_t *ip)
+{
+	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));
+	bool familiar = READ_ONCE(*state_familiar(rx->state, &source));
+
+	return &rx->state->queues[familiar ? RX_TO_CONTROL_FAMILIAR : RX_TO_CONTROL_HANDSHAKES];
+}
+
+static void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const uint8_t *ip,
+			   const struct udp *udp, unsigned int tunnel)
+{
+	static const uint16_t lengths[] = {
+		[WG_INITIATION] = WG_INITIATION_LEN,
+		[WG_RESPONSE] = WG_RESPONSE_LEN,
+		[WG_COOKIE_REPLY] = WG_COOKIE_REPLY_LEN,
+	};
+	unsigned int len = ntohs(udp->length) - sizeof(*udp);
+	uint32_t type = len >= WG_DATA_MIN_LEN ? le32toh(load32(udp + 1)) : 0;
+	struct message message = {
+		.kind = MESSAGE_HANDSHAKE,
+		.len = (uint16_t)((const uint8_t *)(udp + 1) + len - ip),
+		.id = tunnel,
+		.checksum_good = buffer_checksum_good(buffer),
+	};
+
+	if (!type || type >= ARRAY_SIZE(lengths) || len != lengths[type])
+		rx_drop(rx, buffer, DROP_BAD_MESSAGE);
+	else if (!message_send(handshake_queue(rx, ip), message, ip))
+		rx_drop(rx, buffer, DROP_HANDSHAKE_QUEUE_FULL);
+	else
+		rte_pktmbuf_free(buffer);
+}
+
+static void data_take(struct rx *rx, struct rte_mbuf *buffer, const struct udp *udp,
+		      unsigned int tunnel)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int flags = ip_family(ip) == AF_INET6 ? PACKET_IPV6 : 0, clone = 0;
+	enum drop reason =
+		rx->shedding ? DROP_OVERLOAD : clone_find(rx, data_index(udp), tunnel, &clone);
+
+	if (buffer->pool != rx->state->pool)
+		flags |= PACKET_LONG;
+	if (reason == DROP_UNKNOWN_SESSION)
+		unknown_session_note(rx->state, tunnel, ip, rx->now);
+	if (reason)
+		rx_drop(rx, buffer, reason);
+	else
+		opening_add(rx->open, rx->open->count++, buffer, 0,
+			    ip_header_len(ip_family(ip), ip), clone, flags);
+}
+
+bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer)
+{
+	const uint8_t *ip = buffer_data(buffer);
+	unsigned int family = ip_family(ip), room = buffer->data_len - ip_header_len(family, ip);
+	const struct udp *udp = (const void *)(ip + ip_header_len(family, ip));
+	unsigned int listener, len;
+
+	if (ip_next_header(family, ip) != IPPROTO_UDP || room < sizeof(*udp) ||
+	    (family == AF_INET && ipv4_is_fragment(ip)))
+		return false;
+	listener = READ_ONCE(rx->state->listeners[udp->destination]);
+	if (!listener)
+		return false;
+	len = ntohs(udp->length);
+	if (len < sizeof(*udp) || len > room)
+		rx_drop(rx, buffer, DROP_MALFORMED);
+	else if (family == AF_INET6 && !udp->checksum)
+		rx_drop(rx, buffer, DROP_BAD_CHECKSUM);
+	else if (len >= sizeof(*udp) + WG_DATA_MIN_LEN && load32(udp + 1) == htole32(WG_DATA))
+		data_take(rx, buffer, udp, listener - 1);
+	else
+		handshake_take(rx, buffer, ip, udp, listener - 1);
+	return true;
+}
