@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Answers a packet that cannot enter its tunnel, the way that it came. rx stage. */
-#include "datapath/answer.h"
+/* Drops a packet from a port or the host, and sends an ICMP error back there. rx stage. */
 #include "rx.h"
 
 static void port_answer(struct rx *rx, const struct port *port, const struct rte_mbuf *buffer,
@@ -44,17 +43,6 @@ static void host_answer(struct rx *rx, unsigned int tunnel, const struct rte_mbu
 		COUNT(rx->counters->drops[DROP_HOST_QUEUE_FULL], 1);
 }
 
-static void peer_answer(struct rx *rx, uint32_t id, const struct rte_mbuf *buffer,
-			enum icmp_error error, unsigned int mtu)
-{
-	const struct peer *peer = state_peer(rx->state, id);
-	struct rte_mbuf *answer =
-		peer ? answer_peer(rx->state, rx->counters, peer, buffer, error, mtu) : NULL;
-
-	if (answer)
-		rx_seal(rx, answer);
-}
-
 void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum icmp_error error,
 	       unsigned int mtu)
 {
@@ -64,10 +52,8 @@ void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum ic
 	    icmp_admit(&rx->icmp_limit, error, buffer_data(buffer), buffer->data_len, rx->now)) {
 		if (note.origin == ORIGIN_PORT)
 			port_answer(rx, &rx->state->ports[note.from], buffer, error, mtu);
-		else if (note.origin == ORIGIN_HOST)
-			host_answer(rx, note.tunnel, buffer, error, mtu);
 		else
-			peer_answer(rx, note.from, buffer, error, mtu);
+			host_answer(rx, note.tunnel, buffer, error, mtu);
 	}
 	rx_drop(rx, buffer, reason);
 }

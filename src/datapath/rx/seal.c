@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The way into a tunnel with all its cases: errors, fragments and waiting. rx stage. */
 #include "clone_slot.h"
+#include "datapath/answer.h"
 #include "datapath/filter_burst.h"
 
 #define SESSION_WAIT (90 * SECOND) /* as long as the handshake is tried */
@@ -119,6 +120,28 @@ static struct peer *peer_find(const struct rx *rx, struct rte_mbuf *buffer)
 						  ip_destination(ip_family(ip), ip))]);
 }
 
+/* NOLINTBEGIN(misc-no-recursion): an error is sealed like any packet, but is never answered. */
+
+/* Drops the packet, and tells its sender. The error for a peer goes back through its tunnel. */
+static void seal_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason,
+			enum icmp_error error, unsigned int mtu)
+{
+	struct rte_mbuf *answer = NULL;
+	const struct peer *sender;
+
+	if (buffer_note(buffer)->origin != ORIGIN_PEER) {
+		rx_refuse(rx, buffer, reason, error, mtu);
+		return;
+	}
+	sender = state_peer(rx->state, buffer_note(buffer)->from);
+	if (icmp_admit(&rx->icmp_limit, error, buffer_data(buffer), buffer->data_len, rx->now) &&
+	    sender)
+		answer = answer_peer(rx->state, rx->counters, sender, buffer, error, mtu);
+	if (answer)
+		rx_seal(rx, answer);
+	rx_drop(rx, buffer, reason);
+}
+
 void rx_seal(struct rx *rx, struct rte_mbuf *buffer)
 {
 	enum origin origin = buffer_note(buffer)->origin;
@@ -130,18 +153,20 @@ void rx_seal(struct rx *rx, struct rte_mbuf *buffer)
 	    filter_drops(rx->counters, peer, DIRECTION_OUT, buffer))
 		return;
 	if ((origin == ORIGIN_PORT || origin == ORIGIN_PEER) && ip_ttl(ip_family(ip), ip) <= 1)
-		rx_refuse(rx, buffer, DROP_TTL_EXPIRED, ICMP_ERROR_TTL, 0);
+		seal_refuse(rx, buffer, DROP_TTL_EXPIRED, ICMP_ERROR_TTL, 0);
 	else if (!peer)
-		rx_refuse(rx, buffer, DROP_NO_PEER, ICMP_ERROR_NO_HOST, 0);
+		seal_refuse(rx, buffer, DROP_NO_PEER, ICMP_ERROR_NO_HOST, 0);
 	else if (!READ_ONCE(peer->path) && !READ_ONCE(peer->expected))
-		rx_refuse(rx, buffer, DROP_NO_ENDPOINT, ICMP_ERROR_NO_HOST, 0);
+		seal_refuse(rx, buffer, DROP_NO_ENDPOINT, ICMP_ERROR_NO_HOST, 0);
 	else if (buffer->data_len <= mtu)
 		peer_send(rx, peer, buffer);
 	else if (ip_may_fragment(ip))
 		peer_send_pieces(rx, peer, buffer, mtu);
 	else
-		rx_refuse(rx, buffer, DROP_TOO_BIG, ICMP_ERROR_TOO_BIG, mtu);
+		seal_refuse(rx, buffer, DROP_TOO_BIG, ICMP_ERROR_TOO_BIG, mtu);
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 static void line_sweep(struct rx *rx, struct hold_line *line)
 {
