@@ -4,4 +4,5 @@ sources += files(
   'fragment.c',
   'icmp.c',
   'packet.c',
+  'parse.c',
 )
