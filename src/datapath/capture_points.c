@@ -4,6 +4,7 @@
 
 #include "buffer.h"
 #include "item.h"
+#include "moonlane/net/parse.h"
 #include "moonlane/state/capture.h"
 
 static struct capture_packet frame_packet(const struct rte_mbuf *buffer, bool outbound)
@@ -14,7 +15,7 @@ static struct capture_packet frame_packet(const struct rte_mbuf *buffer, bool ou
 
 	if (len < ETHER_LEN)
 		return (struct capture_packet){ .data = frame, .len = len };
-	if (ether->type == htons(TYPE_VLAN) && len >= ETHER_LEN + VLAN_LEN)
+	if (ether_is_tagged(frame, len))
 		skip += VLAN_LEN;
 	return (struct capture_packet){ .data = frame + skip,
 					.len = len - skip,

@@ -4,7 +4,7 @@
 
 #include <netinet/icmp6.h>
 
-#include "moonlane/net/packet.h"
+#include "moonlane/net/parse.h"
 
 #define PROTOCOL_OSPF 89
 #define PROTOCOL_VRRP 112
@@ -18,9 +18,9 @@ static inline bool ip_is_urgent(const uint8_t *ip, unsigned int len)
 	struct transport transport = ip_transport(ip, len);
 	unsigned int to;
 
-	if (transport.len < 4)
+	if (!transport_has_ports(transport))
 		return false;
-	to = ntohs(load16(transport.header + 2));
+	to = transport_destination_port(transport);
 	switch (transport.protocol) {
 	case PROTOCOL_OSPF:
 	case PROTOCOL_VRRP:
@@ -29,7 +29,7 @@ static inline bool ip_is_urgent(const uint8_t *ip, unsigned int len)
 		return transport.header[0] >= ND_ROUTER_SOLICIT &&
 		       transport.header[0] <= ND_REDIRECT;
 	case IPPROTO_TCP:
-		return to == PORT_BGP || ntohs(load16(transport.header)) == PORT_BGP;
+		return to == PORT_BGP || transport_source_port(transport) == PORT_BGP;
 	case IPPROTO_UDP:
 		return to == PORT_BFD || to == PORT_BFD_ECHO || to == PORT_BFD_MULTIHOP;
 	default:

@@ -4,6 +4,8 @@
 
 #include <netinet/ip.h>
 
+#include "moonlane/net/parse.h"
+
 /* Options that belong in the first fragment alone become no-ops: RFC 791, 3.2. */
 static void options_thin(uint8_t *ip, unsigned int header_len)
 {
@@ -65,30 +67,19 @@ unsigned int cutter_next(struct cutter *cutter, uint8_t *out)
 bool fragment_read(const uint8_t *ip, unsigned int len, struct fragment *fragment)
 {
 	const struct ipv6_fragment *v6 = (const void *)(ip + family_header_len(ip_family(ip)));
-	const struct ipv4 *v4 = (const void *)ip;
+	/* The length hides all IPv6 extension headers from the parser but the first. */
+	struct ip_headers headers = ip_parse(ip, MIN(len, sizeof(struct ipv6) + sizeof(*v6)));
+	bool v4 = ip_family(ip) == AF_INET;
 
-	if (ip_family(ip) == AF_INET) {
-		if (!ipv4_is_fragment(ip))
-			return false;
-		*fragment = (struct fragment){
-			.id = ntohs(v4->id),
-			.header_len = (uint16_t)ip_header_len(AF_INET, ip),
-			.offset = (uint16_t)((ntohs(v4->fragment) & IPV4_OFFSET) * 8),
-			.protocol = v4->protocol,
-			.more = ntohs(v4->fragment) & IPV4_MORE_FRAGMENTS,
-		};
-	} else {
-		if (ip_next_header(AF_INET6, ip) != IPPROTO_FRAGMENT ||
-		    len < sizeof(struct ipv6) + sizeof(*v6))
-			return false;
-		*fragment = (struct fragment){
-			.id = ntohl(v6->id),
-			.header_len = sizeof(struct ipv6) + sizeof(*v6),
-			.offset = ntohs(v6->offset_more) & ~7U,
-			.protocol = v6->next_header,
-			.more = ntohs(v6->offset_more) & 1,
-		};
-	}
+	if (!headers.fragment)
+		return false;
+	*fragment = (struct fragment){
+		.id = v4 ? ntohs(((const struct ipv4 *)ip)->id) : ntohl(v6->id),
+		.header_len = (uint16_t)(v4 ? headers.payload : sizeof(struct ipv6) + sizeof(*v6)),
+		.offset = headers.fragment_offset,
+		.protocol = headers.protocol,
+		.more = headers.more_fragments,
+	};
 	fragment->len = (uint16_t)(len - fragment->header_len);
 	return true;
 }

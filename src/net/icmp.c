@@ -5,6 +5,8 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
+#include "moonlane/net/parse.h"
+
 /* As Linux allows by default: 1,000 a second, in bursts of 50. */
 #define ERROR_COST MILLISECOND
 #define ERROR_BURST 50
@@ -32,11 +34,6 @@ static const struct {
 				 { ICMP6_PACKET_TOO_BIG, 0 } },
 };
 
-static uint8_t icmp_protocol(unsigned int family)
-{
-	return family == AF_INET ? IPPROTO_ICMP : IPPROTO_ICMPV6;
-}
-
 static uint16_t icmp_checksum(const uint8_t *ip, const void *icmp, unsigned int len)
 {
 	if (ip_family(ip) == AF_INET6)
@@ -49,6 +46,24 @@ static bool icmp_is_query(unsigned int family, uint8_t type)
 	if (family == AF_INET6)
 		return type & ICMP6_INFOMSG_MASK && type != ND_REDIRECT;
 	return ICMP_INFOTYPE(type);
+}
+
+bool icmp_is_reply(unsigned int family, const uint8_t *icmp)
+{
+	uint8_t type = icmp[0];
+
+	if (family == AF_INET6)
+		return type == ICMP6_ECHO_REPLY ||
+		       (type >= ICMP6_DST_UNREACH && type <= ICMP6_PARAM_PROB);
+	return type == ICMP_ECHOREPLY || type == ICMP_DEST_UNREACH || type == ICMP_TIME_EXCEEDED ||
+	       type == ICMP_PARAMETERPROB;
+}
+
+bool icmp_is_too_big(unsigned int family, const uint8_t *icmp)
+{
+	if (family == AF_INET6)
+		return icmp[0] == ICMP6_PACKET_TOO_BIG;
+	return icmp[0] == ICMP_DEST_UNREACH && icmp[1] == ICMP_FRAG_NEEDED;
 }
 
 /* RFC 1812, 4.3.2.7, and RFC 4443, 2.4. */
@@ -112,9 +127,8 @@ static bool quote_read(unsigned int family, const uint8_t *quote, unsigned int l
 	    len < ip_header_len(family, quote))
 		return false;
 	transport = ip_transport(quote, len);
-	udp = (const void *)transport.header;
-	if (transport.protocol != IPPROTO_UDP ||
-	    transport.len < sizeof(*udp) + sizeof(report->payload))
+	udp = transport_udp(transport);
+	if (!udp || transport.len < sizeof(*udp) + sizeof(report->payload))
 		return false;
 	report->source = (struct endpoint){ addr_from(family, ip_source(family, quote)),
 					    ntohs(udp->source) };
@@ -132,8 +146,8 @@ bool icmp_read_too_big(const uint8_t *ip, unsigned int len, struct icmp_report *
 	bool v6 = family == AF_INET6;
 
 	if (transport.protocol != icmp_protocol(family) || transport.fragment ||
-	    transport.len < sizeof(*icmp) || icmp->type != kinds[ICMP_ERROR_TOO_BIG][v6].type ||
-	    (!v6 && icmp->code != ICMP_FRAG_NEEDED) || icmp_checksum(ip, icmp, transport.len))
+	    transport.len < sizeof(*icmp) || !icmp_is_too_big(family, transport.header) ||
+	    icmp_checksum(ip, icmp, transport.len))
 		return false;
 	report->mtu = v6 ? ntohl(icmp->mtu) : ntohl(icmp->mtu) & 0xffff;
 	return quote_read(family, (const uint8_t *)(icmp + 1), transport.len - sizeof(*icmp),

@@ -2,7 +2,9 @@
 /* Checksums, and edits and builds packet headers. Any thread. */
 #include "moonlane/net/packet.h"
 
-#define TCP_CHECKSUM_OFFSET 16
+#include "moonlane/net/parse.h"
+
+#define TCP_CHECKSUM_OFFSET offsetof(struct tcp, checksum)
 #define TCP_OPTION_END 0
 #define TCP_OPTION_NOP 1
 #define TCP_OPTION_MSS 2
@@ -64,7 +66,7 @@ uint32_t ip_flow_hash(const uint8_t *ip, unsigned int len)
 	unsigned int family = ip_family(ip);
 	uint64_t hash = 0;
 
-	if (!transport.fragment && transport.len >= 4 &&
+	if (!transport.fragment && transport_has_ports(transport) &&
 	    (transport.protocol == IPPROTO_TCP || transport.protocol == IPPROTO_UDP))
 		hash = load32(transport.header) * golden;
 	for (unsigned int at = 0; at < 2 * family_bits(family) / 8; at += 8)
@@ -140,15 +142,15 @@ void ip_mss_clamp(uint8_t *ip, unsigned int len, unsigned int mtu)
 	struct transport transport = ip_transport(ip, len);
 	uint8_t *tcp = ip + (len - transport.len);
 
-	if (transport.protocol != IPPROTO_TCP || transport.len < TCP_MIN_LEN ||
-	    transport.authenticated || !(tcp[TCP_FLAGS_OFFSET] & TCP_FLAG_SYN))
+	if (!transport_tcp(transport) || transport.authenticated ||
+	    !(tcp[TCP_FLAGS_OFFSET] & TCP_FLAG_SYN))
 		return;
-	end = (tcp[12] >> 4) * 4U;
+	end = tcp_header_len(tcp, transport.len);
 	/*
 	 * TCP-AO's MAC covers the options (RFC 5925), and the next fragment may hold that option.
 	 * TCP-MD5's digest leaves them out (RFC 2385), so it survives.
 	 */
-	if (end > transport.len || tcp_option_find(tcp, TCP_MIN_LEN, end, TCP_OPTION_AO))
+	if (!end || tcp_option_find(tcp, TCP_MIN_LEN, end, TCP_OPTION_AO))
 		return;
 	for (unsigned int at = TCP_MIN_LEN; (at = tcp_option_find(tcp, at, end, TCP_OPTION_MSS));
 	     at += tcp[at + 1])

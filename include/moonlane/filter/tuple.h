@@ -34,7 +34,7 @@ INLINE bool tuple_read_plain(struct tuple *tuple, unsigned int family, const uin
 {
 	unsigned int at = family_header_len(family), protocol = ip_next_header(family, ip);
 
-	if (UNLIKELY(family == AF_INET && (*ip != 0x45 || ipv4_is_fragment(ip))))
+	if (UNLIKELY(family == AF_INET && !ipv4_is_plain(ip)))
 		return false;
 	*tuple = (struct tuple){ ip_source(family, ip), ip + at, KIND_OTHER, protocol };
 	if (protocol == IPPROTO_UDP)

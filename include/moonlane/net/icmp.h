@@ -14,6 +14,15 @@ enum icmp_error {
 	ICMP_ERROR_TOO_BIG,
 };
 
+INLINE uint8_t icmp_protocol(unsigned int family)
+{
+	return family == AF_INET ? IPPROTO_ICMP : IPPROTO_ICMPV6;
+}
+
+/* Each reads the type and the code at `icmp`. A reply is an echo reply or an error. */
+bool icmp_is_reply(unsigned int family, const uint8_t *icmp);
+bool icmp_is_too_big(unsigned int family, const uint8_t *icmp);
+
 /* A token bucket for each kind, so that a traceroute cannot starve path MTU discovery. */
 struct icmp_limit {
 	uint64_t empty_until[ICMP_ERROR_TOO_BIG + 1];

@@ -14,6 +14,7 @@
 
 #define ETHER_LEN 14
 #define VLAN_LEN 4
+#define VLAN_ID 0x0fff
 #define TYPE_IPV4 0x0800
 #define TYPE_ARP 0x0806
 #define TYPE_VLAN 0x8100
@@ -23,6 +24,8 @@
 #define IPV4_DONT_FRAGMENT 0x4000
 #define IPV4_MORE_FRAGMENTS 0x2000
 #define IPV4_OFFSET 0x1fff
+#define IPV6_MORE_FRAGMENTS 0x0001
+#define IPV6_OFFSET 0xfff8
 #define IPV6_MIN_MTU 1280
 #define DEFAULT_TTL 64
 #define TCP_MIN_LEN 20
@@ -69,6 +72,16 @@ struct ipv6_fragment {
 struct udp {
 	uint16_t source, destination, length, checksum;
 } WIRE;
+
+struct tcp {
+	uint16_t source, destination;
+	uint32_t sequence, acknowledgment;
+	uint8_t data_offset, flags;
+	uint16_t window, checksum, urgent;
+} WIRE;
+
+_Static_assert(sizeof(struct tcp) == TCP_MIN_LEN && offsetof(struct tcp, flags) == TCP_FLAGS_OFFSET,
+	       "the constants describe the struct");
 
 /* Unaligned loads and stores, in the byte order of memory. */
 #define UNALIGNED(bits)                                         \
@@ -193,6 +206,12 @@ INLINE bool ipv4_is_fragment(const void *ip)
 	return ((const struct ipv4 *)ip)->fragment & htons(IPV4_MORE_FRAGMENTS | IPV4_OFFSET);
 }
 
+/* Whether the header has no options, and the packet is no fragment. */
+INLINE bool ipv4_is_plain(const uint8_t *ip)
+{
+	return *ip == 0x45 && !ipv4_is_fragment(ip);
+}
+
 /* Whether a router may fragment it. */
 INLINE bool ip_may_fragment(const void *ip)
 {
@@ -281,6 +300,7 @@ struct transport {
 	bool authenticated; /* by an IPv6 authentication header, so nothing may change it */
 };
 
+/* parse.h has more about the headers in between, and about the transport header. */
 struct transport ip_transport(const uint8_t *ip, unsigned int len);
 /* The same for all packets of a flow. */
 uint32_t ip_flow_hash(const uint8_t *ip, unsigned int len);

@@ -27,22 +27,12 @@ INLINE struct entry entry_of(const struct rx *rx, unsigned int family, const str
 INLINE unsigned int plain_length(unsigned int family, struct entry entry,
 				 const struct rte_mbuf *buffer, const uint8_t *ip)
 {
-	unsigned int room = buffer->pkt_len - ETHER_LEN, len;
+	unsigned int room = buffer->pkt_len - ETHER_LEN;
 	const uint8_t *frame = ip - ETHER_LEN;
 
 	if (UNLIKELY(room > entry.mtu || mac_load(frame) != entry.mac))
 		return 0;
-	if (family == AF_INET) {
-		/* The type, the version and the header's length at one go. */
-		len = ntohs(((const struct ipv4 *)ip)->length);
-		return LIKELY((load32(ip - 2) & htonl(0xffffff00)) ==
-				      htonl(TYPE_IPV4 << 16 | 0x4500) &&
-			      len <= room && len >= sizeof(struct ipv4) &&
-			      ipv4_plain_checksum_holds(ip))
-			       ? len
-			       : 0;
-	}
-	return LIKELY(load16(ip - 2) == htons(TYPE_IPV6)) ? ip_length(family, ip, room) : 0;
+	return ip_plain_length(family, ip, room);
 }
 
 /* First pass of sealing: finds the peer of each packet, up to the first in doubt. */

@@ -82,10 +82,9 @@ const struct port *rx_untag(const struct rx *rx, struct rte_mbuf *buffer)
 	uint8_t *frame = buffer_data(buffer);
 	unsigned int vlan;
 
-	if (buffer->data_len < ETHER_LEN + VLAN_LEN ||
-	    ((struct ether *)frame)->type != htons(TYPE_VLAN))
+	if (!ether_is_tagged(frame, buffer->data_len))
 		return rx->source->untagged;
-	vlan = ntohs(load16(frame + ETHER_LEN)) & 0xfff; /* 0 carries a priority only */
+	vlan = ether_vlan(frame);
 	memmove(frame + VLAN_LEN, frame, offsetof(struct ether, type));
 	rte_pktmbuf_adj(buffer, VLAN_LEN);
 	return rx_vlan_port(rx, vlan);

@@ -58,18 +58,16 @@ static void data_take(struct rx *rx, struct rte_mbuf *buffer, const struct udp *
 bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer)
 {
 	const uint8_t *ip = buffer_data(buffer);
-	unsigned int family = ip_family(ip), room = buffer->data_len - ip_header_len(family, ip);
-	const struct udp *udp = (const void *)(ip + ip_header_len(family, ip));
-	unsigned int listener, len;
+	const struct udp *udp = ip_udp(ip, buffer->data_len);
+	unsigned int family = ip_family(ip), listener, len;
 
-	if (ip_next_header(family, ip) != IPPROTO_UDP || room < sizeof(*udp) ||
-	    (family == AF_INET && ipv4_is_fragment(ip)))
+	if (!udp)
 		return false;
 	listener = READ_ONCE(rx->state->listeners[udp->destination]);
 	if (!listener)
 		return false;
 	len = ntohs(udp->length);
-	if (len < sizeof(*udp) || len > room)
+	if (len < sizeof(*udp) || len > buffer->data_len - ip_header_len(family, ip))
 		rx_drop(rx, buffer, DROP_MALFORMED);
 	else if (family == AF_INET6 && !udp->checksum)
 		rx_drop(rx, buffer, DROP_BAD_CHECKSUM);

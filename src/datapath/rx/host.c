@@ -34,10 +34,10 @@ static const struct udp *dhcp_reply_find(const uint8_t *ip, unsigned int len, si
 {
 	struct transport transport = ip_transport(ip, len);
 
-	if (!ip_may_be_dhcp_reply(ip_family(ip), ip, len) || transport.protocol != IPPROTO_UDP ||
+	if (!ip_may_be_dhcp_reply(ip_family(ip), ip, len) ||
 	    transport.len < sizeof(struct udp) + least)
 		return NULL;
-	return (const struct udp *)transport.header;
+	return transport_udp(transport);
 }
 
 /* As opposed to one for a client beyond a tunnel. */
@@ -188,7 +188,7 @@ static bool udp_is_cut_short(const uint8_t *ip, unsigned int len)
 {
 	struct transport transport = ip_transport(ip, len);
 
-	return transport.protocol == IPPROTO_UDP && transport.len < sizeof(struct udp);
+	return transport.protocol == IPPROTO_UDP && !transport_udp(transport);
 }
 
 /* If IPv6 extension headers hide a datagram for a tunnel, removes them, and says so. */
@@ -196,12 +196,12 @@ static bool datagram_uncover(const struct rx *rx, struct rte_mbuf *buffer)
 {
 	uint8_t *ip = buffer_data(buffer);
 	struct transport transport = ip_transport(ip, buffer->data_len);
-	const struct udp *udp = (const void *)transport.header;
+	const struct udp *udp = transport_udp(transport);
 	unsigned int len = sizeof(struct ipv6) + transport.len;
 	struct ipv6 *header = (void *)ip;
 
-	if (ip_family(ip) != AF_INET6 || transport.protocol != IPPROTO_UDP || transport.fragment ||
-	    transport.len < sizeof(*udp) || !READ_ONCE(rx->state->listeners[udp->destination]))
+	if (ip_family(ip) != AF_INET6 || !udp || transport.fragment ||
+	    !READ_ONCE(rx->state->listeners[udp->destination]))
 		return false;
 	header->next_header = IPPROTO_UDP;
 	header->payload_length = htons((uint16_t)transport.len);

@@ -5,6 +5,7 @@
 #include "datapath/hold.h"
 #include "datapath/pipe.h"
 #include "moonlane/net/icmp.h"
+#include "moonlane/net/parse.h"
 #include "reassembly.h"
 
 #define RX_HOLD_BUFFERS 4096

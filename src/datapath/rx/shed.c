@@ -15,7 +15,7 @@ INLINE bool ip_is_message(const struct state *state, unsigned int family, const 
 	const struct udp *udp = (const void *)(ip + family_header_len(family));
 
 	return room >= family_header_len(family) + sizeof(*udp) + WG_DATA_MIN_LEN &&
-	       (family == AF_INET6 || (*ip == 0x45 && !ipv4_is_fragment(ip))) &&
+	       (family == AF_INET6 || ipv4_is_plain(ip)) &&
 	       ip_next_header(family, ip) == IPPROTO_UDP && load32(udp + 1) == htole32(WG_DATA) &&
 	       READ_ONCE(state->listeners[udp->destination]);
 }
@@ -62,8 +62,8 @@ static unsigned int run_judge(struct rx *rx, const struct span *frames, unsigned
 
 	if (frames[0].length < ETHER_LEN + VLAN_LEN)
 		return 0;
-	if (rx->source->tagged && load16(frame + ETHER_LEN - 2) == htons(TYPE_VLAN)) {
-		port = rx_vlan_port(rx, ntohs(load16(frame + ETHER_LEN)) & 0xfff);
+	if (rx->source->tagged && ether_is_tagged(frame, frames[0].length)) {
+		port = rx_vlan_port(rx, ether_vlan(frame));
 		ether_len += VLAN_LEN;
 	}
 	if (!port)

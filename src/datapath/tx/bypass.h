@@ -2,6 +2,7 @@
 /* Finds a peer's packets whose answers the host would send round the tunnel. tx stage. */
 #pragma once
 
+#include "moonlane/net/parse.h"
 #include "moonlane/state/state.h"
 
 /*
@@ -13,20 +14,22 @@ static inline bool answer_would_bypass(const struct bypass *bypass, const struct
 				       unsigned int len)
 {
 	struct transport transport = ip_transport(ip, len);
-	bool tcp = transport.protocol == IPPROTO_TCP, calls, from_dns;
+	const struct tcp *tcp = transport_tcp(transport);
+	bool connects, from_dns;
 	unsigned int family = ip_family(ip), from;
 
-	if (!transport.header || (!tcp && transport.protocol != IPPROTO_UDP) ||
+	if (!transport.header ||
+	    (transport.protocol != IPPROTO_TCP && transport.protocol != IPPROTO_UDP) ||
 	    !(routes_lookup(routes, family, ip_source(family, ip))->flags & ROUTE_WIDE))
 		return false;
-	if (transport.len < (tcp ? TCP_MIN_LEN : sizeof(struct udp)))
+	if (!tcp && !transport_udp(transport))
 		return true; /* the rest of its header is in another fragment */
-	from = ntohs(load16(transport.header));
+	from = transport_source_port(transport);
 	from_dns = from == PORT_DNS || (tcp && from == PORT_DNS_TLS);
-	calls = tcp && (transport.header[TCP_FLAGS_OFFSET] & (TCP_FLAG_SYN | TCP_FLAG_ACK)) ==
-			       TCP_FLAG_SYN;
-	if (from_dns && (calls || READ_ONCE(bypass->dns[family == AF_INET6])))
+	connects = tcp && (tcp->flags & (TCP_FLAG_SYN | TCP_FLAG_ACK)) == TCP_FLAG_SYN;
+	if (from_dns && (connects || READ_ONCE(bypass->dns[family == AF_INET6])))
 		return true;
 	return tcp && route->flags & ROUTE_FOREIGN &&
-	       (calls || port_set_has(&bypass->listeners, ntohs(load16(transport.header + 2))));
+	       (connects ||
+		port_set_has(&bypass->listeners, transport_destination_port(transport)));
 }

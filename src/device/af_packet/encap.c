@@ -55,7 +55,7 @@ static size_t udp_parse(struct encap *encap, const uint8_t *frame, size_t length
 static size_t outer_parse(struct encap *encap, const uint8_t *frame, size_t length)
 {
 	size_t at;
-	uint16_t type = frame_parse_ether(&at, frame, length);
+	uint16_t type = ether_parse(frame, length, &at);
 
 	if (type == ETH_P_MPLS_UC || type == ETH_P_MPLS_MC || type == ETH_P_NSH)
 		return at;

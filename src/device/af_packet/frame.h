@@ -7,34 +7,28 @@
 #include <netinet/in.h>
 #include <string.h>
 
-#include "moonlane/util/base.h"
+#include "moonlane/net/parse.h"
 
 #define GSO_UDP_L4 5 /* VIRTIO_NET_HDR_GSO_UDP_L4, which headers before Linux 6.2 lack */
 
 /* Sizes, and offsets in each header. */
 enum {
-	IP4_LENGTH = 2,
-	IP4_ID = 4,
-	IP4_FRAGMENT = 6,
-	IP4_PROTOCOL = 9,
-	IP4_CHECKSUM = 10,
-	IP4_SOURCE = 12,
-	IP4_DESTINATION = 16,
-	IP4_SIZE = 20,
-	IP6_LENGTH = 4,
-	IP6_NEXT = 6,
-	IP6_SOURCE = 8,
-	IP6_DESTINATION = 24,
-	IP6_SIZE = 40,
-	TCP_SEQUENCE = 4,
-	TCP_DATA_OFFSET = 12,
-	TCP_FLAGS = 13,
-	TCP_CHECKSUM = 16,
-	TCP_SIZE = 20,
+	IP4_LENGTH = offsetof(struct ipv4, length),
+	IP4_ID = offsetof(struct ipv4, id),
+	IP4_CHECKSUM = offsetof(struct ipv4, checksum),
+	IP4_SOURCE = offsetof(struct ipv4, source),
+	IP4_SIZE = sizeof(struct ipv4),
+	IP6_LENGTH = offsetof(struct ipv6, payload_length),
+	IP6_NEXT = offsetof(struct ipv6, next_header),
+	IP6_SOURCE = offsetof(struct ipv6, source),
+	IP6_SIZE = sizeof(struct ipv6),
+	TCP_SEQUENCE = offsetof(struct tcp, sequence),
+	TCP_FLAGS = offsetof(struct tcp, flags),
+	TCP_CHECKSUM = offsetof(struct tcp, checksum),
 	TCP_LONGEST = 60,
-	UDP_LENGTH = 4,
-	UDP_CHECKSUM = 6,
-	UDP_SIZE = 8,
+	UDP_LENGTH = offsetof(struct udp, length),
+	UDP_CHECKSUM = offsetof(struct udp, checksum),
+	UDP_SIZE = sizeof(struct udp),
 };
 
 enum {
@@ -54,9 +48,7 @@ struct frame_layout {
 
 /* False unless the frame is TCP or UDP, no fragment, and just as long as its IP header says. */
 bool frame_parse(struct frame_layout *layout, const uint8_t *frame, size_t length);
-/* The steps of frame_parse. Returns the EtherType behind any tags, or 0, and what follows it. */
-uint16_t frame_parse_ether(size_t *payload, const uint8_t *frame, size_t length);
-/* For the IP header at `ip`. Returns the protocol that it carries, or -1. */
+/* The steps of frame_parse. The first returns the protocol behind the IP header at `ip`, or -1. */
 int frame_parse_ip(struct frame_layout *layout, size_t ip, const uint8_t *frame, size_t length);
 bool frame_parse_transport(struct frame_layout *layout, int protocol, const uint8_t *frame,
 			   size_t length);

@@ -4,4 +4,5 @@ unit_tests += {
   'fragment': files('fragment.c'),
   'icmp': files('icmp.c'),
   'packet_headers': files('packet.c'),
+  'parse': files('parse.c'),
 }
