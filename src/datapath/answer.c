@@ -31,6 +31,6 @@ struct rte_mbuf *answer_peer(struct state *state, struct counters *counters,
 	buffer_frame(answer, 0,
 		     icmp_build(buffer_data(answer), error, mtu, &source, buffer_data(buffer),
 				buffer->data_len));
-	*buffer_note(answer) = (struct note){ peer->id, peer->tunnel, ORIGIN_SELF };
+	*buffer_meta(answer) = (struct buffer_meta){ peer->id, peer->tunnel, ORIGIN_SELF };
 	return answer;
 }

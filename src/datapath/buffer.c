@@ -58,16 +58,17 @@ struct rte_mbuf *buffer_new(struct state *state, struct counters *counters, cons
 	return buffer;
 }
 
-struct rte_mbuf *buffer_cut(struct state *state, struct counters *counters, struct cutter *cutter)
+struct rte_mbuf *buffer_fragment(struct state *state, struct counters *counters,
+				 struct fragmenter *fragmenter)
 {
 	struct rte_mbuf *buffer;
 
-	if (cutter_finished(cutter))
+	if (fragmenter_done(fragmenter))
 		return NULL;
 	/* No fragment may come from the long pool, since it may go to a port as it is. */
-	cutter->mtu = MIN(cutter->mtu, state->pool_len);
-	buffer = buffer_new(state, counters, NULL, cutter->mtu);
+	fragmenter->mtu = MIN(fragmenter->mtu, state->pool_len);
+	buffer = buffer_new(state, counters, NULL, fragmenter->mtu);
 	if (buffer)
-		buffer_frame(buffer, 0, cutter_next(cutter, buffer_data(buffer)));
+		buffer_frame(buffer, 0, fragmenter_next(fragmenter, buffer_data(buffer)));
 	return buffer;
 }

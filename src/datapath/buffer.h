@@ -21,17 +21,17 @@ enum origin {
 	ORIGIN_SELF, /* a keepalive or an ICMP error, which is never answered */
 };
 
-struct note {
+struct buffer_meta {
 	uint32_t from; /* the id of the port or the peer; for ORIGIN_SELF, of the peer it is for */
 	uint16_t tunnel; /* into which it goes */
 	uint8_t origin;
 };
 
 /* The note takes the place of the NIC's hash, which nothing here uses. */
-INLINE struct note *buffer_note(struct rte_mbuf *buffer)
+INLINE struct buffer_meta *buffer_meta(struct rte_mbuf *buffer)
 {
-	_Static_assert(sizeof(struct note) <= sizeof(buffer->hash), "the note fits");
-	return (struct note *)&buffer->hash;
+	_Static_assert(sizeof(struct buffer_meta) <= sizeof(buffer->hash), "the note fits");
+	return (struct buffer_meta *)&buffer->hash;
 }
 
 INLINE uint8_t *buffer_data(const struct rte_mbuf *buffer)
@@ -62,7 +62,8 @@ INLINE void buffer_drop(struct counters *counters, struct rte_mbuf *buffer, enum
 struct rte_mbuf *buffer_new(struct state *state, struct counters *counters, const void *data,
 			    unsigned int len);
 /* The cutter's next fragment, or NULL after the last, or likewise. */
-struct rte_mbuf *buffer_cut(struct state *state, struct counters *counters, struct cutter *cutter);
+struct rte_mbuf *buffer_fragment(struct state *state, struct counters *counters,
+				 struct fragmenter *fragmenter);
 
 /* The bytes of EAL memory that the pools take, for `count` buffers on ports of that MTU. */
 size_t pools_size(struct pool_place place, unsigned int count, unsigned int mtu);

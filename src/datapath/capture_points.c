@@ -46,7 +46,7 @@ COLD void capture_dealt(struct capture_queue *capture, const struct item *item)
 }
 
 /* A bit for each packet that is authentic, and that tx is about to find fresh. */
-static uint64_t opened_foresee(const struct item *item)
+static uint64_t opened_replay_preview(const struct item *item)
 {
 	uint64_t fresh = 0;
 
@@ -66,7 +66,7 @@ static uint64_t opened_foresee(const struct item *item)
 
 static void opened_show(struct capture_queue *capture, const struct item *item)
 {
-	for (uint64_t fresh = opened_foresee(item); fresh; fresh &= fresh - 1) {
+	for (uint64_t fresh = opened_replay_preview(item); fresh; fresh &= fresh - 1) {
 		unsigned int i = (unsigned int)__builtin_ctzll(fresh);
 		const struct item_result *result = &item->open.results[i];
 		struct capture_packet packet;
@@ -74,7 +74,7 @@ static void opened_show(struct capture_queue *capture, const struct item *item)
 		if (!result->len)
 			continue;
 		packet = capture_ip_packet(item->packets[i].data, result->len, false);
-		packet.hop_taken = !(result->flags & RESULT_LAST_HOP);
+		packet.ttl_decremented = !(result->flags & RESULT_LAST_HOP);
 		capture_offer(capture, CAPTURE_CLEAR, &packet, DROP_NONE);
 	}
 }

@@ -15,9 +15,9 @@ void capture_collected(struct capture_queue *capture, const struct item *item);
 void capture_dropped(struct capture_queue *capture, const struct rte_mbuf *buffer,
 		     enum drop reason);
 
-#define CAPTURE(counters, point, ...)                                      \
-	do {                                                               \
-		struct capture_queue *tap_ = ACQUIRE((counters)->capture); \
-		if (UNLIKELY(tap_))                                        \
-			point(tap_, __VA_ARGS__);                          \
+#define CAPTURE(counters, point, ...)                                          \
+	do {                                                                   \
+		struct capture_queue *capture_ = ACQUIRE((counters)->capture); \
+		if (UNLIKELY(capture_))                                        \
+			point(capture_, __VA_ARGS__);                          \
 	} while (0)

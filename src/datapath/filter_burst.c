@@ -57,7 +57,7 @@ INLINE bool probe_start(struct probe *probe, const struct filter_side *side, boo
 INLINE uint64_t probes_scan(struct filter_burst *matches, const struct probe *probes, size_t count,
 			    bool avx2)
 {
-	uint64_t open = 0;
+	uint64_t pending = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		const struct filter_side *side = probes[i].side;
@@ -68,9 +68,9 @@ INLINE uint64_t probes_scan(struct filter_burst *matches, const struct probe *pr
 
 		matches->counters[i] = counter;
 		if (UNLIKELY(counter ? !counter->allows : side && side->next))
-			open |= UINT64_C(1) << i;
+			pending |= UINT64_C(1) << i;
 	}
-	return open;
+	return pending;
 }
 
 WITH_AVX2 static uint64_t probes_scan_avx2(struct filter_burst *matches, const struct probe *probes,
@@ -86,7 +86,7 @@ static uint64_t probes_match(struct filter_burst *matches, const struct probe *p
 }
 
 /* For a packet that probes_match has left open. Says whether it passes. */
-static bool probe_settle(struct rule_counter **counter, struct probe *probe, const uint8_t *ip,
+static bool probe_finish(struct rule_counter **counter, struct probe *probe, const uint8_t *ip,
 			 unsigned int len)
 {
 	struct filter_burst one;
@@ -106,22 +106,23 @@ INLINE const struct filter_side *peer_side(const struct peer *peer, enum directi
 }
 
 void filter_burst_to_seal(struct filter_burst *matches, unsigned int family,
-			  struct rte_mbuf *const *frames, struct found *found, unsigned int count)
+			  struct rte_mbuf *const *frames, struct seal_target *targets,
+			  unsigned int count)
 {
 	struct probe probes[ITEM_PACKETS];
 
 	for (size_t i = 0; i < count; i++)
-		if (UNLIKELY(!probe_start(&probes[i], peer_side(found[i].peer, DIRECTION_OUT),
+		if (UNLIKELY(!probe_start(&probes[i], peer_side(targets[i].peer, DIRECTION_OUT),
 					  family == AF_INET, buffer_data(frames[i]) + ETHER_LEN,
-					  found[i].len)))
-			found[i].len = UINT32_MAX;
-	for (uint64_t open = count ? probes_match(matches, probes, count) : 0; open;
-	     open &= open - 1) {
-		int i = __builtin_ctzll(open);
+					  targets[i].len)))
+			targets[i].len = UINT32_MAX;
+	for (uint64_t pending = count ? probes_match(matches, probes, count) : 0; pending;
+	     pending &= pending - 1) {
+		int i = __builtin_ctzll(pending);
 
-		if (!probe_settle(&matches->counters[i], &probes[i],
-				  buffer_data(frames[i]) + ETHER_LEN, found[i].len))
-			found[i].len = UINT32_MAX;
+		if (!probe_finish(&matches->counters[i], &probes[i],
+				  buffer_data(frames[i]) + ETHER_LEN, targets[i].len))
+			targets[i].len = UINT32_MAX;
 	}
 }
 
@@ -143,14 +144,14 @@ void filter_burst_opened(struct filter_burst *matches, struct item *item, bool f
 		else if (UNLIKELY(!probe_start(&probes[i], sides[results[i].clone],
 					       !(results[i].flags & RESULT_IPV6),
 					       item->packets[i].data, results[i].len)))
-			results[i].flags |= RESULT_FILTER_DOUBT;
+			results[i].flags |= RESULT_FILTER_RECHECK;
 	}
-	for (uint64_t open = count ? probes_match(matches, probes, count) : 0; open;
-	     open &= open - 1) {
-		int i = __builtin_ctzll(open);
+	for (uint64_t pending = count ? probes_match(matches, probes, count) : 0; pending;
+	     pending &= pending - 1) {
+		int i = __builtin_ctzll(pending);
 
-		if (!probe_settle(&matches->counters[i], &probes[i], item->packets[i].data,
+		if (!probe_finish(&matches->counters[i], &probes[i], item->packets[i].data,
 				  results[i].len))
-			results[i].flags |= RESULT_FILTER_DOUBT;
+			results[i].flags |= RESULT_FILTER_RECHECK;
 	}
 }

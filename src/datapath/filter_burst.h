@@ -11,7 +11,7 @@
 #include "moonlane/filter/filter.h"
 
 /* A clear frame's peer, and the length of its IP packet. */
-struct found {
+struct seal_target {
 	struct peer *peer;
 	unsigned int len;
 };
@@ -23,8 +23,9 @@ struct filter_burst {
 
 /* Marks by setting len to UINT32_MAX, so that the fast loop leaves the packet to rx_classify. */
 void filter_burst_to_seal(struct filter_burst *matches, unsigned int family,
-			  struct rte_mbuf *const *frames, struct found *found, unsigned int count);
-/* Marks with RESULT_FILTER_DOUBT, so that the fast loop leaves the packet to tx/opened.c. */
+			  struct rte_mbuf *const *frames, struct seal_target *targets,
+			  unsigned int count);
+/* Marks with RESULT_FILTER_RECHECK, so that the fast loop leaves the packet to tx/opened.c. */
 void filter_burst_opened(struct filter_burst *matches, struct item *item, bool from_other_core);
 
 INLINE bool filter_burst_needed(const struct state *state)

@@ -6,7 +6,7 @@
 
 #include "moonlane/net/addr.h"
 
-#define HOLD_LINE_MAX 128
+#define HOLD_QUEUE_MAX 128
 #define NEIGHBOUR_WAIT (4 * SECOND) /* the kernel asks for 3 s */
 
 struct rte_mbuf;
@@ -22,10 +22,10 @@ struct hold_entry {
 	uint64_t since;
 };
 
-struct hold_line {
-	LIST_ENTRY(hold_line) bucket; /* or the free list */
-	LIST_ENTRY(hold_line) all;
-	TAILQ_ENTRY(hold_line) crowded; /* only with two packets or more */
+struct hold_queue {
+	LIST_ENTRY(hold_queue) bucket; /* or the free list */
+	LIST_ENTRY(hold_queue) all;
+	TAILQ_ENTRY(hold_queue) evictable; /* only with two packets or more */
 	STAILQ_HEAD(, hold_entry) entries;
 	struct hold_key key;
 	unsigned int count;
@@ -33,20 +33,20 @@ struct hold_line {
 
 struct hold {
 	unsigned int count;
-	LIST_HEAD(, hold_line) lines; /* those in use; none is empty */
-	LIST_HEAD(, hold_line) free_lines, buckets[4096];
-	TAILQ_HEAD(, hold_line) crowded;
+	LIST_HEAD(, hold_queue) queues; /* those in use; none is empty */
+	LIST_HEAD(, hold_queue) free_queues, buckets[4096];
+	TAILQ_HEAD(, hold_queue) evictable;
 	STAILQ_HEAD(, hold_entry) free_entries;
-	struct hold_line *line_store;
+	struct hold_queue *queue_store;
 	struct hold_entry *entry_store;
 };
 
 /* Returns 0 or a negative errno. */
-int hold_open(struct hold *hold, unsigned int lines, unsigned int packets);
+int hold_open(struct hold *hold, unsigned int queues, unsigned int packets);
 /* Forgets the packets, whose pool is about to go too. */
 void hold_close(struct hold *hold);
 
-struct hold_line *hold_find(const struct hold *hold, const struct hold_key *key);
+struct hold_queue *hold_find(const struct hold *hold, const struct hold_key *key);
 /*
  * Returns the packet that had to give way, if any: the line's oldest, or the oldest of another
  * line that keeps one, or else the new one. So a flood to some cannot push out another's first.
@@ -54,9 +54,9 @@ struct hold_line *hold_find(const struct hold *hold, const struct hold_key *key)
 struct rte_mbuf *hold_add(struct hold *hold, const struct hold_key *key, struct rte_mbuf *buffer,
 			  uint64_t now);
 /* Takes the oldest packet. With the last, the line ends and *line becomes NULL. */
-struct rte_mbuf *hold_take(struct hold *hold, struct hold_line **line);
+struct rte_mbuf *hold_take(struct hold *hold, struct hold_queue **queue);
 
-static inline uint64_t hold_oldest(const struct hold_line *line)
+static inline uint64_t hold_oldest(const struct hold_queue *queue)
 {
-	return STAILQ_FIRST(&line->entries)->since;
+	return STAILQ_FIRST(&queue->entries)->since;
 }

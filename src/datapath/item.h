@@ -18,11 +18,11 @@ enum item_job {
 };
 
 enum packet_flag {
-	PACKET_IPV6 = 1,     /* sealing: the inner family; opening: the outer one */
-	PACKET_FORWARD = 2,  /* sealing: it is not the host's own, so it loses a hop */
-	PACKET_CHECKSUM = 4, /* opening: it has a UDP checksum that nobody has verified */
-	PACKET_LONG = 8,     /* opening: its buffer is from the long pool */
-	PACKET_CUT = 16,     /* sealing: it is too long for its path, and leaves in fragments */
+	PACKET_IPV6 = 1,      /* sealing: the inner family; opening: the outer one */
+	PACKET_FORWARD = 2,   /* sealing: it is not the host's own, so it loses a hop */
+	PACKET_CHECKSUM = 4,  /* opening: it has a UDP checksum that nobody has verified */
+	PACKET_LONG = 8,      /* opening: its buffer is from the long pool */
+	PACKET_FRAGMENT = 16, /* sealing: it is too long for its path, and leaves in fragments */
 };
 
 /* From rx to the worker, which so never touches an mbuf. */
@@ -49,7 +49,7 @@ enum result_flag {
 	RESULT_ON_LINK = 4,  /* its source may not be forwarded */
 	RESULT_SYN = 8,	     /* it may have an MSS to clamp */
 	RESULT_LONG = 16,    /* as PACKET_LONG */
-	RESULT_FILTER_DOUBT = 32, /* set by tx: its peer's filter may not let it pass */
+	RESULT_FILTER_RECHECK = 32, /* set by tx: its peer's filter may not let it pass */
 };
 
 /* From the worker to tx, for an opened packet. Most need no look at their data after this. */

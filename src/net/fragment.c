@@ -7,7 +7,7 @@
 #include "moonlane/net/parse.h"
 
 /* Options that belong in the first fragment alone become no-ops: RFC 791, 3.2. */
-static void options_thin(uint8_t *ip, unsigned int header_len)
+static void options_drop_uncopied(uint8_t *ip, unsigned int header_len)
 {
 	for (unsigned int at = sizeof(struct ipv4); at + 1 < header_len && ip[at] != IPOPT_END;) {
 		unsigned int len = ip[at] == IPOPT_NOOP ? 1 : MAX(ip[at + 1], 2U);
@@ -19,48 +19,51 @@ static void options_thin(uint8_t *ip, unsigned int header_len)
 	}
 }
 
-static void ipv4_cut(const struct cutter *cutter, uint8_t *out, unsigned int len, bool more)
+static void ipv4_fragment_write(const struct fragmenter *fragmenter, uint8_t *out, unsigned int len,
+				bool more)
 {
 	struct ipv4 *header = (void *)out;
 	unsigned int flags = ntohs(header->fragment);
-	unsigned int offset = ((flags & IPV4_OFFSET) + cutter->done / 8) & IPV4_OFFSET;
+	unsigned int offset = ((flags & IPV4_OFFSET) + fragmenter->done / 8) & IPV4_OFFSET;
 
 	/* The packet may itself be a fragment, whose offset and flag carry over. */
 	more |= (flags & IPV4_MORE_FRAGMENTS) != 0;
 	header->fragment = htons((uint16_t)(offset | (more ? IPV4_MORE_FRAGMENTS : 0)));
 	header->length = htons((uint16_t)len);
-	if (cutter->done)
-		options_thin(out, ip_header_len(AF_INET, out));
+	if (fragmenter->done)
+		options_drop_uncopied(out, ip_header_len(AF_INET, out));
 	ipv4_checksum_set(header);
 }
 
-static void ipv6_cut(const struct cutter *cutter, uint8_t *out, unsigned int len, bool more)
+static void ipv6_fragment_write(const struct fragmenter *fragmenter, uint8_t *out, unsigned int len,
+				bool more)
 {
 	struct ipv6 *header = (void *)out;
 
 	*(struct ipv6_fragment *)(header + 1) = (struct ipv6_fragment){
 		.next_header = header->next_header,
-		.offset_more = htons((uint16_t)(cutter->done | more)),
-		.id = cutter->id,
+		.offset_more = htons((uint16_t)(fragmenter->done | more)),
+		.id = fragmenter->id,
 	};
 	header->next_header = IPPROTO_FRAGMENT;
 	header->payload_length = htons((uint16_t)(len - sizeof(*header)));
 }
 
-unsigned int cutter_next(struct cutter *cutter, uint8_t *out)
+unsigned int fragmenter_next(struct fragmenter *fragmenter, uint8_t *out)
 {
-	unsigned int family = ip_family(cutter->ip), header_len = ip_header_len(family, cutter->ip);
+	unsigned int family = ip_family(fragmenter->ip),
+		     header_len = ip_header_len(family, fragmenter->ip);
 	unsigned int at = header_len + (family == AF_INET6 ? sizeof(struct ipv6_fragment) : 0);
-	unsigned int left = cutter->len - header_len - cutter->done;
-	unsigned int take = at + left <= cutter->mtu ? left : (cutter->mtu - at) & ~7U;
+	unsigned int left = fragmenter->len - header_len - fragmenter->done;
+	unsigned int take = at + left <= fragmenter->mtu ? left : (fragmenter->mtu - at) & ~7U;
 
-	memcpy(out, cutter->ip, header_len);
-	memcpy(out + at, cutter->ip + header_len + cutter->done, take);
+	memcpy(out, fragmenter->ip, header_len);
+	memcpy(out + at, fragmenter->ip + header_len + fragmenter->done, take);
 	if (family == AF_INET)
-		ipv4_cut(cutter, out, at + take, take < left);
+		ipv4_fragment_write(fragmenter, out, at + take, take < left);
 	else
-		ipv6_cut(cutter, out, at + take, take < left);
-	cutter->done += take;
+		ipv6_fragment_write(fragmenter, out, at + take, take < left);
+	fragmenter->done += take;
 	return at + take;
 }
 

@@ -11,11 +11,11 @@
 #define TCP_OPTION_AO 29
 
 /* Each 32-bit lane sums 16-bit words, so it holds far more than any packet brings. */
-typedef uint32_t lanes __attribute__((vector_size(32)));
+typedef uint32_t sum_vector __attribute__((vector_size(32)));
 
 INLINE uint64_t blocks_sum(const uint8_t *bytes, size_t count)
 {
-	lanes low = { 0 }, high = { 0 }, next;
+	sum_vector low = { 0 }, high = { 0 }, next;
 	uint64_t sum = 0;
 
 #pragma GCC unroll 4
@@ -49,10 +49,10 @@ static uint64_t blocks_sum_best(const uint8_t *bytes, size_t count)
 
 uint64_t checksum_sum(const void *data, size_t len)
 {
-	uint64_t sum = blocks_sum_best(data, len / sizeof(lanes));
-	const uint8_t *bytes = (const uint8_t *)data + (len - len % sizeof(lanes));
+	uint64_t sum = blocks_sum_best(data, len / sizeof(sum_vector));
+	const uint8_t *bytes = (const uint8_t *)data + (len - len % sizeof(sum_vector));
 
-	for (len %= sizeof(lanes); len >= 4; len -= 4, bytes += 4)
+	for (len %= sizeof(sum_vector); len >= 4; len -= 4, bytes += 4)
 		sum += load32(bytes);
 	for (; len >= 2; len -= 2, bytes += 2)
 		sum += load16(bytes);

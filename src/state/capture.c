@@ -38,7 +38,7 @@ static unsigned int packet_copy(uint8_t *to, unsigned int room, const struct cap
 		memcpy(header.sll_addr, packet->source_mac, 6);
 	memcpy(to, &header, SLL_HDR_LEN);
 	memcpy(to + SLL_HDR_LEN, packet->data, len);
-	if (packet->hop_taken)
+	if (packet->ttl_decremented)
 		ip_ttl_increment(to + SLL_HDR_LEN);
 	return SLL_HDR_LEN + len;
 }

@@ -14,7 +14,8 @@ static uint32_t source_hash(unsigned int tunnel, const struct addr *source)
 	return rte_jhash_32b(source->words, ARRAY_SIZE(source->words), tunnel);
 }
 
-void unknown_session_note(struct state *state, unsigned int tunnel, const uint8_t *ip, uint64_t now)
+void unknown_session_record(struct state *state, unsigned int tunnel, const uint8_t *ip,
+			    uint64_t now)
 {
 	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));
 	uint32_t hash = source_hash(tunnel, &source);

@@ -5,7 +5,7 @@
 #include "moonlane/net/packet.h"
 
 /* Fill in the first four fields. An IPv6 packet must be our own, with no extension header. */
-struct cutter {
+struct fragmenter {
 	const uint8_t *ip;
 	unsigned int len;
 	unsigned int mtu; /* at least 68 */
@@ -13,13 +13,14 @@ struct cutter {
 	unsigned int done;
 };
 
-static inline bool cutter_finished(const struct cutter *cutter)
+static inline bool fragmenter_done(const struct fragmenter *fragmenter)
 {
-	return ip_header_len(ip_family(cutter->ip), cutter->ip) + cutter->done == cutter->len;
+	return ip_header_len(ip_family(fragmenter->ip), fragmenter->ip) + fragmenter->done ==
+	       fragmenter->len;
 }
 
 /* Writes the next fragment, of at most `mtu` bytes, and returns its length. */
-unsigned int cutter_next(struct cutter *cutter, uint8_t *out);
+unsigned int fragmenter_next(struct fragmenter *fragmenter, uint8_t *out);
 
 struct fragment {
 	uint32_t id;

@@ -68,7 +68,7 @@ struct capture_packet {
 	uint16_t type;		   /* the EtherType, in network order */
 	const uint8_t *source_mac; /* or NULL */
 	bool outbound;
-	bool hop_taken; /* its TTL was one more when it came */
+	bool ttl_decremented; /* its TTL was one more when it came */
 };
 
 static inline bool capture_wants(const struct capture_queue *capture, enum capture_side side)

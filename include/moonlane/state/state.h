@@ -123,8 +123,8 @@ void state_free(struct state *state);
 uint64_t state_drops(const struct state *state, enum drop reason);
 
 /* For rx: the source of this outer packet has a session with us that we do not know. */
-void unknown_session_note(struct state *state, unsigned int tunnel, const uint8_t *ip,
-			  uint64_t now);
+void unknown_session_record(struct state *state, unsigned int tunnel, const uint8_t *ip,
+			    uint64_t now);
 /* When that last happened, or 0. Anyone can forge it, so it is good for a diagnosis only. */
 uint64_t unknown_session_time(const struct state *state, unsigned int tunnel,
 			      const struct addr *source);

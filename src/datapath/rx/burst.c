@@ -12,49 +12,52 @@
 #define UNKNOWN UINT32_MAX
 
 /* What a run needs of its port, in registers. */
-struct entry {
+struct port_cache {
 	uint64_t mac;
 	unsigned int mtu;
 	const uint32_t *routes;
 };
 
-INLINE struct entry entry_of(const struct rx *rx, unsigned int family, const struct port *port)
+INLINE struct port_cache port_cache_of(const struct rx *rx, unsigned int family,
+				       const struct port *port)
 {
-	return (struct entry){ port->mac, port->mtu, prefix_slots(rx->routes->forward, family) };
+	return (struct port_cache){ port->mac, port->mtu,
+				    prefix_slots(rx->routes->forward, family) };
 }
 
 /* The length of the sound IP packet, without options, in a frame for the port; or 0. */
-INLINE unsigned int plain_length(unsigned int family, struct entry entry,
+INLINE unsigned int plain_length(unsigned int family, struct port_cache cache,
 				 const struct rte_mbuf *buffer, const uint8_t *ip)
 {
 	unsigned int room = buffer->pkt_len - ETHER_LEN;
 	const uint8_t *frame = ip - ETHER_LEN;
 
-	if (UNLIKELY(room > entry.mtu || mac_load(frame) != entry.mac))
+	if (UNLIKELY(room > cache.mtu || mac_load(frame) != cache.mac))
 		return 0;
 	return ip_plain_length(family, ip, room);
 }
 
 /* First pass of sealing: finds the peer of each packet, up to the first in doubt. */
 INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct port *port,
-			       struct rte_mbuf **frames, unsigned int count, struct found *found)
+			       struct rte_mbuf **frames, unsigned int count,
+			       struct seal_target *targets)
 {
-	uint32_t to_known = UNKNOWN, from_known = UNKNOWN, slot_known = UNKNOWN;
-	const struct entry entry = entry_of(rx, family, port);
-	const uint32_t *allowed = entry.routes; /* replaced along with to_known */
+	uint32_t last_to = UNKNOWN, last_from = UNKNOWN, last_slot = UNKNOWN;
+	const struct port_cache cache = port_cache_of(rx, family, port);
+	const uint32_t *allowed = cache.routes; /* replaced along with last_to */
 	struct peer *peer = NULL;
 	unsigned int i = 0;
 
 	for (; i < count; i++) {
 		const uint8_t *ip = buffer_data(frames[i]) + ETHER_LEN;
-		unsigned int len = plain_length(family, entry, frames[i], ip);
+		unsigned int len = plain_length(family, cache, frames[i], ip);
 		uint32_t to, from, slot;
 
 		if (UNLIKELY(!len || ip_ttl(family, ip) <= 1 ||
 			     ip_may_be_dhcp_reply(family, ip, len)))
 			break;
-		to = prefix_find(entry.routes, family, ip_destination(family, ip));
-		if (UNLIKELY(to != to_known)) {
+		to = prefix_find(cache.routes, family, ip_destination(family, ip));
+		if (UNLIKELY(to != last_to)) {
 			const struct route *route = &rx->routes->list[to];
 			const struct prefix_table *table =
 				route->kind == ROUTE_TUNNEL
@@ -64,24 +67,24 @@ INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct 
 			if (!table)
 				break;
 			allowed = prefix_slots(table, family);
-			to_known = to;
+			last_to = to;
 		}
-		from = prefix_find(entry.routes, family, ip_source(family, ip));
-		if (UNLIKELY(from != from_known)) {
+		from = prefix_find(cache.routes, family, ip_source(family, ip));
+		if (UNLIKELY(from != last_from)) {
 			if (!rx_source_plausible(rx, port, &rx->routes->list[from]))
 				break;
-			from_known = from;
+			last_from = from;
 		}
 		slot = prefix_find(allowed, family, ip_destination(family, ip));
-		if (slot != slot_known) {
+		if (slot != last_slot) {
 			peer = ACQUIRE(rx->state->peers[slot]);
 			if (UNLIKELY(!peer))
 				break;
 			__builtin_prefetch(peer);
 			__builtin_prefetch(&peer->seal, 1);
-			slot_known = slot;
+			last_slot = slot;
 		}
-		found[i] = (struct found){ peer, len };
+		targets[i] = (struct seal_target){ peer, len };
 	}
 	return i;
 }
@@ -100,29 +103,29 @@ INLINE void clone_prefetch(const struct peer *peer)
 }
 
 /* Second pass: with many peers, their sessions are fetched while earlier packets are added. */
-INLINE unsigned int lanes_fill(struct rx *rx, unsigned int family, struct rte_mbuf **frames,
-			       unsigned int count, const struct found *found)
+INLINE unsigned int clone_slots_fill(struct rx *rx, unsigned int family, struct rte_mbuf **frames,
+				     unsigned int count, const struct seal_target *targets)
 {
 	unsigned int i = 0;
 
 	while (i < count) {
-		struct peer *peer = found[i].peer;
+		struct peer *peer = targets[i].peer;
 		uint64_t index = clone_slot_find(rx, peer);
 		struct clone_cursor cursor;
 
 		if (i + PEERS_AHEAD < count)
-			clone_prefetch(found[i + PEERS_AHEAD].peer);
+			clone_prefetch(targets[i + PEERS_AHEAD].peer);
 		if (index >= ITEM_PACKETS && LIKELY(!peer->seal.holding))
-			index = clone_slot_start(rx, peer, found[i].len);
-		if (UNLIKELY(index >= ITEM_PACKETS || found[i].len > rx->slots[index].fit))
+			index = clone_slot_start(rx, peer, targets[i].len);
+		if (UNLIKELY(index >= ITEM_PACKETS || targets[i].len > rx->slots[index].fit))
 			break;
 		cursor = clone_slot_enter(rx, (unsigned int)index);
 		do
-			clone_slot_add(&cursor, frames[i], ETHER_LEN, found[i].len,
-				       MIN((found[i].len + 15) & ~15U, cursor.slot.fit),
+			clone_slot_add(&cursor, frames[i], ETHER_LEN, targets[i].len,
+				       MIN((targets[i].len + 15) & ~15U, cursor.slot.fit),
 				       PACKET_FORWARD | (family == AF_INET6 ? PACKET_IPV6 : 0));
-		while (++i < count && found[i].peer == peer &&
-		       LIKELY(found[i].len <= cursor.slot.fit));
+		while (++i < count && targets[i].peer == peer &&
+		       LIKELY(targets[i].len <= cursor.slot.fit));
 		clone_slot_leave(rx, &cursor);
 	}
 	return i;
@@ -131,17 +134,17 @@ INLINE unsigned int lanes_fill(struct rx *rx, unsigned int family, struct rte_mb
 INLINE unsigned int seal_run(struct rx *rx, unsigned int family, const struct port *port,
 			     struct rte_mbuf **frames, unsigned int count)
 {
-	struct found found[ITEM_PACKETS];
-	unsigned int done = 0, run = peers_find(rx, family, port, frames, count, found);
+	struct seal_target targets[ITEM_PACKETS];
+	unsigned int done = 0, run = peers_find(rx, family, port, frames, count, targets);
 	bool filtered = filter_burst_needed(rx->state);
 	struct filter_burst matches;
 
 	if (filtered)
-		filter_burst_to_seal(&matches, family, frames, found, run);
+		filter_burst_to_seal(&matches, family, frames, targets, run);
 	while (done < run) {
 		unsigned int first = done;
 
-		done += lanes_fill(rx, family, frames + done, run - done, found + done);
+		done += clone_slots_fill(rx, family, frames + done, run - done, targets + done);
 		if (filtered)
 			filter_burst_count(&matches, first, done);
 		if (UNLIKELY(done < run))
@@ -169,7 +172,7 @@ INLINE unsigned int messages_find(struct rx *rx, unsigned int family, const stru
 				  struct rte_mbuf **frames, unsigned int count,
 				  unsigned int *tunnel)
 {
-	const struct entry entry = entry_of(rx, family, port);
+	const struct port_cache cache = port_cache_of(rx, family, port);
 	struct wg_session *const *sessions = rx->state->sessions;
 	const uint8_t *first = buffer_data(frames[0]) + ETHER_LEN;
 	const struct udp *first_udp = (const void *)(first + family_header_len(family));
@@ -179,7 +182,7 @@ INLINE unsigned int messages_find(struct rx *rx, unsigned int family, const stru
 		const uint8_t *ip = buffer_data(frames[i]) + ETHER_LEN;
 		const struct udp *udp = (const void *)(ip + family_header_len(family));
 
-		if (UNLIKELY(!data_length(family, ip, plain_length(family, entry, frames[i], ip)) ||
+		if (UNLIKELY(!data_length(family, ip, plain_length(family, cache, frames[i], ip)) ||
 			     udp->destination != first_udp->destination ||
 			     memcmp(ip_destination(family, ip), ip_destination(family, first),
 				    family_bits(family) / 8) != 0))
@@ -229,8 +232,8 @@ INLINE unsigned int open_run(struct rx *rx, unsigned int family, const struct po
 		reason = clone_find(rx, index, tunnel, &clone);
 		if (UNLIKELY(reason)) {
 			if (reason == DROP_UNKNOWN_SESSION)
-				unknown_session_note(rx->state, tunnel,
-						     buffer_data(frames[i]) + ETHER_LEN, rx->now);
+				unknown_session_record(rx->state, tunnel,
+						       buffer_data(frames[i]) + ETHER_LEN, rx->now);
 			rx_drop(rx, frames[i++], reason);
 			continue;
 		}

@@ -41,7 +41,8 @@ static void clear_take(struct rx *rx, const struct port *port, struct rte_mbuf *
 	} else if (rx->shedding) {
 		rx_drop(rx, buffer, DROP_OVERLOAD);
 	} else {
-		*buffer_note(buffer) = (struct note){ port->id, (uint16_t)tunnel, ORIGIN_PORT };
+		*buffer_meta(buffer) =
+			(struct buffer_meta){ port->id, (uint16_t)tunnel, ORIGIN_PORT };
 		rx_seal(rx, buffer);
 	}
 }

@@ -6,9 +6,9 @@
 static struct queue *handshake_queue(const struct rx *rx, const uint8_t *ip)
 {
 	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));
-	bool familiar = READ_ONCE(*state_familiar(rx->state, &source));
+	bool known = READ_ONCE(*state_familiar(rx->state, &source));
 
-	return &rx->state->queues[familiar ? RX_TO_CONTROL_FAMILIAR : RX_TO_CONTROL_HANDSHAKES];
+	return &rx->state->queues[known ? RX_TO_CONTROL_FAMILIAR : RX_TO_CONTROL_HANDSHAKES];
 }
 
 static void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const uint8_t *ip,
@@ -47,7 +47,7 @@ static void data_take(struct rx *rx, struct rte_mbuf *buffer, const struct udp *
 	if (buffer->pool != rx->state->pool)
 		flags |= PACKET_LONG;
 	if (reason == DROP_UNKNOWN_SESSION)
-		unknown_session_note(rx->state, tunnel, ip, rx->now);
+		unknown_session_record(rx->state, tunnel, ip, rx->now);
 	if (reason)
 		rx_drop(rx, buffer, reason);
 	else

@@ -92,7 +92,7 @@ static bool wan_admits(const struct rx *rx, const struct port *port, struct rte_
  * Anyone can send to BGP's port, and must not crowd out ARP and VRRP by it. What has not provably
  * come from the link itself (RFC 5082) gets only half of the urgent queue.
  */
-static bool urgency_granted(const struct rx *rx, const struct rte_mbuf *buffer)
+static bool urgent_queue_admits(const struct rx *rx, const struct rte_mbuf *buffer)
 {
 	const uint8_t *ip = buffer_data(buffer);
 
@@ -114,10 +114,11 @@ static void ip_offer(struct rx *rx, const struct port *port, struct rte_mbuf *bu
 	} else if (route->kind == ROUTE_BLACKHOLE && !frame_is_multicast(buffer)) {
 		rx_drop(rx, buffer, DROP_BLACKHOLE);
 	} else if (route_refuses(route) && !frame_is_multicast(buffer)) {
-		*buffer_note(buffer) = (struct note){ .from = port->id, .origin = ORIGIN_PORT };
+		*buffer_meta(buffer) =
+			(struct buffer_meta){ .from = port->id, .origin = ORIGIN_PORT };
 		rx_refuse(rx, buffer, DROP_UNREACHABLE, route_error(route, family), 0);
 	} else {
-		host_send(rx, port, buffer, urgency_granted(rx, buffer));
+		host_send(rx, port, buffer, urgent_queue_admits(rx, buffer));
 	}
 }
 
@@ -192,7 +193,7 @@ static bool udp_is_cut_short(const uint8_t *ip, unsigned int len)
 }
 
 /* If IPv6 extension headers hide a datagram for a tunnel, removes them, and says so. */
-static bool datagram_uncover(const struct rx *rx, struct rte_mbuf *buffer)
+static bool datagram_strip_extensions(const struct rx *rx, struct rte_mbuf *buffer)
 {
 	uint8_t *ip = buffer_data(buffer);
 	struct transport transport = ip_transport(ip, buffer->data_len);
@@ -226,7 +227,7 @@ void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer
 			rx_drop(rx, buffer, DROP_MALFORMED);
 			return;
 		}
-		if (datagram_uncover(rx, buffer)) {
+		if (datagram_strip_extensions(rx, buffer)) {
 			if (!rx_datagram(rx, buffer))
 				rx_drop(rx, buffer, DROP_NOT_LISTENING);
 			return;

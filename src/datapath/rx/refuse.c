@@ -46,14 +46,14 @@ static void host_answer(struct rx *rx, unsigned int tunnel, const struct rte_mbu
 void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum icmp_error error,
 	       unsigned int mtu)
 {
-	struct note note = *buffer_note(buffer);
+	struct buffer_meta meta = *buffer_meta(buffer);
 
-	if (note.origin != ORIGIN_SELF &&
+	if (meta.origin != ORIGIN_SELF &&
 	    icmp_admit(&rx->icmp_limit, error, buffer_data(buffer), buffer->data_len, rx->now)) {
-		if (note.origin == ORIGIN_PORT)
-			port_answer(rx, &rx->state->ports[note.from], buffer, error, mtu);
+		if (meta.origin == ORIGIN_PORT)
+			port_answer(rx, &rx->state->ports[meta.from], buffer, error, mtu);
 		else
-			host_answer(rx, note.tunnel, buffer, error, mtu);
+			host_answer(rx, meta.tunnel, buffer, error, mtu);
 	}
 	rx_drop(rx, buffer, reason);
 }

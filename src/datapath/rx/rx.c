@@ -10,7 +10,7 @@
 #include "moonlane/util/clock.h"
 
 #define SWEEP_INTERVAL (200 * MILLISECOND)
-#define GATHER_MAX (100 * MICROSECOND) /* see source_gathers */
+#define BATCH_WAIT_MAX (100 * MICROSECOND) /* see source_is_batching */
 /* See ports_poll. */
 #define FULL_POLLS_TO_DRAIN 256
 #define DRAIN_POLLS 16
@@ -38,11 +38,11 @@ static void source_enter(struct rx *rx, struct rx_source *source)
  * several times as much a packet: the workers would fall behind at a third of their capacity. So
  * while each has its next item already, packets do their waiting in the port, and make a burst.
  */
-static bool source_gathers(const struct rx *rx, const struct rx_source *source)
+static bool source_is_batching(const struct rx *rx, const struct rx_source *source)
 {
-	return source->gather_until &&
+	return source->batch_until &&
 	       rx->state->dealt - rx->reclaimed >= 2 * (uint64_t)rx->pipeline->worker_count &&
-	       clock_boot() < source->gather_until;
+	       clock_boot() < source->batch_until;
 }
 
 static unsigned int source_receive(struct rx *rx, struct rx_source *source, uint64_t *driver_cycles)
@@ -65,9 +65,9 @@ static unsigned int source_poll(struct rx *rx, struct rx_source *source, uint64_
 {
 	unsigned int count = 0;
 
-	if (source_gathers(rx, source))
+	if (source_is_batching(rx, source))
 		return 0;
-	source->gather_until = 0;
+	source->batch_until = 0;
 	if (UNLIKELY(source_is_full(rx, source))) {
 		source_enter(rx, source);
 		count = rx_shed_waiting(rx);
@@ -79,7 +79,8 @@ static unsigned int source_poll(struct rx *rx, struct rx_source *source, uint64_
 	if (rx->shedding)
 		rx->last_shed = rx->now;
 	if (count < DEVICE_BURST && !rx->shares_thread)
-		source->gather_until = rx->now + MIN(GATHER_MAX, device_nap_limit(source->device));
+		source->batch_until =
+			rx->now + MIN(BATCH_WAIT_MAX, device_nap_limit(source->device));
 	COUNT(rx->counters->packets, count);
 	return count;
 }
@@ -131,7 +132,8 @@ static void host_packet_take(struct rx *rx, const struct message *message)
 	}
 	buffer = buffer_new(rx->state, rx->counters, message->data, len);
 	if (buffer) {
-		*buffer_note(buffer) = (struct note){ 0, (uint16_t)message->id, ORIGIN_HOST };
+		*buffer_meta(buffer) =
+			(struct buffer_meta){ 0, (uint16_t)message->id, ORIGIN_HOST };
 		rx_seal(rx, buffer);
 	}
 }
@@ -149,7 +151,8 @@ static void control_hint_take(struct rx *rx, const struct message *message)
 	}
 	keepalive = buffer_new(rx->state, rx->counters, NULL, 0);
 	if (keepalive) {
-		*buffer_note(keepalive) = (struct note){ peer->id, peer->tunnel, ORIGIN_SELF };
+		*buffer_meta(keepalive) =
+			(struct buffer_meta){ peer->id, peer->tunnel, ORIGIN_SELF };
 		rx_seal(rx, keepalive);
 	}
 }
@@ -181,7 +184,7 @@ static void hairpin_serve(struct rx *rx)
 }
 
 /* What comes from inside is not shed: it waits in its queue, which is bounded. */
-static bool inner_poll(struct rx *rx)
+static bool internal_poll(struct rx *rx)
 {
 	struct queue *control = &rx->state->queues[CONTROL_TO_RX];
 	struct queue *host = &rx->state->queues[HOST_TO_RX];
@@ -200,7 +203,7 @@ static bool inner_poll(struct rx *rx)
 	return true;
 }
 
-static void waiting_poll(struct rx *rx)
+static void held_poll(struct rx *rx)
 {
 	unsigned int held = rx->hold.count + rx->reassembly.count;
 
@@ -222,8 +225,8 @@ bool rx_poll(struct rx *rx)
 	rx->routes = ACQUIRE(rx->state->routes);
 	rx_items_reclaim(rx);
 	worked = ports_poll(rx);
-	worked |= inner_poll(rx);
-	waiting_poll(rx);
+	worked |= internal_poll(rx);
+	held_poll(rx);
 	return worked;
 }
 

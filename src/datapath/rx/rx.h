@@ -16,7 +16,7 @@ struct rx_source {
 	const struct port *untagged; /* or NULL */
 	bool tagged;		     /* some port is on a VLAN */
 	unsigned int in_flight;
-	uint64_t gather_until; /* 0 unless the last poll gave less than a full burst */
+	uint64_t batch_until; /* 0 unless the last poll gave less than a full burst */
 };
 
 /* rx's own half of a clone in the item being filled for sealing. */

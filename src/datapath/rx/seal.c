@@ -7,7 +7,7 @@
 #define SESSION_WAIT (90 * SECOND) /* as long as the handshake is tried */
 
 /* What the peer's packets have to wait for, as the reason for which they would be dropped. */
-static enum drop peer_obstacle(const struct rx *rx, const struct peer *peer)
+static enum drop peer_wait_reason(const struct rx *rx, const struct peer *peer)
 {
 	const struct path *path = ACQUIRE(peer->path);
 
@@ -18,19 +18,19 @@ static enum drop peer_obstacle(const struct rx *rx, const struct peer *peer)
 
 static void peer_hold(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer)
 {
-	enum drop obstacle = peer_obstacle(rx, peer);
+	enum drop reason = peer_wait_reason(rx, peer);
 	struct hold_key key = { .id = peer->id };
 	struct rte_mbuf *evicted = hold_add(&rx->hold, &key, buffer, rx->now);
-	uint64_t *stamp = obstacle == DROP_NO_SESSION ? &peer->seal.wanted : &peer->seal.blocked;
-	bool news = rx->now - *stamp > WG_TICK;
+	uint64_t *stamp = reason == DROP_NO_SESSION ? &peer->seal.wanted : &peer->seal.blocked;
+	bool first = rx->now - *stamp > WG_TICK;
 
 	peer->seal.holding |= evicted != buffer;
 	if (evicted)
-		rx_drop(rx, evicted, obstacle ? obstacle : DROP_OVERLOAD);
-	if (!obstacle)
+		rx_drop(rx, evicted, reason ? reason : DROP_OVERLOAD);
+	if (!reason)
 		return;
 	WRITE_ONCE(*stamp, rx->now);
-	if (news)
+	if (first)
 		message_hint(&rx->state->queues[RX_TO_CONTROL], MESSAGE_PEER, peer->id);
 }
 
@@ -43,10 +43,10 @@ static unsigned int clone_slot_claim(struct rx *rx, struct peer *peer)
 							: clone_slot_start(rx, peer, 0);
 }
 
-static void clone_slot_add_noted(struct rx *rx, unsigned int slot, struct rte_mbuf *buffer)
+static void clone_slot_add_buffer(struct rx *rx, unsigned int slot, struct rte_mbuf *buffer)
 {
 	const struct path *path = &rx->seal->seal.clones[slot].path;
-	unsigned int len = buffer->data_len, origin = buffer_note(buffer)->origin, flags = 0;
+	unsigned int len = buffer->data_len, origin = buffer_meta(buffer)->origin, flags = 0;
 	struct clone_cursor cursor = clone_slot_enter(rx, slot);
 	const uint8_t *ip = buffer_data(buffer);
 	bool fits = len <= path->fit;
@@ -56,27 +56,27 @@ static void clone_slot_add_noted(struct rx *rx, unsigned int slot, struct rte_mb
 	if (len && ip_family(ip) == AF_INET6)
 		flags |= PACKET_IPV6;
 	clone_slot_add(&cursor, buffer, 0, len, wg_padded_len(len, fits ? path->fit : path->mtu),
-		       fits ? flags : flags | PACKET_CUT);
+		       fits ? flags : flags | PACKET_FRAGMENT);
 	clone_slot_leave(rx, &cursor);
 	rx->seal->mixed |= !fits;
 }
 
 void rx_release(struct rx *rx, struct peer *peer)
 {
-	struct hold_line *line;
+	struct hold_queue *queue;
 
-	if (!peer->seal.holding || peer_obstacle(rx, peer))
+	if (!peer->seal.holding || peer_wait_reason(rx, peer))
 		return;
-	line = hold_find(&rx->hold, &(struct hold_key){ .id = peer->id });
-	while (line && rx->in_flight <= PIPELINE_MAX) {
+	queue = hold_find(&rx->hold, &(struct hold_key){ .id = peer->id });
+	while (queue && rx->in_flight <= PIPELINE_MAX) {
 		unsigned int slot = clone_slot_claim(rx, peer);
 
 		if (slot == ITEM_PACKETS)
 			break;
-		clone_slot_add_noted(rx, slot, hold_take(&rx->hold, &line));
+		clone_slot_add_buffer(rx, slot, hold_take(&rx->hold, &queue));
 	}
-	peer->seal.holding = line != NULL;
-	if (line)
+	peer->seal.holding = queue != NULL;
+	if (queue)
 		rx->next_sweep = 0;
 	rx_deal(rx);
 }
@@ -89,19 +89,21 @@ static void peer_send(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer)
 	if (!peer->seal.holding)
 		slot = clone_slot_claim(rx, peer);
 	if (slot < ITEM_PACKETS)
-		clone_slot_add_noted(rx, slot, buffer);
+		clone_slot_add_buffer(rx, slot, buffer);
 	else
 		peer_hold(rx, peer, buffer);
 }
 
-static void peer_send_pieces(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer,
-			     unsigned int mtu)
+static void peer_send_fragments(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer,
+				unsigned int mtu)
 {
-	struct cutter cutter = { .ip = buffer_data(buffer), .len = buffer->data_len, .mtu = mtu };
+	struct fragmenter fragmenter = { .ip = buffer_data(buffer),
+					 .len = buffer->data_len,
+					 .mtu = mtu };
 	struct rte_mbuf *piece;
 
-	while ((piece = buffer_cut(rx->state, rx->counters, &cutter))) {
-		*buffer_note(piece) = *buffer_note(buffer);
+	while ((piece = buffer_fragment(rx->state, rx->counters, &fragmenter))) {
+		*buffer_meta(piece) = *buffer_meta(buffer);
 		peer_send(rx, peer, piece);
 	}
 	rte_pktmbuf_free(buffer);
@@ -110,13 +112,13 @@ static void peer_send_pieces(struct rx *rx, struct peer *peer, struct rte_mbuf *
 
 static struct peer *peer_find(const struct rx *rx, struct rte_mbuf *buffer)
 {
-	const struct note *note = buffer_note(buffer);
+	const struct buffer_meta *meta = buffer_meta(buffer);
 	const uint8_t *ip = buffer_data(buffer);
 	const struct state *state = rx->state;
 
-	if (note->origin == ORIGIN_SELF)
-		return state_peer(state, note->from);
-	return ACQUIRE(state->peers[state_allowed(state, note->tunnel, ip_family(ip),
+	if (meta->origin == ORIGIN_SELF)
+		return state_peer(state, meta->from);
+	return ACQUIRE(state->peers[state_allowed(state, meta->tunnel, ip_family(ip),
 						  ip_destination(ip_family(ip), ip))]);
 }
 
@@ -129,11 +131,11 @@ static void seal_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason
 	struct rte_mbuf *answer = NULL;
 	const struct peer *sender;
 
-	if (buffer_note(buffer)->origin != ORIGIN_PEER) {
+	if (buffer_meta(buffer)->origin != ORIGIN_PEER) {
 		rx_refuse(rx, buffer, reason, error, mtu);
 		return;
 	}
-	sender = state_peer(rx->state, buffer_note(buffer)->from);
+	sender = state_peer(rx->state, buffer_meta(buffer)->from);
 	if (icmp_admit(&rx->icmp_limit, error, buffer_data(buffer), buffer->data_len, rx->now) &&
 	    sender)
 		answer = answer_peer(rx->state, rx->counters, sender, buffer, error, mtu);
@@ -144,7 +146,7 @@ static void seal_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason
 
 void rx_seal(struct rx *rx, struct rte_mbuf *buffer)
 {
-	enum origin origin = buffer_note(buffer)->origin;
+	enum origin origin = buffer_meta(buffer)->origin;
 	const uint8_t *ip = buffer_data(buffer);
 	struct peer *peer = peer_find(rx, buffer);
 	unsigned int mtu = peer ? READ_ONCE(peer->mtu) : 0;
@@ -161,38 +163,38 @@ void rx_seal(struct rx *rx, struct rte_mbuf *buffer)
 	else if (buffer->data_len <= mtu)
 		peer_send(rx, peer, buffer);
 	else if (ip_may_fragment(ip))
-		peer_send_pieces(rx, peer, buffer, mtu);
+		peer_send_fragments(rx, peer, buffer, mtu);
 	else
 		seal_refuse(rx, buffer, DROP_TOO_BIG, ICMP_ERROR_TOO_BIG, mtu);
 }
 
 /* NOLINTEND(misc-no-recursion) */
 
-static void line_sweep(struct rx *rx, struct hold_line *line)
+static void hold_queue_sweep(struct rx *rx, struct hold_queue *queue)
 {
-	struct peer *peer = state_peer(rx->state, line->key.id);
-	enum drop obstacle = peer ? peer_obstacle(rx, peer) : DROP_NO_PEER;
-	uint64_t patience = obstacle == DROP_NO_SESSION ? SESSION_WAIT : NEIGHBOUR_WAIT;
+	struct peer *peer = state_peer(rx->state, queue->key.id);
+	enum drop reason = peer ? peer_wait_reason(rx, peer) : DROP_NO_PEER;
+	uint64_t timeout = reason == DROP_NO_SESSION ? SESSION_WAIT : NEIGHBOUR_WAIT;
 
-	if (!obstacle) {
+	if (!reason) {
 		rx_release(rx, peer);
 		return;
 	}
-	while (line && (!peer || rx->now - hold_oldest(line) > patience))
-		rx_drop(rx, hold_take(&rx->hold, &line), obstacle);
+	while (queue && (!peer || rx->now - hold_oldest(queue) > timeout))
+		rx_drop(rx, hold_take(&rx->hold, &queue), reason);
 	if (peer)
-		peer->seal.holding = line != NULL;
-	if (line && obstacle == DROP_NO_NEIGHBOUR)
+		peer->seal.holding = queue != NULL;
+	if (queue && reason == DROP_NO_NEIGHBOUR)
 		WRITE_ONCE(peer->seal.blocked, rx->now);
 }
 
 void rx_sweep(struct rx *rx)
 {
-	struct hold_line *line, *next;
+	struct hold_queue *queue, *next;
 
-	for (line = LIST_FIRST(&rx->hold.lines); line; line = next) {
-		next = LIST_NEXT(line, all);
-		line_sweep(rx, line);
+	for (queue = LIST_FIRST(&rx->hold.queues); queue; queue = next) {
+		next = LIST_NEXT(queue, all);
+		hold_queue_sweep(rx, queue);
 	}
 	reassembly_expire(&rx->reassembly, rx->now);
 }

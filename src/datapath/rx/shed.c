@@ -54,7 +54,7 @@ INLINE unsigned int data_run(struct rx *rx, unsigned int family, const struct po
 	return i;
 }
 
-static unsigned int run_judge(struct rx *rx, const struct span *frames, unsigned int count)
+static unsigned int run_shed(struct rx *rx, const struct span *frames, unsigned int count)
 {
 	const struct port *port = rx->source->untagged;
 	const uint8_t *frame = frames[0].data;
@@ -73,7 +73,7 @@ static unsigned int run_judge(struct rx *rx, const struct span *frames, unsigned
 		       : data_run(rx, AF_INET, port, ether_len, frames, count);
 }
 
-static unsigned int frames_judge(void *context, const struct span *frames, unsigned int count)
+static unsigned int frames_shed(void *context, const struct span *frames, unsigned int count)
 {
 	struct rx *rx = context;
 	unsigned int done = 0, run = 1;
@@ -81,7 +81,7 @@ static unsigned int frames_judge(void *context, const struct span *frames, unsig
 	for (unsigned int i = 0; i < MIN(count, FRAMES_AHEAD); i++)
 		__builtin_prefetch(frames[i].data);
 	for (; run && done < count; done += run)
-		run = run_judge(rx, frames + done, count - done);
+		run = run_shed(rx, frames + done, count - done);
 	COUNT(rx->counters->drops[DROP_OVERLOAD], done);
 	return done;
 }
@@ -90,7 +90,7 @@ static unsigned int frames_judge(void *context, const struct span *frames, unsig
 unsigned int rx_shed_waiting(struct rx *rx)
 {
 	return READ_ONCE(rx->counters->capture) ? 0
-						: device_shed(rx->source->device, frames_judge, rx);
+						: device_shed(rx->source->device, frames_shed, rx);
 }
 
 unsigned int rx_shed_received(struct rx *rx, struct rte_mbuf **frames, unsigned int count)
@@ -108,7 +108,7 @@ unsigned int rx_shed_received(struct rx *rx, struct rte_mbuf **frames, unsigned 
 	if (UNLIKELY(!plain))
 		return count;
 	for (unsigned int i = 0; i < count; i++) {
-		unsigned int run = frames_judge(rx, spans + i, count - i);
+		unsigned int run = frames_shed(rx, spans + i, count - i);
 
 		rte_mempool_put_bulk(pool, (void *const *)frames + i, run);
 		i += run;

@@ -84,7 +84,7 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 	struct outbox *outbox = tx_outbox(tx, port.id, item->count - i);
 	unsigned int count = item->count, at = outbox->count, bytes = 0, mtu = 0;
 	struct sender sender = { .clone = UNKNOWN };
-	uint32_t to_known = UNKNOWN, from_known = UNKNOWN;
+	uint32_t last_to = UNKNOWN, last_from = UNKNOWN;
 	uint64_t gateway_mac = 0;
 
 	for (; i < count; i++) {
@@ -108,13 +108,13 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 			     prefix_find(sender.allowed, family, source) != sender.slot))
 			break;
 		from = prefix_find(routes, family, source);
-		if (UNLIKELY(from != from_known)) {
-			if (route_may_bar_source(&tx->routes->list[from]))
+		if (UNLIKELY(from != last_from)) {
+			if (source_may_be_martian(&tx->routes->list[from]))
 				break;
-			from_known = from;
+			last_from = from;
 		}
 		to = prefix_find(routes, family, destination);
-		if (UNLIKELY(to != to_known)) {
+		if (UNLIKELY(to != last_to)) {
 			const struct route *route = &tx->routes->list[to];
 			const struct addr *gateway = &route->gateway;
 
@@ -126,7 +126,7 @@ INLINE unsigned int forward_run(struct tx *tx, unsigned int family, const struct
 			if (gateway->family && !gateway_mac)
 				break;
 			mtu = route->mtu;
-			to_known = to;
+			last_to = to;
 		}
 		mac = gateway_mac ? gateway_mac : next_hop_mac(tx, port.id, family, destination);
 		if (UNLIKELY(!mac || len > mtu ||

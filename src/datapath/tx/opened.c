@@ -81,7 +81,7 @@ static void opened_to_lan(struct tx *tx, const struct peer *peer, struct rte_mbu
 	struct addr next_hop = route->gateway.family
 				       ? route->gateway
 				       : addr_from(family, ip_destination(family, ip));
-	struct cutter cutter = { .ip = ip, .len = buffer->data_len, .mtu = mtu };
+	struct fragmenter fragmenter = { .ip = ip, .len = buffer->data_len, .mtu = mtu };
 	struct rte_mbuf *piece;
 
 	if (ip_ttl(family, ip) <= 1) {
@@ -91,7 +91,7 @@ static void opened_to_lan(struct tx *tx, const struct peer *peer, struct rte_mbu
 		tx_to_neighbour(tx, peer, route->link, &next_hop, buffer);
 	} else if (ip_may_fragment(ip)) {
 		ip_ttl_decrement(family, ip);
-		while ((piece = buffer_cut(tx->state, tx->counters, &cutter)))
+		while ((piece = buffer_fragment(tx->state, tx->counters, &fragmenter)))
 			tx_to_neighbour(tx, peer, route->link, &next_hop, piece);
 		rte_pktmbuf_free(buffer);
 	} else {
@@ -121,13 +121,13 @@ static struct rte_mbuf *opened_restore(struct tx *tx, const struct peer *peer,
 }
 
 /* Whether the source is the host's own, a group's, or one that no packet on a wire may have. */
-static bool source_barred(const struct tx *tx, const struct peer *peer, const uint8_t *ip)
+static bool source_is_martian(const struct tx *tx, const struct peer *peer, const uint8_t *ip)
 {
 	unsigned int family = ip_family(ip);
 	struct addr source = addr_from(family, ip_source(family, ip));
 	const struct route *back = routes_lookup(tx->routes, family, source.bytes);
 
-	if (!route_may_bar_source(back))
+	if (!source_may_be_martian(back))
 		return false;
 	/* A port's fe80::1 is another address than the peer's fe80::1. */
 	if (family == AF_INET6 && ip_address_link_local(family, source.bytes))
@@ -152,14 +152,14 @@ static void opened_route(struct tx *tx, const struct peer *peer, struct rte_mbuf
 		route = routes_hop(tx->routes, route,
 				   ip_flow_hash(buffer_data(buffer), result->len));
 
-	if (route->kind == ROUTE_MARTIAN || source_barred(tx, peer, buffer_data(buffer)) ||
+	if (route->kind == ROUTE_MARTIAN || source_is_martian(tx, peer, buffer_data(buffer)) ||
 	    (result->flags & RESULT_ON_LINK && route->kind != ROUTE_LOCAL &&
 	     route->kind != ROUTE_LINK)) {
 		tx_drop(tx, buffer, DROP_MARTIAN);
 	} else if (route_leads_to_lan(tx, route)) {
 		opened_to_lan(tx, peer, buffer, route);
 	} else if (route->kind == ROUTE_TUNNEL) {
-		*buffer_note(buffer) = (struct note){ peer->id, route->link, ORIGIN_PEER };
+		*buffer_meta(buffer) = (struct buffer_meta){ peer->id, route->link, ORIGIN_PEER };
 		tx_hairpin(tx, buffer);
 	} else if (route->kind == ROUTE_BLACKHOLE) {
 		tx_drop(tx, buffer, DROP_BLACKHOLE);

@@ -14,12 +14,12 @@ static unsigned int port_push(struct tx *tx, unsigned int port, struct rte_mbuf 
 	uint64_t start = rte_rdtsc();
 	unsigned int sent = device_send(device, frames, count);
 
-	while (UNLIKELY(sent < count) && !(outbox->stuck && !sent) &&
+	while (UNLIKELY(sent < count) && !(outbox->stalled && !sent) &&
 	       rte_rdtsc() - start < tx->retry_cycles)
 		sent += device_send(device, frames + sent, count - sent);
-	if (UNLIKELY(!sent && !outbox->stuck))
-		outbox->stuck_since = start;
-	outbox->stuck = !sent;
+	if (UNLIKELY(!sent && !outbox->stalled))
+		outbox->stalled_since = start;
+	outbox->stalled = !sent;
 	COUNT(tx->counters->driver_cycles, rte_rdtsc() - start);
 	COUNT(tx->counters->ports[port].packets, sent);
 	return sent;
@@ -37,30 +37,30 @@ static unsigned int frames_bytes(struct rte_mbuf *const *frames, unsigned int co
 /* A port that has taken nothing for so long is down, and its frames go at once. */
 static bool port_is_dead(const struct tx *tx, const struct outbox *outbox)
 {
-	return outbox->stuck && rte_rdtsc() - outbox->stuck_since > tx->patience_cycles;
+	return outbox->stalled && rte_rdtsc() - outbox->stalled_since > tx->stall_limit_cycles;
 }
 
-static void late_send(struct tx *tx, unsigned int port)
+static void backlog_send(struct tx *tx, unsigned int port)
 {
 	struct outbox *outbox = &tx->outboxes[port];
-	unsigned int bytes = frames_bytes(outbox->late, outbox->late_count);
-	unsigned int sent = port_push(tx, port, outbox->late, outbox->late_count);
+	unsigned int bytes = frames_bytes(outbox->backlog, outbox->backlog_count);
+	unsigned int sent = port_push(tx, port, outbox->backlog, outbox->backlog_count);
 
-	outbox->late_count -= sent;
-	memmove((void *)outbox->late, (void *)(outbox->late + sent),
-		outbox->late_count * sizeof(void *));
+	outbox->backlog_count -= sent;
+	memmove((void *)outbox->backlog, (void *)(outbox->backlog + sent),
+		outbox->backlog_count * sizeof(void *));
 	COUNT(tx->counters->ports[port].bytes,
-	      bytes - frames_bytes(outbox->late, outbox->late_count));
-	while (outbox->late_count && port_is_dead(tx, outbox))
-		tx_drop(tx, outbox->late[--outbox->late_count], DROP_PORT_FULL);
-	if (!outbox->late_count)
-		tx->late &= ~(UINT32_C(1) << port);
+	      bytes - frames_bytes(outbox->backlog, outbox->backlog_count));
+	while (outbox->backlog_count && port_is_dead(tx, outbox))
+		tx_drop(tx, outbox->backlog[--outbox->backlog_count], DROP_PORT_FULL);
+	if (!outbox->backlog_count)
+		tx->backlogged &= ~(UINT32_C(1) << port);
 }
 
-void tx_send_late(struct tx *tx)
+void tx_send_backlog(struct tx *tx)
 {
-	for (uint32_t ports = tx->late; ports; ports &= ports - 1)
-		late_send(tx, (unsigned int)__builtin_ctz(ports));
+	for (uint32_t ports = tx->backlogged; ports; ports &= ports - 1)
+		backlog_send(tx, (unsigned int)__builtin_ctz(ports));
 }
 
 void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
@@ -69,18 +69,19 @@ void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, uns
 	struct outbox *outbox = &tx->outboxes[port];
 	unsigned int sent = 0;
 
-	if (UNLIKELY(outbox->late_count))
-		late_send(tx, port);
-	if (LIKELY(!outbox->late_count))
+	if (UNLIKELY(outbox->backlog_count))
+		backlog_send(tx, port);
+	if (LIKELY(!outbox->backlog_count))
 		sent = port_push(tx, port, frames, count);
 	COUNT(tx->counters->ports[port].bytes, bytes - frames_bytes(frames + sent, count - sent));
 	for (unsigned int i = sent; i < count; i++) {
-		if (outbox->late_count == ARRAY_SIZE(outbox->late) || port_is_dead(tx, outbox)) {
+		if (outbox->backlog_count == ARRAY_SIZE(outbox->backlog) ||
+		    port_is_dead(tx, outbox)) {
 			tx_drop(tx, frames[i], DROP_PORT_FULL);
 			continue;
 		}
-		outbox->late[outbox->late_count++] = frames[i];
-		tx->late |= UINT32_C(1) << port;
+		outbox->backlog[outbox->backlog_count++] = frames[i];
+		tx->backlogged |= UINT32_C(1) << port;
 	}
 }
 
@@ -115,29 +116,30 @@ void tx_to_neighbour(struct tx *tx, const struct peer *from, unsigned int port,
 {
 	uint64_t mac = tx_neighbour_mac(tx, port, next_hop->family, next_hop->bytes);
 	struct hold_key key = { port, *next_hop };
-	struct hold_line *line = hold_find(&tx->hold, &key);
+	struct hold_queue *queue = hold_find(&tx->hold, &key);
 	struct rte_mbuf *evicted;
 
 	if (mac) {
-		while (line)
-			packet_send(tx, port, mac, hold_take(&tx->hold, &line));
+		while (queue)
+			packet_send(tx, port, mac, hold_take(&tx->hold, &queue));
 		packet_send(tx, port, mac, buffer);
 		return;
 	}
-	*buffer_note(buffer) = from ? (struct note){ .from = from->id, .origin = ORIGIN_PEER }
-				    : (struct note){ .origin = ORIGIN_SELF };
+	*buffer_meta(buffer) =
+		from ? (struct buffer_meta){ .from = from->id, .origin = ORIGIN_PEER }
+		     : (struct buffer_meta){ .origin = ORIGIN_SELF };
 	evicted = hold_add(&tx->hold, &key, buffer, tx->now);
-	if (!line && evicted != buffer)
+	if (!queue && evicted != buffer)
 		neighbour_ask(tx, &key);
 	if (evicted)
 		tx_drop(tx, evicted, DROP_NO_NEIGHBOUR);
 }
 
-static void packet_give_up(struct tx *tx, struct rte_mbuf *buffer)
+static void packet_expire(struct tx *tx, struct rte_mbuf *buffer)
 {
-	const struct note *note = buffer_note(buffer);
+	const struct buffer_meta *meta = buffer_meta(buffer);
 	const struct peer *peer =
-		note->origin == ORIGIN_PEER ? state_peer(tx->state, note->from) : NULL;
+		meta->origin == ORIGIN_PEER ? state_peer(tx->state, meta->from) : NULL;
 
 	if (peer)
 		tx_refuse(tx, peer, buffer, DROP_NO_NEIGHBOUR, ICMP_ERROR_NO_HOST, 0);
@@ -145,29 +147,29 @@ static void packet_give_up(struct tx *tx, struct rte_mbuf *buffer)
 		tx_drop(tx, buffer, DROP_NO_NEIGHBOUR);
 }
 
-static void line_sweep(struct tx *tx, struct hold_line *line, bool ask)
+static void hold_queue_sweep(struct tx *tx, struct hold_queue *queue, bool ask)
 {
-	struct hold_key key = line->key;
+	struct hold_key key = queue->key;
 	uint64_t mac = tx_neighbour_mac(tx, key.id, key.addr.family, key.addr.bytes);
 
-	while (line && mac)
-		packet_send(tx, key.id, mac, hold_take(&tx->hold, &line));
-	while (line && tx->now - hold_oldest(line) > NEIGHBOUR_WAIT)
-		packet_give_up(tx, hold_take(&tx->hold, &line));
-	if (line && ask)
+	while (queue && mac)
+		packet_send(tx, key.id, mac, hold_take(&tx->hold, &queue));
+	while (queue && tx->now - hold_oldest(queue) > NEIGHBOUR_WAIT)
+		packet_expire(tx, hold_take(&tx->hold, &queue));
+	if (queue && ask)
 		neighbour_ask(tx, &key);
 }
 
 void tx_sweep(struct tx *tx)
 {
 	bool due = tx->now >= tx->next_sweep;
-	struct hold_line *line, *next;
+	struct hold_queue *queue, *next;
 
 	if (due)
 		tx->next_sweep = tx->now + WG_TICK;
-	for (line = LIST_FIRST(&tx->hold.lines); line; line = next) {
-		next = LIST_NEXT(line, all);
-		line_sweep(tx, line, due);
+	for (queue = LIST_FIRST(&tx->hold.queues); queue; queue = next) {
+		next = LIST_NEXT(queue, all);
+		hold_queue_sweep(tx, queue, due);
 	}
 	if (tx->hairpinned)
 		pipe_wake(&tx->pipeline->hairpin);

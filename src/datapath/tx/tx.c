@@ -10,16 +10,17 @@
 
 /* Long enough for a NIC to send a burst of full frames at 10 Gbit/s. */
 #define RETRY_MICROSECONDS 100
-#define PATIENCE_MILLISECONDS 50 /* for frames that wait after that, without holding up others */
+#define STALL_LIMIT_MILLISECONDS 50 /* for frames that wait after that, without holding up others \
+				     */
 #define ITEMS_A_POLL 4
 
 /* An outer packet that is longer than its path allows, because the tunnel's MTU asks for it. */
-static COLD void sealed_cut(struct tx *tx, const struct path *path, struct rte_mbuf *buffer)
+static COLD void sealed_fragment(struct tx *tx, const struct path *path, struct rte_mbuf *buffer)
 {
 	const struct port *port = &tx->state->ports[path->port];
 	unsigned int ether_len = port_ether_len(port);
 	const uint8_t *frame = buffer_data(buffer);
-	struct cutter cutter = {
+	struct fragmenter fragmenter = {
 		.ip = frame + ether_len,
 		.len = buffer->data_len - ether_len,
 		.mtu = path->header_len + path->fit + AEAD_TAG_LEN - ether_len,
@@ -27,8 +28,9 @@ static COLD void sealed_cut(struct tx *tx, const struct path *path, struct rte_m
 	};
 	struct rte_mbuf *piece;
 
-	while ((piece = buffer_cut(tx->state, tx->counters, &cutter)))
-		tx_packet(tx, port, mac_load(frame), ip_family(cutter.ip), piece, piece->data_len);
+	while ((piece = buffer_fragment(tx->state, tx->counters, &fragmenter)))
+		tx_packet(tx, port, mac_load(frame), ip_family(fragmenter.ip), piece,
+			  piece->data_len);
 	rte_pktmbuf_free(buffer);
 }
 
@@ -42,8 +44,8 @@ static void sealed_send(struct tx *tx, struct item *item)
 	for (unsigned int i = 0; i < item->count; i++) {
 		const struct path *path = &item->seal.clones[item->packets[i].clone].path;
 
-		if (item->packets[i].flags & PACKET_CUT)
-			sealed_cut(tx, path, item->frames[i]);
+		if (item->packets[i].flags & PACKET_FRAGMENT)
+			sealed_fragment(tx, path, item->frames[i]);
 		else
 			tx_frame(tx, path->port, item->frames[i], item->frames[i]->pkt_len);
 	}
@@ -121,7 +123,7 @@ static bool queue_serve(struct tx *tx, struct queue *queue)
 	return true;
 }
 
-static void waiting_poll(struct tx *tx)
+static void held_poll(struct tx *tx)
 {
 	if (UNLIKELY(tx->hold.count != tx->counters->held))
 		WRITE_ONCE(tx->counters->held, tx->hold.count);
@@ -160,10 +162,10 @@ bool tx_poll(struct tx *tx)
 	worked |= queue_serve(tx, &queues[CONTROL_TO_TX]);
 	worked |= queue_serve(tx, &queues[HOST_TO_TX]);
 	worked |= queue_serve(tx, &queues[RX_TO_TX]);
-	waiting_poll(tx);
-	if (LIKELY(!tx->late))
+	held_poll(tx);
+	if (LIKELY(!tx->backlogged))
 		return worked;
-	tx_send_late(tx);
+	tx_send_backlog(tx);
 	return true;
 }
 
@@ -172,11 +174,11 @@ int tx_open(struct tx *tx, struct state *state, const struct pipeline *pipeline)
 	tx->state = state;
 	tx->pipeline = pipeline;
 	tx->counters = &state->stages[STAGE_TX];
-	tx->patience_cycles = rte_get_tsc_hz() / 1000 * PATIENCE_MILLISECONDS;
+	tx->stall_limit_cycles = rte_get_tsc_hz() / 1000 * STALL_LIMIT_MILLISECONDS;
 	tx->retry_cycles = rte_get_tsc_hz() / 1000000 * RETRY_MICROSECONDS;
 	if (getrandom(&tx->fragment_id, sizeof(tx->fragment_id), 0) < 0)
 		return -errno;
-	return hold_open(&tx->hold, TX_HOLD_LINES, TX_HOLD_BUFFERS);
+	return hold_open(&tx->hold, TX_HOLD_QUEUES, TX_HOLD_BUFFERS);
 }
 
 void tx_close(struct tx *tx)

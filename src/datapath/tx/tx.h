@@ -8,17 +8,17 @@
 #include "moonlane/net/icmp.h"
 
 /* The kernel's table has 1,024 neighbours by default, for the whole host. */
-#define TX_HOLD_LINES 512
+#define TX_HOLD_QUEUES 512
 #define TX_HOLD_BUFFERS 2048
 
 struct outbox {
 	unsigned int count, bytes;
-	bool stuck;	      /* the device took nothing more last time, so it gets no second try */
-	uint64_t stuck_since; /* TSC */
-	unsigned int late_count;
+	bool stalled; /* the device took nothing more last time, so it gets no second try */
+	uint64_t stalled_since; /* TSC */
+	unsigned int backlog_count;
 	struct rte_mbuf *frames[ITEM_PACKETS];
 	/* What the device would not take waits here, through a hiccup of whoever drains it. */
-	struct rte_mbuf *late[ITEM_PACKETS];
+	struct rte_mbuf *backlog[ITEM_PACKETS];
 };
 
 struct tx {
@@ -29,11 +29,11 @@ struct tx {
 	uint64_t now;
 	const struct pipeline *pipeline;
 	unsigned int next_worker;
-	uint32_t filled; /* a bit for each outbox with frames */
-	uint32_t late;	 /* likewise, with late frames */
+	uint32_t filled;     /* a bit for each outbox with frames */
+	uint32_t backlogged; /* likewise, with late frames */
 	bool hairpinned;
 	uint32_t fragment_id;
-	uint64_t retry_cycles, patience_cycles;
+	uint64_t retry_cycles, stall_limit_cycles;
 	uint64_t next_sweep;
 	struct icmp_limit icmp_limit;
 	struct outbox outboxes[PORTS_MAX];
@@ -62,7 +62,7 @@ void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, 
 void tx_transmit(struct tx *tx, unsigned int port, struct rte_mbuf **frames, unsigned int count,
 		 unsigned int bytes);
 void tx_flush(struct tx *tx);
-void tx_send_late(struct tx *tx);
+void tx_send_backlog(struct tx *tx);
 /* Takes an IP packet, which waits if the neighbour's MAC is not known yet. `from` may be NULL. */
 void tx_to_neighbour(struct tx *tx, const struct peer *from, unsigned int port,
 		     const struct addr *next_hop, struct rte_mbuf *buffer);
@@ -138,7 +138,7 @@ INLINE bool route_leads_to_lan(const struct tx *tx, const struct route *route)
 }
 
 /* False only if a peer may surely send from an address with this route. */
-INLINE bool route_may_bar_source(const struct route *back)
+INLINE bool source_may_be_martian(const struct route *back)
 {
 	return back->kind == ROUTE_LOCAL || back->kind == ROUTE_LINK || back->kind == ROUTE_MARTIAN;
 }

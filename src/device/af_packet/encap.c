@@ -108,8 +108,8 @@ static bool vxlan_has_remote_checksum(const struct encap *encap, const struct fr
 bool encap_parse(struct encap *encap, struct frame_layout *inner, size_t transport,
 		 const uint8_t *frame, size_t length)
 {
-	struct encap found = { .kind = ENCAP_NONE };
-	size_t start = outer_parse(&found, frame, length);
+	struct encap parsed = { .kind = ENCAP_NONE };
+	size_t start = outer_parse(&parsed, frame, length);
 	struct frame_layout layout;
 
 	if (!start)
@@ -117,8 +117,8 @@ bool encap_parse(struct encap *encap, struct frame_layout *inner, size_t transpo
 	/* Every header in between has an even size. */
 	for (size_t ip = start; ip < MIN(start + SEARCH_BYTES, length); ip += 2) {
 		if (inner_parse(&layout, ip, transport, frame, length)) {
-			found.remote_checksum = vxlan_has_remote_checksum(&found, &layout, frame);
-			*encap = found;
+			parsed.remote_checksum = vxlan_has_remote_checksum(&parsed, &layout, frame);
+			*encap = parsed;
 			*inner = layout;
 			return true;
 		}

@@ -161,16 +161,16 @@ struct rte_mbuf *wrap_buffer_new(struct state *state, struct counters *counters,
 	return buffer;
 }
 
-WRAP(buffer_cut);
-struct rte_mbuf *wrap_buffer_cut(struct state *state, struct counters *counters,
-				 struct cutter *cutter)
+WRAP(buffer_fragment);
+struct rte_mbuf *wrap_buffer_fragment(struct state *state, struct counters *counters,
+				      struct fragmenter *fragmenter)
 {
-	struct rte_mbuf *piece = real_buffer_cut(state, counters, cutter);
-	struct tracked *original = tracked_around(cutter->ip);
+	struct rte_mbuf *piece = real_buffer_fragment(state, counters, fragmenter);
+	struct tracked *original = tracked_around(fragmenter->ip);
 
 	if (piece) {
 		tracked_of(piece)->past = original->past;
-		original->spent = cutter_finished(cutter);
+		original->spent = fragmenter_done(fragmenter);
 	}
 	return piece;
 }

@@ -179,7 +179,7 @@ void stages_set_faults(unsigned int faults)
 	rig.no_buffers = faults & FAULT_NO_BUFFERS;
 	/* Waiting for a device goes by the real clock, so it is all or nothing here. */
 	tx.retry_cycles = faults & FAULT_LINK_DOWN ? 0 : UINT64_MAX;
-	tx.patience_cycles = 0;
+	tx.stall_limit_cycles = 0;
 	/* During a capture, rx_shed leaves each frame to the general code. */
 	rig.state->stages[STAGE_RX].capture =
 		faults & FAULT_CAPTURE || rig.general ? &capture : NULL;
@@ -192,7 +192,7 @@ void stages_reset(void)
 	memset(rig.state->stages, 0, STAGE_WORKER * sizeof(*rig.state->stages));
 	rx.reassembly.salt = rx.reassembly.next_victim = tx.fragment_id = 0;
 	for (unsigned int i = 0; i < SITE_PORTS; i++)
-		tx.outboxes[i].stuck = false;
+		tx.outboxes[i].stalled = false;
 	for (unsigned int i = 0; i < QUEUE_COUNT; i++)
 		rig.state->queues[i].head = rig.state->queues[i].tail = 0;
 	stages_set_faults(0);

@@ -96,10 +96,11 @@ static void fragments_offer(const struct recipe *recipe, unsigned int len, unsig
 
 	memcpy(frame, scratch, ETHER_LEN);
 	for (unsigned int i = 0; i < count; i++) {
-		struct cutter cutter = { ip, len, header + extension + size, turn,
-					 (recipe->cut % 2 ? count - 1 - i : i) * size };
+		struct fragmenter fragmenter = { ip, len, header + extension + size, turn,
+						 (recipe->cut % 2 ? count - 1 - i : i) * size };
 
-		frame_offer(recipe, frame, ETHER_LEN + cutter_next(&cutter, frame + ETHER_LEN));
+		frame_offer(recipe, frame,
+			    ETHER_LEN + fragmenter_next(&fragmenter, frame + ETHER_LEN));
 	}
 }
 

@@ -14,7 +14,7 @@ static struct model {
 		unsigned int key;
 		bool held;
 	} packets[PACKETS];
-	unsigned int counts[KEYS], first[KEYS], lines, total;
+	unsigned int counts[KEYS], first[KEYS], queues, total;
 } model;
 
 /* These differ in the id or the address, and half of them share a bucket. */
@@ -37,10 +37,10 @@ static void leaves(struct packet *packet)
 	assert_int_equal(packet - model.packets, oldest(packet->key));
 	packet->held = false;
 	model.total--;
-	model.lines -= !--model.counts[packet->key];
+	model.queues -= !--model.counts[packet->key];
 }
 
-static void add(unsigned int number, unsigned int key, unsigned int lines, unsigned int room)
+static void add(unsigned int number, unsigned int key, unsigned int queues, unsigned int room)
 {
 	struct packet *packet = &model.packets[number], *evicted;
 	unsigned int count = model.counts[key];
@@ -49,11 +49,11 @@ static void add(unsigned int number, unsigned int key, unsigned int lines, unsig
 
 	*packet = (struct packet){ .key = key };
 	evicted = (void *)hold_add(&model.hold, &hold_key, (void *)packet, number);
-	if (!count && (model.lines == lines || (full && model.total == model.lines))) {
+	if (!count && (model.queues == queues || (full && model.total == model.queues))) {
 		assert_ptr_equal(evicted, packet);
 		return;
 	}
-	assert_int_equal(evicted != NULL, full || count == HOLD_LINE_MAX);
+	assert_int_equal(evicted != NULL, full || count == HOLD_QUEUE_MAX);
 	if (evicted) {
 		/* Another line gives way only if it is longer, and never with its last. */
 		assert_true(evicted->key == key || model.counts[evicted->key] > MAX(count, 1));
@@ -61,56 +61,56 @@ static void add(unsigned int number, unsigned int key, unsigned int lines, unsig
 	}
 	packet->held = true;
 	model.total++;
-	model.lines += !model.counts[key]++;
+	model.queues += !model.counts[key]++;
 }
 
 static void take(unsigned int key, unsigned int most)
 {
 	struct hold_key hold_key = key_of(key);
-	struct hold_line *line = hold_find(&model.hold, &hold_key);
+	struct hold_queue *queue = hold_find(&model.hold, &hold_key);
 
-	for (; line && most; most--) {
-		assert_int_equal(line->count, model.counts[key]);
-		assert_int_equal(hold_oldest(line), oldest(key));
-		leaves((void *)hold_take(&model.hold, &line));
+	for (; queue && most; most--) {
+		assert_int_equal(queue->count, model.counts[key]);
+		assert_int_equal(hold_oldest(queue), oldest(key));
+		leaves((void *)hold_take(&model.hold, &queue));
 	}
-	assert_int_equal(line != NULL, model.counts[key] > 0);
+	assert_int_equal(queue != NULL, model.counts[key] > 0);
 }
 
-static void run(unsigned int lines, unsigned int room, unsigned int take_one_in)
+static void run(unsigned int queues, unsigned int room, unsigned int take_one_in)
 {
 	memset(&model, 0, sizeof(model));
-	assert_int_equal(hold_open(&model.hold, lines, room), 0);
+	assert_int_equal(hold_open(&model.hold, queues, room), 0);
 	for (unsigned int number = 0; number < PACKETS; number++) {
-		const struct hold_line *line;
+		const struct hold_queue *queue;
 		unsigned int listed = 0;
 
-		add(number, below(1 + below(KEYS)), lines, room);
+		add(number, below(1 + below(KEYS)), queues, room);
 		if (!below(take_one_in))
 			take(below(KEYS), below(2) ? 1 : PACKETS);
-		LIST_FOREACH (line, &model.hold.lines, all)
+		LIST_FOREACH (queue, &model.hold.queues, all)
 			listed++;
-		assert_int_equal(listed, model.lines);
+		assert_int_equal(listed, model.queues);
 		assert_int_equal(model.hold.count, model.total);
 	}
 	for (unsigned int key = 0; key < KEYS; key++)
 		take(key, PACKETS);
-	assert_true(!model.hold.count && LIST_EMPTY(&model.hold.lines));
+	assert_true(!model.hold.count && LIST_EMPTY(&model.hold.queues));
 	hold_close(&model.hold);
 }
 
-static void lines_reach_their_own_limit(UNUSED void **state)
+static void queues_reach_their_own_limit(UNUSED void **state)
 {
-	run(KEYS, KEYS * HOLD_LINE_MAX, 100);
+	run(KEYS, KEYS * HOLD_QUEUE_MAX, 100);
 }
 
-static void lines_compete_for_room(UNUSED void **state)
+static void queues_compete_for_room(UNUSED void **state)
 {
 	run(KEYS, 200, 10);
 	run(KEYS, KEYS / 2, 3);
 }
 
-static void lines_run_out(UNUSED void **state)
+static void queues_run_out(UNUSED void **state)
 {
 	run(KEYS / 2, 100, 3);
 }
@@ -118,9 +118,9 @@ static void lines_run_out(UNUSED void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(lines_reach_their_own_limit),
-		cmocka_unit_test(lines_compete_for_room),
-		cmocka_unit_test(lines_run_out),
+		cmocka_unit_test(queues_reach_their_own_limit),
+		cmocka_unit_test(queues_compete_for_room),
+		cmocka_unit_test(queues_run_out),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,12 +4,12 @@
 
 #include "sample.h"
 
-static struct sample piece_next(struct cutter *cutter)
+static struct sample piece_next(struct fragmenter *fragmenter)
 {
-	uint8_t *room = exact_noise(cutter->mtu);
-	struct sample piece = { .len = cutter_next(cutter, room) };
+	uint8_t *room = exact_noise(fragmenter->mtu);
+	struct sample piece = { .len = fragmenter_next(fragmenter, room) };
 
-	assert_in_range(piece.len, 1, cutter->mtu);
+	assert_in_range(piece.len, 1, fragmenter->mtu);
 	piece.ip = exact_copy(room, piece.len);
 	free(room);
 	return piece;
@@ -18,14 +18,14 @@ static struct sample piece_next(struct cutter *cutter)
 /* The packet's data begins at `base` in its datagram, of which `more` may follow. */
 static void pieces_check(struct sample packet, unsigned int mtu, unsigned int base, bool more)
 {
-	struct cutter cutter = { packet.ip, packet.len, mtu, htonl(0x1234), 0 };
+	struct fragmenter fragmenter = { packet.ip, packet.len, mtu, htonl(0x1234), 0 };
 	unsigned int family = ip_family(packet.ip), v6 = family == AF_INET6, done = 0;
 	unsigned int header_len = ip_header_len(family, packet.ip), at = header_len + 8 * v6;
 
-	while (!cutter_finished(&cutter)) {
-		struct sample piece = piece_next(&cutter);
+	while (!fragmenter_done(&fragmenter)) {
+		struct sample piece = piece_next(&fragmenter);
 		unsigned int field = get16(piece.ip + (v6 ? 42 : 6));
-		bool last = cutter_finished(&cutter);
+		bool last = fragmenter_done(&fragmenter);
 		struct fragment read;
 
 		assert_int_equal(ip_length(family, piece.ip, piece.len), piece.len);
@@ -68,12 +68,12 @@ static void later_pieces_keep_only_the_options_that_ask_for_it(UNUSED void **sta
 	const uint8_t first[12] = { 7, 7, 4, 9, 9, 9, 9, 0x94, 4, 0, 0, 0 };
 	const uint8_t later[12] = { 1, 1, 1, 1, 1, 1, 1, 0x94, 4, 0, 0, 0 };
 	struct sample packet = sample_new(AF_INET, IPPROTO_UDP, 200);
-	struct cutter cutter = { packet.ip, packet.len, 100, 0, 0 };
+	struct fragmenter fragmenter = { packet.ip, packet.len, 100, 0, 0 };
 
 	packet.ip[0] = 0x48;
 	memcpy(packet.ip + 20, first, sizeof(first));
-	for (const uint8_t *expected = first; !cutter_finished(&cutter); expected = later) {
-		struct sample piece = piece_next(&cutter);
+	for (const uint8_t *expected = first; !fragmenter_done(&fragmenter); expected = later) {
+		struct sample piece = piece_next(&fragmenter);
 
 		assert_memory_equal(piece.ip + 20, expected, sizeof(first));
 		free(piece.ip);
