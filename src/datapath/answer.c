@@ -15,7 +15,7 @@ static struct addr answer_source(const struct state *state, const struct peer *p
 
 	if (!source.family && onward->kind == ROUTE_PORT)
 		source = address_choose(&routes->port_addresses[onward->link], &target);
-	/* With no address of our own, speak for the target, which is surely allowed. */
+	/* Without an address of our own, use the packet's destination, which the peer allows. */
 	return source.family ? source : target;
 }
 

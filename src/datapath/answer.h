@@ -19,7 +19,9 @@ static inline enum icmp_error route_error(const struct route *route, unsigned in
 								     : ICMP_ERROR_NO_ROUTE;
 }
 
-/* The error, with a note that has it sealed to that very peer and never routed; or NULL. */
+/*
+ * Builds the error, or returns NULL. Its buffer_meta has it sealed to that peer, without routing.
+ */
 struct rte_mbuf *answer_peer(struct state *state, struct counters *counters,
 			     const struct peer *peer, const struct rte_mbuf *buffer,
 			     enum icmp_error error, unsigned int mtu);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Packet buffers, and the note that a packet off the fast path carries. Data stages. */
+/* Packet buffers, and the meta data that they carry on the general path. rx and tx stages. */
 #pragma once
 
 #include <rte_mbuf.h>
@@ -21,16 +21,17 @@ enum origin {
 	ORIGIN_SELF, /* a keepalive or an ICMP error, which is never answered */
 };
 
+/* Where a packet came from, so that an ICMP error can go back there, and where it is going. */
 struct buffer_meta {
 	uint32_t from; /* the id of the port or the peer; for ORIGIN_SELF, of the peer it is for */
 	uint16_t tunnel; /* into which it goes */
 	uint8_t origin;
 };
 
-/* The note takes the place of the NIC's hash, which nothing here uses. */
+/* It is stored in the mbuf's RSS hash, which nothing here uses. */
 INLINE struct buffer_meta *buffer_meta(struct rte_mbuf *buffer)
 {
-	_Static_assert(sizeof(struct buffer_meta) <= sizeof(buffer->hash), "the note fits");
+	_Static_assert(sizeof(struct buffer_meta) <= sizeof(buffer->hash), "it fits");
 	return (struct buffer_meta *)&buffer->hash;
 }
 
@@ -47,7 +48,7 @@ INLINE void buffer_frame(struct rte_mbuf *buffer, int shift, unsigned int len)
 	buffer->pkt_len = len;
 }
 
-/* A capture sees all that the data spans, so frame it first to what is whole and authentic. */
+/* A capture is shown the buffer's data, so first trim that to what is whole and authentic. */
 INLINE void buffer_drop(struct counters *counters, struct rte_mbuf *buffer, enum drop reason)
 {
 	CAPTURE(counters, capture_dropped, buffer, reason);
@@ -61,7 +62,7 @@ INLINE void buffer_drop(struct counters *counters, struct rte_mbuf *buffer, enum
  */
 struct rte_mbuf *buffer_new(struct state *state, struct counters *counters, const void *data,
 			    unsigned int len);
-/* The cutter's next fragment, or NULL after the last, or likewise. */
+/* The next fragment. NULL after the last, or if no buffer is free, which counts as a drop. */
 struct rte_mbuf *buffer_fragment(struct state *state, struct counters *counters,
 				 struct fragmenter *fragmenter);
 

@@ -126,7 +126,7 @@ COLD void capture_dropped(struct capture_queue *capture, const struct rte_mbuf *
 {
 	struct capture_packet packet = dropped_packet(buffer);
 
-	/* These came to a tunnel's port, and get no further than this. */
+	/* These never reach an item, so show them on the encrypted side here. */
 	if (reason == DROP_BAD_MESSAGE || reason == DROP_UNKNOWN_SESSION ||
 	    reason == DROP_KEY_EXPIRED || reason == DROP_HANDSHAKE_QUEUE_FULL)
 		capture_offer(capture, CAPTURE_ENCRYPTED, &packet, DROP_NONE);

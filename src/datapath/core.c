@@ -17,7 +17,7 @@
 #define SPIN (30 * MICROSECOND)
 #define SPIN_IN_FLIGHT (200 * MICROSECOND)
 #define NAP_MIN (10 * MICROSECOND)
-#define SLEEP_MAX (200 * MILLISECOND) /* held packets expire, and health is judged by turns */
+#define SLEEP_MAX (200 * MILLISECOND) /* so that held packets expire, and `turns` advances */
 
 /* Charges the time since *clock to a stage if it had work, and returns `worked`. */
 INLINE bool stage_charge(struct counters *counters, uint64_t *clock, bool worked)
@@ -86,7 +86,7 @@ static unsigned int core_reader(const struct core *core)
 	return core->rx ? READER_RX : READER_TX;
 }
 
-/* Workers see nothing but their items, so they are no readers. */
+/* Whether the core reads shared state under RCU. Workers read only their items. */
 static bool core_reads(const struct core *core)
 {
 	return core->rx || core->tx;
@@ -140,7 +140,7 @@ static void core_sleep(struct core *core, uint64_t idle)
 		rte_rcu_qsbr_thread_online(core->state->rcu, core_reader(core));
 }
 
-/* Spins a little, then flags itself asleep, takes one more turn, and only then sleeps. */
+/* Spins a little, then arms its wakeups, polls once more so as to miss nothing, and sleeps. */
 static void core_idle(struct core *core)
 {
 	uint64_t now = rte_rdtsc(), idle;

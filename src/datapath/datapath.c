@@ -11,7 +11,7 @@
 #include "moonlane/util/log.h"
 #include "placement.h"
 
-/* Every place where buffers can wait may be full at once, and the ports still get theirs. */
+/* Enough for every ring and hold to be full at once, so that ports never run out of buffers. */
 #define BUFFERS_INSIDE                                                                            \
 	(ITEMS_MAX + HAIRPIN_RING_SIZE + RX_HOLD_BUFFERS + TX_HOLD_BUFFERS + REASSEMBLY_BUFFERS + \
 	 1024)

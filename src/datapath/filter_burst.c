@@ -85,7 +85,7 @@ static uint64_t probes_match(struct filter_burst *matches, const struct probe *p
 			: probes_scan(matches, probes, count, false);
 }
 
-/* For a packet that probes_match has left open. Says whether it passes. */
+/* For a packet whose bit probes_match() has set: tries its tunnel's rules. True if it passes. */
 static bool probe_finish(struct rule_counter **counter, struct probe *probe, const uint8_t *ip,
 			 unsigned int len)
 {

@@ -10,7 +10,7 @@
 #include "item.h"
 #include "moonlane/filter/filter.h"
 
-/* A clear frame's peer, and the length of its IP packet. */
+/* What the first pass of rx finds for a clear frame: its peer, and its IP packet's length. */
 struct seal_target {
 	struct peer *peer;
 	unsigned int len;

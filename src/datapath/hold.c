@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Packets that wait, in one line for each peer or neighbour. rx and tx stages. */
+/* Packets that wait, in one queue for each peer or neighbour. rx and tx stages. */
 #include "hold.h"
 
 #include <errno.h>
@@ -82,7 +82,7 @@ static void hold_queue_push(struct hold *hold, struct hold_queue *queue, struct 
 	hold->count++;
 }
 
-/* When the hold is full: a line gives way itself, unless the next in turn is longer. */
+/* The queue to evict from when the hold is full: this one, unless the next in turn is longer. */
 static struct hold_queue *victim_choose(struct hold *hold, struct hold_queue *queue)
 {
 	struct hold_queue *other = TAILQ_FIRST(&hold->evictable);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Packets that wait, in one line for each peer or neighbour. Each hold belongs to one stage. */
+/* Packets that wait, in one queue for each peer or neighbour. Each hold belongs to one stage. */
 #pragma once
 
 #include <sys/queue.h>
@@ -43,17 +43,18 @@ struct hold {
 
 /* Returns 0 or a negative errno. */
 int hold_open(struct hold *hold, unsigned int queues, unsigned int packets);
-/* Forgets the packets, whose pool is about to go too. */
+/* Does not free the packets, since their pool is about to be freed. */
 void hold_close(struct hold *hold);
 
 struct hold_queue *hold_find(const struct hold *hold, const struct hold_key *key);
 /*
- * Returns the packet that had to give way, if any: the line's oldest, or the oldest of another
- * line that keeps one, or else the new one. So a flood to some cannot push out another's first.
+ * Returns the packet that was evicted to make room, or NULL. That is the queue's oldest, or the
+ * oldest of another queue with two or more, or else the new one. So a flood to one destination
+ * cannot evict the only packet for another.
  */
 struct rte_mbuf *hold_add(struct hold *hold, const struct hold_key *key, struct rte_mbuf *buffer,
 			  uint64_t now);
-/* Takes the oldest packet. With the last, the line ends and *line becomes NULL. */
+/* Takes the oldest packet. Taking the last one frees the queue, and sets *queue to NULL. */
 struct rte_mbuf *hold_take(struct hold *hold, struct hold_queue **queue);
 
 static inline uint64_t hold_oldest(const struct hold_queue *queue)

@@ -19,13 +19,13 @@ enum item_job {
 
 enum packet_flag {
 	PACKET_IPV6 = 1,      /* sealing: the inner family; opening: the outer one */
-	PACKET_FORWARD = 2,   /* sealing: it is not the host's own, so it loses a hop */
+	PACKET_FORWARD = 2,   /* sealing: it is forwarded, so its TTL is decremented */
 	PACKET_CHECKSUM = 4,  /* opening: it has a UDP checksum that nobody has verified */
 	PACKET_LONG = 8,      /* opening: its buffer is from the long pool */
 	PACKET_FRAGMENT = 16, /* sealing: it is too long for its path, and leaves in fragments */
 };
 
-/* From rx to the worker, which so never touches an mbuf. */
+/* What rx tells the worker about a packet, so that the worker never touches an mbuf. */
 struct item_packet {
 	uint8_t *data;	   /* the inner packet, or its cipher text */
 	uint16_t len;	   /* sealing: without the padding; 0 for a keepalive */
@@ -36,7 +36,7 @@ struct item_packet {
 	uint8_t outer_len; /* opening: from the outer IP header to `data` */
 };
 
-/* All that it takes to seal for one session. */
+/* A clone: all that a worker needs to seal for one session, copied by rx. */
 struct item_clone {
 	uint8_t key[AEAD_KEY_LEN];
 	uint64_t first_nonce;
@@ -45,11 +45,11 @@ struct item_clone {
 
 enum result_flag {
 	RESULT_IPV6 = 1,
-	RESULT_LAST_HOP = 2, /* its TTL is spent; all other packets have already lost their hop */
-	RESULT_ON_LINK = 4,  /* its source may not be forwarded */
-	RESULT_SYN = 8,	     /* it may have an MSS to clamp */
-	RESULT_LONG = 16,    /* as PACKET_LONG */
-	RESULT_FILTER_RECHECK = 32, /* set by tx: its peer's filter may not let it pass */
+	RESULT_LAST_HOP = 2,	    /* its TTL is below 2; the worker has decremented all others */
+	RESULT_ON_LINK = 4,	    /* its source may not be forwarded */
+	RESULT_SYN = 8,		    /* it may have an MSS to clamp */
+	RESULT_LONG = 16,	    /* as PACKET_LONG */
+	RESULT_FILTER_RECHECK = 32, /* set by tx: the general path must apply the rules */
 };
 
 /* From the worker to tx, for an opened packet. Most need no look at their data after this. */
@@ -77,8 +77,8 @@ struct item {
 	uint32_t clone_count;
 	uint32_t bytes; /* sealing: of all frames */
 	uint8_t job;
-	uint8_t port; /* sealing: where all frames go, */
-	bool mixed;   /* unless their paths differ, or some must be cut */
+	uint8_t port; /* sealing: where all frames go, unless `mixed` */
+	bool mixed;   /* sealing: their ports differ, or some must be fragmented */
 
 	struct rte_mbuf *frames[ITEM_PACKETS] OWN_LINE; /* from rx to tx */
 	struct item_packet packets[ITEM_PACKETS];

@@ -8,10 +8,10 @@
 #include "moonlane/config/config.h"
 #include "moonlane/util/wakeup.h"
 
-/* Overload is shed past the first; nothing at all enters past the second. */
+/* Packets in flight. Above FULL, rx sheds sources that exceed their share; above MAX, all. */
 #define PIPELINE_FULL 1024
 #define PIPELINE_MAX 2048
-/* Any item in the pipeline holds a packet. The rest covers what one burst can add. */
+/* Each item in flight holds at least one packet. The 256 cover what one burst can add. */
 #define ITEMS_MAX (PIPELINE_MAX + 256)
 #define ITEM_RING_SIZE 4096
 #define HAIRPIN_RING_SIZE 2048
@@ -26,7 +26,7 @@ struct pipeline {
 	unsigned int worker_count; /* 0 in single mode, which has no such rings */
 	struct pipe to_worker[WORKERS_MAX];
 	struct pipe from_worker[WORKERS_MAX];
-	struct pipe hairpin; /* buffers with a note, from tx back to rx, to be sealed */
+	struct pipe hairpin; /* buffers that tx hands back to rx, to be sealed */
 };
 
 INLINE bool pipe_push(const struct pipe *pipe, void *object)

@@ -15,7 +15,7 @@ static void item_prefetch(const struct item *item)
 	}
 }
 
-/* The item lives on in its pool, so the compiler cannot take these stores for dead. */
+/* memset() is enough: the item lives on in its pool, so the compiler cannot drop the stores. */
 INLINE void key_wipe(uint8_t key[AEAD_KEY_LEN])
 {
 	memset(key, 0, AEAD_KEY_LEN);
@@ -71,7 +71,7 @@ INLINE void outer_write(const struct path *path, struct item_packet packet, uint
 	store64(counter_field, htole64(counter));
 }
 
-/* IPv4 goes without: the tag covers all that the checksum would. */
+/* Only IPv6 requires a UDP checksum. Over IPv4 we send none, since the tag protects the message. */
 static void outer_checksums_set(const struct item *item)
 {
 	for (unsigned int i = 0; i < item->count; i++) {
@@ -123,7 +123,7 @@ INLINE uint64_t source_tag(unsigned int family, const uint8_t *ip, const struct 
 	return tag;
 }
 
-/* Copies out what tx needs, and takes the hop that nearly every packet is going to lose. */
+/* Copies out what tx needs. Decrements the TTL in advance, as nearly all packets are forwarded. */
 INLINE void inner_inspect(unsigned int family, uint8_t *ip, struct item_result *result,
 			  uint8_t *addresses)
 {

@@ -13,7 +13,7 @@ static int rule_compare(const void *left, const void *right)
 		      (*(const struct rule *const *)right)->text);
 }
 
-/* `sorted` has room for the old rules. */
+/* Gives each rule a counter: the old filter's if it had that rule. `sorted` is scratch space. */
 static bool counters_make(struct filter *filter, const struct filter *old,
 			  const struct rule **sorted)
 {
@@ -41,7 +41,7 @@ static bool counters_make(struct filter *filter, const struct filter *old,
 	return true;
 }
 
-/* `chosen` has room for the rules. */
+/* Builds the classifier for the rules of one direction. `chosen` is scratch space. */
 static bool side_build(struct filter *filter, enum direction direction, const struct rule **chosen)
 {
 	struct filter_side *side = &filter->sides[direction];

@@ -2,7 +2,7 @@
 /* A peer's newest addresses, behind sequence locks: tx writes and never waits; control reads. */
 #include "moonlane/state/peer.h"
 
-/* Under a flood of refused packets, a reader must still find the address at rest. */
+/* Limits the writes, so that under a flood a reader still gets a stable copy of the address. */
 #define REFUSAL_INTERVAL (10 * MILLISECOND)
 
 static void words_write(uint32_t *version, uint32_t *words, const void *from, size_t size)

@@ -17,7 +17,7 @@ void retire(struct retirement *retirement, void *block, void (*release)(void *bl
 	struct retired *retired = block ? malloc(sizeof(*retired)) : NULL;
 
 	if (!retired)
-		return; /* without memory to remember it, losing the block is the safe way out */
+		return; /* leak the block, since freeing it now would be unsafe */
 	*retired = (struct retired){ .block = block, .release = release };
 	SLIST_INSERT_HEAD(&retirement->fresh, retired, link);
 }

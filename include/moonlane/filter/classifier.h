@@ -26,17 +26,17 @@ enum classifier_root {
 };
 
 /*
- * What an address's last byte picks from is no 256 slots but eight of these. Rules name few hosts
- * in each of many networks, and so a network takes one cache line instead of sixteen.
+ * The last byte of an IPv4 address picks one of eight of these, each for 32 values, instead of one
+ * of 256 slots. Rules name few hosts in each of many networks, and this way a network takes one
+ * cache line instead of sixteen.
  */
 struct stretch {
-	uint32_t
-		starts; /* bit N is set if an interval starts at the Nth value, but for the first */
-	int32_t row;	/* as in a slot; that of the first value */
+	uint32_t starts; /* bit N, from 1 on, is set if an interval starts at the Nth value */
+	int32_t row;	 /* as in a slot; that of the first value */
 };
 
 struct classifier {
-	uint64_t *rows; /* NULL without rules. One more bit than there are rules is set in all */
+	uint64_t *rows; /* NULL without rules. A last bit, for "no rule", is set in all */
 	/*
 	 * Tries over the short fields, a byte a step; or NULL. A slot holds the index of 256 more,
 	 * or if it is negative, a row's offset in bytes from `rows_end`.

@@ -8,7 +8,7 @@
 #include "moonlane/filter/classifier.h"
 #include "moonlane/state/drop.h"
 
-/* A rule that stays hands it on from filter to filter, so that a reload loses no packet's count. */
+/* A rule that survives a reload keeps its counter, which the old and the new filter share. */
 struct rule_counter {
 	uint64_t packets;
 	unsigned int users;

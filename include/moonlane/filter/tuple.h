@@ -20,7 +20,7 @@ struct tuple tuple_read(const uint8_t *ip, unsigned int len);
 /* Of the packet that a "too big" quotes, if it is such an error and goes to that one's sender. */
 struct tuple tuple_read_too_big(const uint8_t *ip, unsigned int len);
 
-/* No such segment opens a connection. */
+/* A segment with ACK, or with RST and no SYN, cannot open a connection, so it counts as a reply. */
 INLINE enum packet_kind tcp_kind(uint8_t flags)
 {
 	return (flags & TCP_FLAG_ACK) || (flags & (TCP_FLAG_RST | TCP_FLAG_SYN)) == TCP_FLAG_RST

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Packet headers, and the helpers that check them. Any thread. Helpers that take a bare `ip`
- * expect a packet that ip_length has accepted. Those that take a family are meant to be inlined
- * with a constant one.
+ * Packet headers, and the helpers that read and edit them. Any thread. Helpers that take a bare
+ * `ip` expect a packet that ip_length() has accepted. Those that take a family are meant to be
+ * inlined with a constant one. parse.h has the parser for all that follows the fixed IP header.
  */
 #pragma once
 

@@ -38,7 +38,7 @@ enum capture_record_kind {
 /* In the queues, and on the socket. */
 struct capture_record {
 	uint64_t time;	 /* wall time */
-	uint64_t missed; /* by this thread since its last packet; CAPTURE_ENDED: by all, in all */
+	uint64_t missed; /* since this thread's last record; CAPTURE_ENDED: the total */
 	uint32_t len;	 /* of `data`, which starts with a Linux cooked header */
 	uint32_t whole_len;
 	uint8_t kind, side, reason;
@@ -47,7 +47,7 @@ struct capture_record {
 	uint8_t data[];
 };
 
-/* One thread's way into the capture. */
+/* The queue by which one thread feeds the capture. */
 struct capture_queue {
 	/* Set before it is published. */
 	const struct capture_request *request;
@@ -68,7 +68,7 @@ struct capture_packet {
 	uint16_t type;		   /* the EtherType, in network order */
 	const uint8_t *source_mac; /* or NULL */
 	bool outbound;
-	bool ttl_decremented; /* its TTL was one more when it came */
+	bool ttl_decremented; /* the copy is to show the TTL as it arrived */
 };
 
 static inline bool capture_wants(const struct capture_queue *capture, enum capture_side side)

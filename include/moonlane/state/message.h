@@ -13,7 +13,7 @@ enum message_kind {
 	MESSAGE_HANDSHAKE, /* an IP packet that came to tunnel `id`; its lengths are checked */
 	MESSAGE_TOO_BIG,   /* a struct icmp_report */
 	/* Hints. They only hasten what a timer would find anyway, so they may be lost. */
-	MESSAGE_PEER,	   /* peer `id` has news in its stamps, or its held packets can leave */
+	MESSAGE_PEER,	   /* peer `id` needs attention, or its held packets can leave */
 	MESSAGE_NEIGHBOUR, /* `next_hop` on port `id` is needed, or some neighbour has changed */
 	MESSAGE_KEEPALIVE, /* for peer `id` */
 };

@@ -34,7 +34,7 @@ struct peer {
 	struct wg_session *session OWN_LINE; /* the one that seals, or NULL */
 	struct path *path;		     /* NULL without an endpoint or a route to it */
 	struct filter *filter;		     /* its own, or else its tunnel's, or NULL */
-	uint32_t id; /* its slot, under a serial number: safe to keep in a queue */
+	uint32_t id; /* its slot plus a serial number, so a stale id matches no peer */
 	uint16_t tunnel;
 	uint16_t mtu;  /* the path's, or without one the configured one */
 	bool expected; /* its name is being looked up, so packets wait although it has no path */
@@ -42,10 +42,10 @@ struct peer {
 	/* What we send to the peer. Written by rx. Times are boot time. */
 	struct {
 		uint64_t sent, data_sent;
-		uint64_t wanted;  /* a packet found no key */
-		uint64_t blocked; /* a packet found no next hop */
+		uint64_t wanted;  /* when a packet was last held for a session */
+		uint64_t blocked; /* when one was last held for a next hop */
 		uint64_t packets, bytes;
-		uint64_t clone_mark; /* where its clone lies in the burst at hand */
+		uint64_t clone_mark; /* finds its clone: see seal_mark in rx.h */
 		bool holding;
 	} seal OWN_LINE;
 

@@ -62,7 +62,7 @@ enum reader_id {
 };
 
 enum queue_id {
-	RX_TO_CONTROL_FAMILIAR,	  /* handshakes from where some peer is */
+	RX_TO_CONTROL_FAMILIAR,	  /* handshakes from the address of a peer's endpoint */
 	RX_TO_CONTROL_HANDSHAKES, /* from anywhere else */
 	RX_TO_CONTROL,
 	TX_TO_CONTROL,
@@ -107,8 +107,7 @@ struct state {
 	uint64_t dealt OWN_LINE;    /* written by rx */
 	uint64_t finished OWN_LINE; /* written by tx */
 
-	uint64_t unknown_sessions[UNKNOWN_SESSION_SLOTS] OWN_LINE; /* written by rx: see
-								      unknown_session.c */
+	uint64_t unknown_sessions[UNKNOWN_SESSION_SLOTS] OWN_LINE; /* written by rx */
 
 	struct counters stages[STAGES_MAX], host, control;
 	struct queue queues[QUEUE_COUNT];
@@ -122,7 +121,7 @@ void state_free(struct state *state);
 /* The sum over all threads. */
 uint64_t state_drops(const struct state *state, enum drop reason);
 
-/* For rx: the source of this outer packet has a session with us that we do not know. */
+/* For rx: records that the source of this outer packet uses a session that we do not know. */
 void unknown_session_record(struct state *state, unsigned int tunnel, const uint8_t *ip,
 			    uint64_t now);
 /* When that last happened, or 0. Anyone can forge it, so it is good for a diagnosis only. */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The fast path: takes runs of plain packets to seal or to open. rx stage. It drops nothing and
- * knows no special case: a run ends at the first frame in doubt, which rx_classify then takes.
- * Every packet is looked up, but what a look-up's result means is worked out only when it changes.
+ * The fast loops of rx: they add runs of plain packets to the items to seal and to open. rx stage.
+ * A run ends at the first frame that needs more checks, and rx_classify() takes that frame. Every
+ * packet's addresses are looked up, but a route is examined only when it differs from the last.
  */
 #include "clone_slot.h"
 #include "datapath/filter_burst.h"
@@ -11,7 +11,7 @@
 #define PEERS_AHEAD 4
 #define UNKNOWN UINT32_MAX
 
-/* What a run needs of its port, in registers. */
+/* What the loops need of a port, copied so that it stays in registers. */
 struct port_cache {
 	uint64_t mac;
 	unsigned int mtu;
@@ -25,7 +25,9 @@ INLINE struct port_cache port_cache_of(const struct rx *rx, unsigned int family,
 				    prefix_slots(rx->routes->forward, family) };
 }
 
-/* The length of the sound IP packet, without options, in a frame for the port; or 0. */
+/*
+ * The length of the frame's IP packet; 0 unless it is valid, has no options, and is for the port.
+ */
 INLINE unsigned int plain_length(unsigned int family, struct port_cache cache,
 				 const struct rte_mbuf *buffer, const uint8_t *ip)
 {
@@ -37,14 +39,14 @@ INLINE unsigned int plain_length(unsigned int family, struct port_cache cache,
 	return ip_plain_length(family, ip, room);
 }
 
-/* First pass of sealing: finds the peer of each packet, up to the first in doubt. */
+/* First pass of sealing: finds each packet's peer. Returns how many leading packets are plain. */
 INLINE unsigned int peers_find(struct rx *rx, unsigned int family, const struct port *port,
 			       struct rte_mbuf **frames, unsigned int count,
 			       struct seal_target *targets)
 {
 	uint32_t last_to = UNKNOWN, last_from = UNKNOWN, last_slot = UNKNOWN;
 	const struct port_cache cache = port_cache_of(rx, family, port);
-	const uint32_t *allowed = cache.routes; /* replaced along with last_to */
+	const uint32_t *allowed = cache.routes; /* the tunnel's, once last_to is set */
 	struct peer *peer = NULL;
 	unsigned int i = 0;
 
@@ -102,7 +104,10 @@ INLINE void clone_prefetch(const struct peer *peer)
 	__builtin_prefetch(path + 64);
 }
 
-/* Second pass: with many peers, their sessions are fetched while earlier packets are added. */
+/*
+ * Second pass: adds packets to the item, and returns how many. It stops at one whose peer cannot
+ * seal now, or that is too long. Later peers' sessions are prefetched meanwhile.
+ */
 INLINE unsigned int clone_slots_fill(struct rx *rx, unsigned int family, struct rte_mbuf **frames,
 				     unsigned int count, const struct seal_target *targets)
 {
@@ -153,7 +158,7 @@ INLINE unsigned int seal_run(struct rx *rx, unsigned int family, const struct po
 	return run;
 }
 
-/* The length of the UDP datagram if it is a sound data message, and no fragment; or 0. */
+/* The length of the UDP datagram if it is a well-formed, unfragmented data message; or 0. */
 INLINE unsigned int data_length(unsigned int family, const uint8_t *ip, unsigned int len)
 {
 	const struct udp *udp = (const void *)(ip + family_header_len(family));
@@ -246,7 +251,7 @@ INLINE unsigned int open_run(struct rx *rx, unsigned int family, const struct po
 	return run;
 }
 
-/* Each of the four loops is compiled on its own, with all registers to itself. */
+/* Each of the four loops is a function of its own, so that they do not compete for registers. */
 #define RUN(name, body, family)                                                                    \
 	static __attribute__((noinline)) unsigned int name(struct rx *rx, const struct port *port, \
 							   struct rte_mbuf **frames,               \

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Decides the fate of any one frame, with all the cases that rx/burst.c leaves out. rx stage. */
+/* The general path of rx: classifies any one frame that the fast loops leave. rx stage. */
 #include "rx.h"
 
 bool rx_source_plausible(const struct rx *rx, const struct port *port, const struct route *back)
@@ -24,7 +24,7 @@ bool rx_source_plausible(const struct rx *rx, const struct port *port, const str
 	return false;
 }
 
-/* From here on, a buffer starts at its IP packet. */
+/* Checks the source of clear text for a tunnel. The buffer starts at its IP packet. */
 static void clear_take(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 		       unsigned int tunnel)
 {

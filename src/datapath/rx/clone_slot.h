@@ -32,7 +32,7 @@ INLINE unsigned int clone_slot_start(struct rx *rx, struct peer *peer, unsigned 
 	if (UNLIKELY(!session_can_seal(session, rx->now) || !path || !path->resolved ||
 		     len > path->fit))
 		return ITEM_PACKETS;
-	/* A worker has wiped the keys, so with many peers each clone is a miss. */
+	/* A worker last wrote these clones, to wipe their keys, so each would be a cache miss. */
 	if (index) {
 		const char *later =
 			(char *)&rx->seal->seal.clones[(index + CLONES_AHEAD) % ITEM_PACKETS];
@@ -76,8 +76,8 @@ INLINE void clone_slot_leave(struct rx *rx, const struct clone_cursor *cursor)
 }
 
 /*
- * Adds the packet that lies `offset` bytes into the buffer's data, and frames the buffer as it
- * will leave, while the mbuf is still in this core's cache.
+ * Adds the packet that lies `offset` bytes into the buffer's data. Also sets the buffer's start and
+ * length to those of the sealed frame, while the mbuf is still in this core's cache.
  */
 INLINE void clone_slot_add(struct clone_cursor *cursor, struct rte_mbuf *buffer,
 			   unsigned int offset, unsigned int len, unsigned int text_len,
@@ -100,7 +100,7 @@ INLINE void clone_slot_add(struct clone_cursor *cursor, struct rte_mbuf *buffer,
 	cursor->slot.bytes += text_len;
 }
 
-/* Before the item is dealt: uses up the nonces, and stamps the peers. */
+/* Before the item is dealt: advances the sessions' counters, and updates the peers' statistics. */
 static inline void clone_slots_close(struct rx *rx)
 {
 	struct item *item = rx->seal;

@@ -2,7 +2,10 @@
 /* Takes a datagram for a tunnel's UDP port: data to open, or a handshake for control. rx stage. */
 #include "open.h"
 
-/* rx can queue handshakes faster than control can refuse them, so strangers queue apart. */
+/*
+ * rx can queue handshakes faster than control can refuse them. Those from a peer's known address
+ * get a queue of their own, so that a flood from elsewhere cannot push them out.
+ */
 static struct queue *handshake_queue(const struct rx *rx, const uint8_t *ip)
 {
 	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));

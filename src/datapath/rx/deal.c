@@ -7,7 +7,7 @@
 
 #define ITEM_CACHE 32
 
-/* Cannot fail: the sources stop being polled while ITEMS_MAX is still far off. */
+/* Cannot fail: rx stops taking packets long before ITEMS_MAX items are in use. */
 static struct item *item_start(struct rx *rx, enum item_job job)
 {
 	void *object = NULL;
@@ -15,7 +15,7 @@ static struct item *item_start(struct rx *rx, enum item_job job)
 
 	RTE_VERIFY(rte_mempool_get(rx->items, &object) == 0);
 	item = object;
-	/* Other cores read these lines last. Win them back while the driver is at work. */
+	/* Other cores used these cache lines last. Prefetch them while the driver receives. */
 	if (rx->pipeline->worker_count)
 		for (size_t at = 0; at < offsetof(struct item, seal.clones[1]); at += 64)
 			__builtin_prefetch((char *)item + at, 1);
@@ -58,7 +58,7 @@ void rx_deal(struct rx *rx)
 	}
 }
 
-/* rx puts items back itself, so that the pool's ring never crosses cores. */
+/* rx frees the items, not tx, so that only one core ever touches their pool. */
 void rx_items_reclaim(struct rx *rx)
 {
 	uint64_t finished = rx->in_flight ? ACQUIRE(rx->state->finished) : rx->reclaimed;

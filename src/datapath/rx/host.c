@@ -29,7 +29,7 @@ static void host_send(struct rx *rx, const struct port *port, struct rte_mbuf *b
 		rx_drop_frame(rx, buffer, DROP_HOST_QUEUE_FULL);
 }
 
-/* If the packet is a DHCP reply, its UDP header, with at least `least` bytes behind; or NULL. */
+/* The UDP header of a DHCP reply that has at least `least` bytes of payload; or NULL. */
 static const struct udp *dhcp_reply_find(const uint8_t *ip, unsigned int len, size_t least)
 {
 	struct transport transport = ip_transport(ip, len);
@@ -40,7 +40,7 @@ static const struct udp *dhcp_reply_find(const uint8_t *ip, unsigned int len, si
 	return transport_udp(transport);
 }
 
-/* As opposed to one for a client beyond a tunnel. */
+/* Whether it is a DHCP reply for the port's own MAC, and not for a client beyond a tunnel. */
 static bool dhcp_reply_is_own(const struct port *port, const uint8_t *ip, unsigned int len)
 {
 	const struct udp *udp =
@@ -49,13 +49,16 @@ static bool dhcp_reply_is_own(const struct port *port, const uint8_t *ip, unsign
 	return udp && mac_load((const uint8_t *)(udp + 1) + DHCP_CLIENT_MAC_OFFSET) == port->mac;
 }
 
-/* An offer is sent to an address that is not ours yet. As a broadcast it is not forwarded. */
+/*
+ * A DHCP offer goes to an address that is not ours yet. Sent to the broadcast MAC, it reaches the
+ * DHCP client, and the kernel does not forward it.
+ */
 static void frame_make_broadcast(struct rte_mbuf *buffer)
 {
 	memset(buffer_ether(buffer)->destination, 0xff, sizeof(buffer_ether(buffer)->destination));
 }
 
-/* Whether it is for the port's own address, or for all or a group on the port's link. */
+/* Whether it is for the port's own address, or is broadcast or multicast on the port's link. */
 static bool port_addressed(const struct rx *rx, const struct port *port, const uint8_t *ip,
 			   const struct route *route)
 {
@@ -74,7 +77,10 @@ static bool port_addressed(const struct rx *rx, const struct port *port, const u
 	return to.bytes[0] >= 224;
 }
 
-/* Linux takes a packet for any of its addresses on any interface, so the WAN is held back here. */
+/*
+ * Linux accepts a packet for any of its addresses on any interface. So from a wan port, pass only
+ * what is addressed to that port, and DHCP replies.
+ */
 static bool wan_admits(const struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 		       const struct route *route)
 {
@@ -157,7 +163,10 @@ static void datagram_deliver(struct rx *rx, const struct datagram *datagram)
 		rte_pktmbuf_free(datagram->pieces[i].buffer);
 }
 
-/* Only the first piece names the UDP port, so all wait until it is clear whose they are. */
+/*
+ * Only the first fragment has the UDP port, so all are held until the datagram is whole. It then
+ * goes to a tunnel, or its fragments go to the host.
+ */
 static void fragment_take(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 			  const struct fragment *fragment, const struct route *route)
 {
@@ -174,7 +183,10 @@ static void fragment_take(struct rx *rx, const struct port *port, struct rte_mbu
 	reassembly_forget(&rx->reassembly, datagram);
 }
 
-/* Control checks that it quotes a live session. The kernel gets it too, for its own sockets. */
+/*
+ * Passes an ICMP "too big" to control, which checks that it quotes a live session. The kernel gets
+ * the packet too, for its own sockets.
+ */
 static void too_big_report(struct rx *rx, const uint8_t *ip, unsigned int len)
 {
 	struct icmp_report report;
@@ -192,7 +204,7 @@ static bool udp_is_cut_short(const uint8_t *ip, unsigned int len)
 	return transport.protocol == IPPROTO_UDP && !transport_udp(transport);
 }
 
-/* If IPv6 extension headers hide a datagram for a tunnel, removes them, and says so. */
+/* If a datagram for a tunnel lies behind IPv6 extension headers, removes them and returns true. */
 static bool datagram_strip_extensions(const struct rx *rx, struct rte_mbuf *buffer)
 {
 	uint8_t *ip = buffer_data(buffer);

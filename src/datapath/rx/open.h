@@ -4,7 +4,7 @@
 
 #include "rx.h"
 
-/* Of the data message in the datagram. */
+/* The receiver index of the data message in the datagram. */
 INLINE uint32_t data_index(const struct udp *udp)
 {
 	return load32((const uint8_t *)(udp + 1) + sizeof(uint32_t));

@@ -4,7 +4,7 @@
 
 #include <rte_jhash.h>
 
-/* Pieces of one datagram come close together, and the IDs of a fast sender soon come round. */
+/* Short, since a datagram's fragments arrive close together, and a fast sender soon reuses IDs. */
 #define REASSEMBLY_TIMEOUT (2 * SECOND)
 #define DATAGRAM_LEN_MAX (UINT16_MAX - sizeof(struct ipv4))
 
@@ -21,7 +21,7 @@ static void datagram_drop(struct reassembly *reassembly, struct datagram *datagr
 	reassembly_forget(reassembly, datagram);
 }
 
-/* Each datagram has one place, and takes it from an older one, so orphans never block it. */
+/* A datagram hashes to one slot, and evicts any other there, so incomplete ones never block it. */
 static struct datagram *datagram_claim(struct reassembly *reassembly,
 				       const struct datagram_key *key, uint64_t now)
 {

@@ -32,7 +32,7 @@ static void host_answer(struct rx *rx, unsigned int tunnel, const struct rte_mbu
 			enum icmp_error error, unsigned int mtu)
 {
 	const uint8_t *ip = buffer_data(buffer);
-	/* The kernel refuses its own address as a source, so this speaks for the target. */
+	/* The kernel refuses its own address as a source, so use the packet's destination. */
 	struct addr source = addr_from(ip_family(ip), ip_destination(ip_family(ip), ip));
 	uint8_t answer[ICMP_ERROR_MAX];
 	unsigned int len = icmp_build(answer, error, mtu, &source, ip, buffer->data_len);

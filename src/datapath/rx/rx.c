@@ -34,9 +34,10 @@ static void source_enter(struct rx *rx, struct rx_source *source)
 }
 
 /*
- * Polled without a pause, a port gives a packet or two at a time, and such items cost each stage
- * several times as much a packet: the workers would fall behind at a third of their capacity. So
- * while each has its next item already, packets do their waiting in the port, and make a burst.
+ * Whether to skip this poll, so that a burst builds up in the device. Polled without a pause, a
+ * port gives a packet or two at a time. Such small items cost several times as much per packet, and
+ * the workers would fall behind at a third of their capacity. So rx waits while each worker has its
+ * next item already, but no longer than BATCH_WAIT_MAX.
  */
 static bool source_is_batching(const struct rx *rx, const struct rx_source *source)
 {
@@ -86,10 +87,10 @@ static unsigned int source_poll(struct rx *rx, struct rx_source *source, uint64_
 }
 
 /*
- * A thread that also does the crypto is fastest if it finishes each burst before it takes the
- * next. But then overload would pile up in the NIC, which drops handshakes and ARP along with the
- * data. So after a long run of full bursts it drains the ports into the pipeline, and if that
- * makes a source shed, it keeps doing so.
+ * A thread that also does the crypto is fastest if it finishes each burst before it takes the next.
+ * But then overload piles up in the NIC, which drops handshakes and ARP along with the data. So
+ * after FULL_POLLS_TO_DRAIN full bursts in a row, it polls up to DRAIN_POLLS times a turn, which
+ * lets rx shed the data alone. It goes on so until nothing has been shed for DRAIN_LINGER.
  */
 static bool ports_poll(struct rx *rx)
 {
@@ -183,7 +184,7 @@ static void hairpin_serve(struct rx *rx)
 	}
 }
 
-/* What comes from inside is not shed: it waits in its queue, which is bounded. */
+/* Packets from control, the host and tx are never shed. They wait in their bounded queues. */
 static bool internal_poll(struct rx *rx)
 {
 	struct queue *control = &rx->state->queues[CONTROL_TO_RX];
@@ -192,7 +193,7 @@ static bool internal_poll(struct rx *rx)
 	if (LIKELY(!queue_backlog(control) && !queue_backlog(host) &&
 		   rte_ring_empty(rx->pipeline->hairpin.ring)))
 		return false;
-	/* These always have something to give, so on one thread they would crowd out the ports. */
+	/* On one thread, take one item at a time, or busy queues would starve the ports. */
 	if (rx->shares_thread && rx->internal_source.in_flight)
 		return true;
 	source_enter(rx, &rx->internal_source);

@@ -10,16 +10,19 @@
 
 #define RX_HOLD_BUFFERS 4096
 
-/* Where packets enter: a device, or the queues from inside the daemon. */
+/* Where packets enter rx: a device, or the queues from the daemon's other threads. */
 struct rx_source {
 	struct device *device;
 	const struct port *untagged; /* or NULL */
 	bool tagged;		     /* some port is on a VLAN */
 	unsigned int in_flight;
-	uint64_t batch_until; /* 0 unless the last poll gave less than a full burst */
+	uint64_t batch_until; /* see source_is_batching(); 0 after a full burst */
 };
 
-/* rx's own half of a clone in the item being filled for sealing. */
+/*
+ * What rx keeps about a clone in the item being filled for sealing. A clone is a session's key,
+ * first nonce and path, copied into the item so that workers need no shared state.
+ */
 struct clone_slot {
 	struct peer *peer;
 	struct wg_session *session;
@@ -40,7 +43,10 @@ struct rx {
 
 	/* The items being filled. Each is empty when a burst starts, so a whole burst fits. */
 	struct item *seal, *open;
-	/* A peer's or session's mark, less this, is the index of its clone in that item. */
+	/*
+	 * A peer's or session's clone_mark, minus this, is the index of its clone in that item.
+	 * Dealing an item raises this by ITEM_PACKETS, which makes all older marks invalid at once.
+	 */
 	uint64_t seal_mark, open_mark;
 	struct clone_slot slots[ITEM_PACKETS];
 
@@ -48,12 +54,12 @@ struct rx {
 	struct rte_mempool *items;
 	unsigned int next_worker;
 	unsigned int in_flight; /* packets */
-	uint64_t reclaimed;	/* items; state->dealt is the other end of `dealt` */
+	uint64_t reclaimed;	/* items; those from here to state->dealt are in `dealt` */
 
 	struct rx_source sources[PORTS_MAX], internal_source;
 	unsigned int source_count;
 
-	/* For a thread that also does the crypto: see rx_poll. */
+	/* For a thread that also does the crypto: see ports_poll(). */
 	bool shares_thread, draining;
 	unsigned int full_polls;
 	uint64_t last_shed;
@@ -73,7 +79,7 @@ struct rx {
 int rx_open(struct rx *rx, struct state *state, const struct pipeline *pipeline,
 	    struct pool_place place);
 void rx_close(struct rx *rx);
-/* Does what there is to do, without blocking. Returns whether there was anything. */
+/* Polls each source without blocking. Returns whether there was any work. */
 bool rx_poll(struct rx *rx);
 
 /* rx/deal.c. Returns 0 or a negative errno. */
@@ -92,15 +98,18 @@ static inline struct item *rx_oldest(const struct rx *rx)
 	return finished != rx->state->dealt ? rx->dealt[finished % ITEM_RING_SIZE].item : NULL;
 }
 
-/* rx/burst.c: the fast path. Takes frames from rx->source. */
+/* rx/burst.c: the fast loops. Takes frames that came from rx->source. */
 void rx_burst(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
 
-/* rx/shed.c: for rx->source while it sheds. Drops plain data unreceived, and returns how much. */
+/*
+ * rx/shed.c, for rx->source in overload. Has the driver discard data frames before they get
+ * buffers, and returns how many.
+ */
 unsigned int rx_shed_waiting(struct rx *rx);
-/* Likewise for received frames. Moves the others to the front, and returns how many they are. */
+/* Drops the data among received frames. Moves the rest to the front, and returns their number. */
 unsigned int rx_shed_received(struct rx *rx, struct rte_mbuf **frames, unsigned int count);
 
-/* rx/classify.c */
+/* rx/classify.c: the general path. Takes any one frame. */
 void rx_classify(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
 /* The port on that VLAN of rx->source, or NULL. */
 const struct port *rx_vlan_port(const struct rx *rx, unsigned int vlan);
@@ -116,18 +125,23 @@ bool rx_datagram(struct rx *rx, struct rte_mbuf *buffer);
 void rx_other_ip(struct rx *rx, const struct port *port, struct rte_mbuf *buffer,
 		 const struct route *route);
 void rx_other_frame(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
-/* Takes the packet if it is for the port's own DHCP client, although a tunnel covers its address.
+/*
+ * Passes a reply for the port's own DHCP client to the host, although its destination is routed
+ * into a tunnel. Returns false, and leaves the buffer alone, for any other packet.
  */
 bool rx_dhcp_offer(struct rx *rx, const struct port *port, struct rte_mbuf *buffer);
 
-/* rx/seal.c: the way into a tunnel, with all its cases. Takes an IP packet with a note. */
+/* rx/seal.c: the general path into a tunnel. Takes an IP packet whose buffer_meta is set. */
 void rx_seal(struct rx *rx, struct rte_mbuf *buffer);
-/* Lets the peer's held packets go, if they can. */
+/* Seals the peer's held packets, if it now has a session and a next hop. */
 void rx_release(struct rx *rx, struct peer *peer);
-/* Likewise for all peers, and drops what has waited too long. */
+/* Calls rx_release() for all peers with held packets, and drops what has waited too long. */
 void rx_sweep(struct rx *rx);
 
-/* rx/refuse.c: drops an IP packet with a note, and tells its sender. Not for ORIGIN_PEER. */
+/*
+ * rx/refuse.c: drops an IP packet, and sends an ICMP error to the port or the host that its
+ * buffer_meta names. Not for ORIGIN_PEER, which rx/seal.c answers.
+ */
 void rx_refuse(struct rx *rx, struct rte_mbuf *buffer, enum drop reason, enum icmp_error error,
 	       unsigned int mtu);
 
@@ -136,7 +150,7 @@ INLINE void rx_drop(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
 	buffer_drop(rx->counters, buffer, reason);
 }
 
-/* Drops a buffer that starts at its payload, with the header that says what that is. */
+/* Drops a buffer that starts behind its Ethernet header. A capture is shown the whole frame. */
 INLINE void rx_drop_frame(struct rx *rx, struct rte_mbuf *buffer, enum drop reason)
 {
 	buffer_frame(buffer, -ETHER_LEN, ETHER_LEN + buffer->data_len);

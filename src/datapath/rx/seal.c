@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The way into a tunnel with all its cases: errors, fragments and waiting. rx stage. */
+/* The general path into a tunnel: filters, ICMP errors, fragments and held packets. rx stage. */
 #include "clone_slot.h"
 #include "datapath/answer.h"
 #include "datapath/filter_burst.h"
 
 #define SESSION_WAIT (90 * SECOND) /* as long as the handshake is tried */
 
-/* What the peer's packets have to wait for, as the reason for which they would be dropped. */
+/* Why the peer cannot seal now, as the reason for dropping what waits too long; or DROP_NONE. */
 static enum drop peer_wait_reason(const struct rx *rx, const struct peer *peer)
 {
 	const struct path *path = ACQUIRE(peer->path);
@@ -22,7 +22,7 @@ static void peer_hold(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer)
 	struct hold_key key = { .id = peer->id };
 	struct rte_mbuf *evicted = hold_add(&rx->hold, &key, buffer, rx->now);
 	uint64_t *stamp = reason == DROP_NO_SESSION ? &peer->seal.wanted : &peer->seal.blocked;
-	bool first = rx->now - *stamp > WG_TICK;
+	bool tell_control = rx->now - *stamp > WG_TICK;
 
 	peer->seal.holding |= evicted != buffer;
 	if (evicted)
@@ -30,7 +30,7 @@ static void peer_hold(struct rx *rx, struct peer *peer, struct rte_mbuf *buffer)
 	if (!reason)
 		return;
 	WRITE_ONCE(*stamp, rx->now);
-	if (first)
+	if (tell_control)
 		message_hint(&rx->state->queues[RX_TO_CONTROL], MESSAGE_PEER, peer->id);
 }
 
@@ -107,7 +107,7 @@ static void peer_send_fragments(struct rx *rx, struct peer *peer, struct rte_mbu
 		peer_send(rx, peer, piece);
 	}
 	rte_pktmbuf_free(buffer);
-	rx_deal(rx); /* the pieces took room that the rest of the burst counts on */
+	rx_deal(rx); /* the rest of the burst needs the room that the fragments took */
 }
 
 static struct peer *peer_find(const struct rx *rx, struct rte_mbuf *buffer)

@@ -20,7 +20,7 @@ INLINE bool ip_is_message(const struct state *state, unsigned int family, const 
 	       READ_ONCE(state->listeners[udp->destination]);
 }
 
-/* Counts the data that comes first, of one family and for one port, as received. */
+/* Returns how many leading frames are data of this family for this port, and counts them in. */
 INLINE unsigned int data_run(struct rx *rx, unsigned int family, const struct port *port,
 			     unsigned int ether_len, const struct span *frames, unsigned int count)
 {
@@ -86,7 +86,7 @@ static unsigned int frames_shed(void *context, const struct span *frames, unsign
 	return done;
 }
 
-/* A capture wants to see what is dropped, so then each frame goes the long way. */
+/* A capture must see each drop, so while one runs, rx_classify() does the dropping. */
 unsigned int rx_shed_waiting(struct rx *rx)
 {
 	return READ_ONCE(rx->counters->capture) ? 0

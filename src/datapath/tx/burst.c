@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The fast path for opened packets: takes runs of plain ones to known neighbours, and reads none
- * of their data. tx stage. A run ends at the first packet in doubt, which tx_opened then takes;
- * up to its replay check, nothing has happened to it.
+ * The fast loop of tx: forwards runs of plain opened packets to known neighbours, without reading
+ * their data. tx stage. A run ends at the first packet that needs more checks, and tx_opened()
+ * takes that packet. The replay check comes last, so a packet that the loop leaves has changed
+ * nothing.
  */
 #include "datapath/filter_burst.h"
 #include "tx.h"
@@ -11,7 +12,7 @@
 #define PACKETS_AHEAD 16
 #define UNKNOWN UINT32_MAX
 
-/* The session that the packets at hand came by, and what it has yet to be told. */
+/* The session of the current packets, and the counts that are yet to be added to its peer. */
 struct sender {
 	struct wg_session *session;
 	const uint32_t *allowed;
@@ -28,7 +29,10 @@ INLINE void sender_leave(const struct tx *tx, struct sender *sender)
 	sender->packets = sender->text_bytes = 0;
 }
 
-/* False if the packet would confirm the key, its tunnel is gone, or old rules filtered it. */
+/*
+ * Switches to the clone's session. False if its packets need tx_opened(): the first one confirms
+ * the key, or the tunnel is gone, or the rules have changed since the burst was filtered.
+ */
 INLINE bool sender_enter(const struct tx *tx, unsigned int family, const struct item *item,
 			 unsigned int clone, struct sender *sender)
 {
@@ -68,7 +72,9 @@ INLINE const uint8_t *result_addresses(unsigned int family, const struct item *i
 	return family == AF_INET ? item->open.results[i].addresses : item->open.addresses[i];
 }
 
-/* The cipher has pushed the mbuf out of the first cache, or a worker's core has the rest. */
+/*
+ * By now the cipher has evicted the mbuf from the L1 cache, and a worker's core may hold the rest.
+ */
 INLINE void packet_prefetch(const struct item *item, unsigned int i)
 {
 	__builtin_prefetch(&item->open.results[i]);

@@ -6,8 +6,9 @@
 #include "moonlane/state/state.h"
 
 /*
- * For an opened packet to the host, by this route. A connection is refused whether or not its
- * answers would go round now, since they may later: a listener is found, or DNS is let out.
+ * Whether the host would answer this opened packet in clear; `route` leads to its destination. A
+ * new TCP connection is refused even if its answers would use the tunnel now, because control may
+ * later find a listener on that port, or let DNS out.
  */
 static inline bool answer_would_bypass(const struct bypass *bypass, const struct routes *routes,
 				       const struct route *route, const uint8_t *ip,

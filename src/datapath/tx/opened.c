@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Checks one opened packet for replay and source, and routes it, whatever its case. tx stage. */
+/*
+ * The general path of tx: checks one opened packet's counter and source, and routes it. tx stage.
+ */
 #include "bypass.h"
 #include "datapath/answer.h"
 #include "datapath/filter_burst.h"
@@ -43,7 +45,7 @@ static void peer_stamp(struct tx *tx, struct peer *peer, const struct rte_mbuf *
 		peer_hint(tx, peer);
 }
 
-/* What follows the outer headers has been decrypted in place, and is not to be looked at. */
+/* Drops the outer headers alone, so that a capture never shows text that failed its checks. */
 static void message_drop(struct tx *tx, struct rte_mbuf *buffer, const struct item_result *result,
 			 enum drop reason)
 {
@@ -99,7 +101,10 @@ static void opened_to_lan(struct tx *tx, const struct peer *peer, struct rte_mbu
 	}
 }
 
-/* Undoes what the worker took for granted. Returns the buffer to go on with, or NULL. */
+/*
+ * Gives back the TTL that the worker took in advance, and clamps the MSS. Returns the buffer to go
+ * on with, which may be a copy, or NULL if none was free.
+ */
 static struct rte_mbuf *opened_restore(struct tx *tx, const struct peer *peer,
 				       struct rte_mbuf *buffer, const struct item_result *result)
 {
@@ -114,7 +119,7 @@ static struct rte_mbuf *opened_restore(struct tx *tx, const struct peer *peer,
 			     path ? path->fit : READ_ONCE(peer->mtu));
 	if (!(result->flags & RESULT_LONG) || result->len > tx->state->pool_len)
 		return buffer;
-	/* Without its padding it could reach a port, which takes buffers of one pool only. */
+	/* The packet is short enough for a port, and ports take no buffers of the long pool. */
 	copy = buffer_new(tx->state, tx->counters, buffer_data(buffer), result->len);
 	rte_pktmbuf_free(buffer);
 	return copy;
@@ -134,7 +139,7 @@ static bool source_is_martian(const struct tx *tx, const struct peer *peer, cons
 		return address_listed(&tx->routes->tunnel_addresses[peer->tunnel], &source);
 	if (back->kind == ROUTE_LINK)
 		return !ip_address_link_local(family, source.bytes);
-	/* Whoever has no address yet may still speak to the host. */
+	/* The unspecified address may pass: a client without a lease sends from it. */
 	return !addr_equal(&source, &(struct addr){ .family = family });
 }
 

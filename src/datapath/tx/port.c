@@ -34,7 +34,7 @@ static unsigned int frames_bytes(struct rte_mbuf *const *frames, unsigned int co
 	return bytes;
 }
 
-/* A port that has taken nothing for so long is down, and its frames go at once. */
+/* A port that has taken nothing for so long is down, and its frames are dropped without waiting. */
 static bool port_is_dead(const struct tx *tx, const struct outbox *outbox)
 {
 	return outbox->stalled && rte_rdtsc() - outbox->stalled_since > tx->stall_limit_cycles;

@@ -10,11 +10,12 @@
 
 /* Long enough for a NIC to send a burst of full frames at 10 Gbit/s. */
 #define RETRY_MICROSECONDS 100
-#define STALL_LIMIT_MILLISECONDS 50 /* for frames that wait after that, without holding up others \
-				     */
+#define STALL_LIMIT_MILLISECONDS 50 /* for a port's backlog */
 #define ITEMS_A_POLL 4
 
-/* An outer packet that is longer than its path allows, because the tunnel's MTU asks for it. */
+/*
+ * Fragments a sealed packet. This is needed where the tunnel's MTU exceeds what the path carries.
+ */
 static COLD void sealed_fragment(struct tx *tx, const struct path *path, struct rte_mbuf *buffer)
 {
 	const struct port *port = &tx->state->ports[path->port];
@@ -36,7 +37,7 @@ static COLD void sealed_fragment(struct tx *tx, const struct path *path, struct 
 
 static void sealed_send(struct tx *tx, struct item *item)
 {
-	/* Usually all go one way, and neither their mbufs nor their data need a look. */
+	/* Usually all leave by one port, and then tx need not touch their mbufs or their data. */
 	if (LIKELY(!item->mixed)) {
 		tx_transmit(tx, item->port, item->frames, item->count, item->bytes);
 		return;

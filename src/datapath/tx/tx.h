@@ -13,24 +13,24 @@
 
 struct outbox {
 	unsigned int count, bytes;
-	bool stalled; /* the device took nothing more last time, so it gets no second try */
+	bool stalled;		/* the device took nothing last time, so it gets no retries */
 	uint64_t stalled_since; /* TSC */
 	unsigned int backlog_count;
 	struct rte_mbuf *frames[ITEM_PACKETS];
-	/* What the device would not take waits here, through a hiccup of whoever drains it. */
+	/* Frames that the device refused wait here, so that a short stall loses nothing. */
 	struct rte_mbuf *backlog[ITEM_PACKETS];
 };
 
 struct tx {
 	struct state *state;
 	struct counters *counters;
-	const struct routes *routes; /* for the item at hand */
+	const struct routes *routes; /* read anew for each item */
 	unsigned int filter_version; /* likewise */
 	uint64_t now;
 	const struct pipeline *pipeline;
 	unsigned int next_worker;
 	uint32_t filled;     /* a bit for each outbox with frames */
-	uint32_t backlogged; /* likewise, with late frames */
+	uint32_t backlogged; /* a bit for each outbox with a backlog */
 	bool hairpinned;
 	uint32_t fragment_id;
 	uint64_t retry_cycles, stall_limit_cycles;
@@ -43,7 +43,7 @@ struct tx {
 /* tx.c. Returns 0 or a negative errno. */
 int tx_open(struct tx *tx, struct state *state, const struct pipeline *pipeline);
 void tx_close(struct tx *tx);
-/* Does what there is to do, without blocking. Returns whether there was anything. */
+/* Collects items and serves the queues, without blocking. Returns whether there was any work. */
 bool tx_poll(struct tx *tx);
 /* Sends what a worker has made of the item that was dealt next. */
 void tx_finish(struct tx *tx, struct item *item);
@@ -52,9 +52,9 @@ void tx_finish(struct tx *tx, struct item *item);
 void tx_burst(struct tx *tx, struct item *item);
 void tx_opened(struct tx *tx, const struct item *item, unsigned int i);
 
-/* tx/hairpin.c: takes an IP packet with a note, for rx to seal. */
+/* tx/hairpin.c: hands rx an IP packet to seal. Its buffer_meta must be set. */
 void tx_hairpin(struct tx *tx, struct rte_mbuf *buffer);
-/* Drops an IP packet that came from the peer, and tells it so. */
+/* Drops an IP packet that came from the peer, and has an ICMP error sealed to that peer. */
 void tx_refuse(struct tx *tx, const struct peer *peer, struct rte_mbuf *buffer, enum drop reason,
 	       enum icmp_error error, unsigned int mtu);
 
@@ -66,7 +66,7 @@ void tx_send_backlog(struct tx *tx);
 /* Takes an IP packet, which waits if the neighbour's MAC is not known yet. `from` may be NULL. */
 void tx_to_neighbour(struct tx *tx, const struct peer *from, unsigned int port,
 		     const struct addr *next_hop, struct rte_mbuf *buffer);
-/* Lets held packets go if they can, and drops those that have waited too long. */
+/* Sends held packets whose neighbour is now known, and drops those that have waited too long. */
 void tx_sweep(struct tx *tx);
 
 INLINE void tx_drop(struct tx *tx, struct rte_mbuf *buffer, enum drop reason)
@@ -94,7 +94,7 @@ INLINE void tx_frame(struct tx *tx, unsigned int port, struct rte_mbuf *buffer, 
 	outbox->bytes += len;
 }
 
-/* Makes a frame of an IP packet of that length, and returns the frame's. */
+/* Puts an Ethernet header before an IP packet of `len` bytes. Returns the frame's length. */
 INLINE unsigned int packet_frame(const struct port *port, uint64_t mac, unsigned int family,
 				 struct rte_mbuf *buffer, unsigned int len)
 {
@@ -113,7 +113,7 @@ INLINE void tx_packet(struct tx *tx, const struct port *port, uint64_t mac, unsi
 	tx_frame(tx, port->id, buffer, packet_frame(port, mac, family, buffer, len));
 }
 
-/* The neighbour's MAC, or 0. The stamp has control keep the kernel's entry fresh. */
+/* The neighbour's MAC, or 0. Setting `used` tells control to keep the kernel's entry fresh. */
 INLINE uint64_t tx_neighbour_mac(struct tx *tx, unsigned int port, unsigned int family,
 				 const uint8_t *address)
 {
@@ -126,7 +126,7 @@ INLINE uint64_t tx_neighbour_mac(struct tx *tx, unsigned int port, unsigned int 
 	return READ_ONCE(neighbour->mac);
 }
 
-/* Towards the WAN a packet needs NAT, which is the kernel's business. */
+/* Whether tx may forward by this route itself. Towards the WAN, the kernel must do NAT. */
 INLINE bool route_leads_to_lan(const struct tx *tx, const struct route *route)
 {
 	enum role role;
@@ -137,7 +137,7 @@ INLINE bool route_leads_to_lan(const struct tx *tx, const struct route *route)
 	return role == ROLE_LAN || (role == ROLE_BOTH && !(route->flags & ROUTE_DEFAULT));
 }
 
-/* False only if a peer may surely send from an address with this route. */
+/* A quick test on the route back to a source. If it is true, source_is_martian() decides. */
 INLINE bool source_may_be_martian(const struct route *back)
 {
 	return back->kind == ROUTE_LOCAL || back->kind == ROUTE_LINK || back->kind == ROUTE_MARTIAN;

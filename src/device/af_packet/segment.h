@@ -12,7 +12,7 @@ struct segmenter {
 	struct virtio_net_hdr offload;
 	bool vouched; /* the transport checksums need no checking */
 	/* Only for a frame that is cut. */
-	bool jumbo;		    /* it has a header that its segments go without */
+	bool jumbo;		    /* leave BIG TCP's hop-by-hop header out */
 	struct frame_layout layout; /* of each segment; in a tunnel, of the inner packet */
 	struct encap encap;
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Waiting packets, against a model that notes for each packet in which line it is. */
+/* Waiting packets, against a model that records which queue each packet is in. */
 #include "datapath/hold.h"
 
 #include "net/sample.h"
@@ -55,7 +55,7 @@ static void add(unsigned int number, unsigned int key, unsigned int queues, unsi
 	}
 	assert_int_equal(evicted != NULL, full || count == HOLD_QUEUE_MAX);
 	if (evicted) {
-		/* Another line gives way only if it is longer, and never with its last. */
+		/* Another queue loses a packet only if it is longer, and never its last. */
 		assert_true(evicted->key == key || model.counts[evicted->key] > MAX(count, 1));
 		leaves(evicted);
 	}
