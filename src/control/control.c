@@ -188,7 +188,7 @@ static uint64_t control_turn(struct control *control)
 	control->registry.paths_stale = false;
 	more = queue_serve(control, TX_TO_CONTROL);
 	more |= queue_serve(control, RX_TO_CONTROL);
-	more |= queue_serve(control, RX_TO_CONTROL_FAMILIAR);
+	more |= queue_serve(control, RX_TO_CONTROL_KNOWN_HANDSHAKES);
 	more |= queue_serve(control, RX_TO_CONTROL_HANDSHAKES);
 	due = tick_advance(control);
 	bypass_follow(&control->registry);
@@ -214,7 +214,7 @@ int control_run(struct control *control)
 			wakeup_arm(&state->control_wakeup);
 			if (queue_backlog(&state->queues[TX_TO_CONTROL]) ||
 			    queue_backlog(&state->queues[RX_TO_CONTROL]) ||
-			    queue_backlog(&state->queues[RX_TO_CONTROL_FAMILIAR]) ||
+			    queue_backlog(&state->queues[RX_TO_CONTROL_KNOWN_HANDSHAKES]) ||
 			    queue_backlog(&state->queues[RX_TO_CONTROL_HANDSHAKES]))
 				due = now;
 		}

@@ -33,7 +33,7 @@ static int queues_open(struct state *state)
 		size_t size;
 		struct wakeup *wakeup;
 	} plans[QUEUE_COUNT] = {
-		[RX_TO_CONTROL_FAMILIAR] = { 1024 * KIB, &state->control_wakeup },
+		[RX_TO_CONTROL_KNOWN_HANDSHAKES] = { 1024 * KIB, &state->control_wakeup },
 		[RX_TO_CONTROL_HANDSHAKES] = { 1024 * KIB, &state->control_wakeup },
 		[RX_TO_CONTROL] = { 128 * KIB, &state->control_wakeup },
 		[TX_TO_CONTROL] = { 128 * KIB, &state->control_wakeup },
@@ -83,7 +83,7 @@ struct state *state_new(void)
 		error = queues_open(state);
 	if (!error)
 		error = rcu_open(state);
-	if (!error && getrandom(&state->familiar_salt, sizeof(state->familiar_salt), 0) < 0)
+	if (!error && getrandom(&state->endpoint_salt, sizeof(state->endpoint_salt), 0) < 0)
 		error = -errno;
 	if (!error)
 		return state;
@@ -106,12 +106,12 @@ void state_free(struct state *state)
 	munmap(state, sizeof(*state));
 }
 
-uint16_t *state_familiar(struct state *state, const struct addr *address)
+uint16_t *state_endpoint_count(struct state *state, const struct addr *address)
 {
 	uint32_t hash =
-		rte_jhash_32b(address->words, ARRAY_SIZE(address->words), state->familiar_salt);
+		rte_jhash_32b(address->words, ARRAY_SIZE(address->words), state->endpoint_salt);
 
-	return &state->familiar[hash % ARRAY_SIZE(state->familiar)];
+	return &state->endpoint_counts[hash % ARRAY_SIZE(state->endpoint_counts)];
 }
 
 uint64_t state_drops(const struct state *state, enum drop reason)

@@ -62,8 +62,8 @@ enum reader_id {
 };
 
 enum queue_id {
-	RX_TO_CONTROL_FAMILIAR,	  /* handshakes from the address of a peer's endpoint */
-	RX_TO_CONTROL_HANDSHAKES, /* from anywhere else */
+	RX_TO_CONTROL_KNOWN_HANDSHAKES, /* handshakes from the address of a peer's endpoint */
+	RX_TO_CONTROL_HANDSHAKES,	/* from anywhere else */
 	RX_TO_CONTROL,
 	TX_TO_CONTROL,
 	RX_TO_HOST_URGENT, /* ARP, neighbour discovery and routing protocols */
@@ -89,7 +89,7 @@ struct state {
 	unsigned int port_count;
 	unsigned int stage_count;
 	int stage_cpus[STAGES_MAX];
-	uint32_t familiar_salt;
+	uint32_t endpoint_salt;
 
 	/* Written by control, and read under RCU. */
 	struct routes *routes OWN_LINE;
@@ -101,7 +101,7 @@ struct state {
 	struct wg_session *sessions[SESSION_SLOTS]; /* by the low bits of the receiver index */
 	struct neighbours neighbours;
 	struct bypass bypass;
-	uint16_t familiar[UINT16_MAX + 1]; /* see state_familiar */
+	uint16_t endpoint_counts[UINT16_MAX + 1]; /* see state_endpoint_count */
 
 	/* Work items so far. What one refers to is not freed before tx has finished it. */
 	uint64_t dealt OWN_LINE;    /* written by rx */
@@ -128,7 +128,7 @@ void unknown_session_record(struct state *state, unsigned int tunnel, const uint
 uint64_t unknown_session_time(const struct state *state, unsigned int tunnel,
 			      const struct addr *source);
 /* The number of peers whose endpoint has this address, or one with the same salted hash. */
-uint16_t *state_familiar(struct state *state, const struct addr *address);
+uint16_t *state_endpoint_count(struct state *state, const struct addr *address);
 
 INLINE struct peer *state_peer(const struct state *state, uint32_t id)
 {

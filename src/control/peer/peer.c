@@ -2,10 +2,10 @@
 /* Changes one peer's endpoint and session. Control thread. */
 #include "peer.h"
 
-void peer_count_familiar(const struct control_peer *peer, int change)
+void peer_count_endpoint(const struct control_peer *peer, int change)
 {
 	const struct addr *address = &peer->endpoint.remote.addr;
-	uint16_t *count = state_familiar(peer->registry->state, address);
+	uint16_t *count = state_endpoint_count(peer->registry->state, address);
 
 	if (address->family)
 		COUNT(*count, change);
@@ -20,9 +20,9 @@ void peer_move(struct control_peer *peer, const struct peer_source *endpoint, ui
 		log_peer(LOG_INFO, peer, "has moved to %s", endpoint_text(&endpoint->remote).text);
 	if (!addr_equal(&peer->endpoint.remote.addr, &endpoint->remote.addr))
 		peer->learned_mtu = 0;
-	peer_count_familiar(peer, -1);
+	peer_count_endpoint(peer, -1);
 	peer->endpoint = *endpoint;
-	peer_count_familiar(peer, 1);
+	peer_count_endpoint(peer, 1);
 	path_refresh(peer);
 }
 

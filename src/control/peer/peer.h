@@ -61,8 +61,8 @@ bool peer_log_admit(struct control_peer *peer, struct log_limit *place);
 				 (peer)->config->name, ##__VA_ARGS__);                          \
 	} while (0)
 
-/* Counts the peer's endpoint among the familiar addresses, or with -1 no longer. */
-void peer_count_familiar(const struct control_peer *peer, int change);
+/* Adds 1 or -1 to the count for the peer's address: see state_endpoint_count. */
+void peer_count_endpoint(const struct control_peer *peer, int change);
 /* Sets the endpoint, which was learned at `when`, and publishes the path to it. */
 void peer_move(struct control_peer *peer, const struct peer_source *endpoint, uint64_t when);
 /* Does what the protocol core has asked for, except sending the message. */

@@ -57,7 +57,7 @@ static void peer_remove(struct control_peer *peer)
 		MAX(peer->registry->departed_timestamp, peer->shared.wg.last_timestamp);
 	PUBLISH(peer->registry->state->peers[peer_slot(peer->shared.id)], NULL);
 	PUBLISH(peer->shared.session, NULL);
-	peer_count_familiar(peer, -1);
+	peer_count_endpoint(peer, -1);
 	wg_peer_wipe(&peer->shared.wg);
 	retire(peer->registry->retirement, peer, peer_free);
 }

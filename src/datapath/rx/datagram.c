@@ -9,9 +9,10 @@
 static struct queue *handshake_queue(const struct rx *rx, const uint8_t *ip)
 {
 	struct addr source = addr_from(ip_family(ip), ip_source(ip_family(ip), ip));
-	bool known = READ_ONCE(*state_familiar(rx->state, &source));
+	bool known = READ_ONCE(*state_endpoint_count(rx->state, &source));
 
-	return &rx->state->queues[known ? RX_TO_CONTROL_FAMILIAR : RX_TO_CONTROL_HANDSHAKES];
+	return &rx->state
+			->queues[known ? RX_TO_CONTROL_KNOWN_HANDSHAKES : RX_TO_CONTROL_HANDSHAKES];
 }
 
 static void handshake_take(struct rx *rx, struct rte_mbuf *buffer, const uint8_t *ip,

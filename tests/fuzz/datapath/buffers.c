@@ -198,7 +198,7 @@ WRAP(queue_commit);
 void wrap_queue_commit(struct queue *queue, size_t len)
 {
 	excuses += queue->wakeup == &rig.state->host_wakeup ||
-		   queue == &rig.state->queues[RX_TO_CONTROL_FAMILIAR] ||
+		   queue == &rig.state->queues[RX_TO_CONTROL_KNOWN_HANDSHAKES] ||
 		   queue == &rig.state->queues[RX_TO_CONTROL_HANDSHAKES];
 	real_queue_commit(queue, len);
 }

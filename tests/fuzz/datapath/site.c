@@ -278,8 +278,8 @@ void site_build(struct device *const *devices)
 	tunnels_build();
 	neighbours_build();
 	rules_build();
-	rig.state->familiar_salt = 0;
-	*state_familiar(rig.state, &neighbours[2 * NEIGHBOURS_A_NET].addr) = 1;
+	rig.state->endpoint_salt = 0;
+	*state_endpoint_count(rig.state, &neighbours[2 * NEIGHBOURS_A_NET].addr) = 1;
 	for (unsigned int i = 0; i < NO_PATH; i++)
 		path_build(&paths[i], i);
 }

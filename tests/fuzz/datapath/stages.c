@@ -202,7 +202,7 @@ static void queues_drain(void)
 {
 	const struct message *message;
 
-	for (unsigned int i = RX_TO_CONTROL_FAMILIAR; i <= TX_TO_HOST; i++)
+	for (unsigned int i = RX_TO_CONTROL_KNOWN_HANDSHAKES; i <= TX_TO_HOST; i++)
 		for (; (message = queue_peek(&rig.state->queues[i]));
 		     queue_pop(&rig.state->queues[i]))
 			check_message(i, message);
