@@ -2,20 +2,21 @@
 """
 Usage: check_layers.py BUILD_DIRECTORY, from the top of a checkout.
 
-Checks that includes and calls point one way between the folders of src/, so that none depend on
-each other in a circle. A header in include/moonlane/FOLDER/ belongs to src/FOLDER/.
+Checks that includes and calls point one way between the folders of src/, and that no source files
+call each other in a circle. A header in include/moonlane/FOLDER/ belongs to src/FOLDER/.
 """
 
 import json
 import re
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 # The subfolders of each folder, lowest first. One may use those before it, unless "|" joins them.
-# A folder and its own subfolders may use each other.
+# A folder and its own subfolders may use each other, as long as no circle of calls results.
 LAYERS = {
     "": "util net crypto wg config dpdk device machine state filter host "
         "datapath|control cli bench",
@@ -98,10 +99,16 @@ def call_errors(build: Path) -> Iterator[str]:
     """A header can declare what another folder defines, which no include would show."""
     table = list(symbols(build))
     owners = {name: source for source, name, defined in table if defined}
+    callees = defaultdict(set)
     for source, name, defined in table:
-        if not defined and name in owners and not may_use(folder_of(source),
-                                                          folder_of(owners[name])):
-            yield f"{source}:1: may not call {name}, which is in {owners[name]}"
+        if not defined and name in owners:
+            callees[source].add(owners[name])
+            if not may_use(folder_of(source), folder_of(owners[name])):
+                yield f"{source}:1: may not call {name}, which is in {owners[name]}"
+    try:
+        TopologicalSorter(callees).prepare()
+    except CycleError as error:
+        yield "these call each other in a circle: " + " -> ".join(map(str, error.args[1][::-1]))
 
 
 def main() -> int:

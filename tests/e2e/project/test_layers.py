@@ -40,6 +40,8 @@ def test_a_sound_tree_passes(tmp_path):
 @pytest.mark.parametrize("added, message", [
     ({"src/util/a.h": '#include "moonlane/wg/high.h"'}, "util may not include"),
     ({"src/util/a.c": "void high(void);\nvoid a(void) { high(); }"}, "may not call high"),
+    ({"src/control/a.c": "void b(void);\nvoid a(void) { b(); }",
+      "src/control/api/b.c": "void a(void);\nvoid b(void) { a(); }"}, "in a circle"),
     ({"src/cli/a.h": '#include "wg/private.h"'}, "is private to wg"),
     ({"src/control/peer/a.h": '#include "control/api/report.h"'}, "control/peer may not include"),
     ({"src/datapath/tx/a.h": '#include "../rx/rx.h"'}, "datapath/tx may not include"),
