@@ -28,7 +28,7 @@ static const char *plural(json_int_t count)
 	return count == 1 ? "" : "s";
 }
 
-static __attribute__((format(printf, 2, 3))) void line_print(const char *gravity,
+static __attribute__((format(printf, 2, 3))) void line_print(const char *severity,
 							     const char *format, ...)
 {
 	char text[2048];
@@ -40,7 +40,7 @@ static __attribute__((format(printf, 2, 3))) void line_print(const char *gravity
 	for (char *at = text; *at; at++)
 		if ((unsigned char)*at < ' ' || *at == '\x7f')
 			*at = '?';
-	printf("%-8s %s\n", gravity, text);
+	printf("%-8s %s\n", severity, text);
 }
 
 /* Prints the reader's messages as findings. It marks its warnings, and all else is an error. */

@@ -160,8 +160,8 @@ static uint64_t tick_advance(struct control *control)
 			return control->registry.next_tick;
 		control->registry.next_tick = now + WG_TICK;
 		control->tick_slot = 1;
-		control->registry.paths_stale |= control->registry.paths_short;
-		control->registry.paths_short = false;
+		control->registry.paths_stale |= control->registry.paths_failed;
+		control->registry.paths_failed = false;
 		devices_poll(&control->devices, control->state, control->config, control->kernel);
 		loads_sample(&control->loads, control->state, control->host);
 	}

@@ -31,7 +31,8 @@ struct buffer_meta {
 /* It is stored in the mbuf's RSS hash, which nothing here uses. */
 INLINE struct buffer_meta *buffer_meta(struct rte_mbuf *buffer)
 {
-	_Static_assert(sizeof(struct buffer_meta) <= sizeof(buffer->hash), "it fits");
+	_Static_assert(sizeof(struct buffer_meta) <= sizeof(buffer->hash),
+		       "the metadata must fit in the hash field");
 	return (struct buffer_meta *)&buffer->hash;
 }
 

@@ -22,7 +22,7 @@ struct trie {
 	const struct classifier *classifier;
 	int32_t *slots;
 	size_t used, capacity;
-	enum field field; /* at hand; its values come in rising order */
+	enum field field; /* the one being built; its values are looked up in rising order */
 	size_t interval;
 };
 

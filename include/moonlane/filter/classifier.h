@@ -51,7 +51,10 @@ struct classifier {
 	} fields[FIELD_COUNT];
 };
 
-/* Tries make it twice as quick, for about 10 KB. False if memory is short; clear it either way. */
+/*
+ * `with_tries` makes matching twice as fast, for about 10 KB more. Returns false if memory is
+ * short. Call classifier_clear either way.
+ */
 bool classifier_build(struct classifier *classifier, const struct rule *const *rules,
 		      unsigned int count, bool with_tries);
 void classifier_clear(struct classifier *classifier);

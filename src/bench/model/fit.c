@@ -9,7 +9,7 @@
 #include "moonlane/util/log.h"
 
 #define CYCLES_MAX 1e9
-#define STRAY_PERCENT 15
+#define DEVIATION_PERCENT_MAX 15
 
 /* What tells one series of sizes from another. */
 struct series {
@@ -145,7 +145,7 @@ static void crypto_review(const struct model_costs *costs,
 		worst = fmax(worst, fabs(model_crypto(costs, samples[i]->of.size) /
 						 samples[i]->own[MODEL_WORKER] -
 					 1));
-	if (100 * worst > STRAY_PERCENT)
+	if (100 * worst > DEVIATION_PERCENT_MAX)
 		log_warning("the cipher's cycles for `%s` lie up to %.0f%% off a straight line, so "
 			    "the projection is rough; if the machine was busy, measure again",
 			    model_direction_names[samples[0]->of.direction], 100 * worst);

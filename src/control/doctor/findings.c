@@ -4,7 +4,7 @@
 
 #include <stdarg.h>
 
-#define FINDINGS_MAX 200 /* of each gravity; the rest are only counted */
+#define FINDINGS_MAX 200 /* of each severity; the rest are only counted */
 
 bool finding_add(struct findings *findings, enum severity severity, const char *format, ...)
 {

@@ -35,14 +35,14 @@ static int prefixes_list(struct netlink *netlink, uint8_t protocol, netlink_read
 int guards_recall(struct netlink *netlink, const struct config *config, struct guard_file *file)
 {
 	struct prefix_set found = { 0 };
-	struct tuntap_census census;
-	int error = tuntap_survey(netlink, config->runtime_dir, &census);
+	struct tuntap_instances instances;
+	int error = tuntap_find_instances(netlink, config->runtime_dir, &instances);
 
 	guard_file_read(config->state_dir, file);
 	/* Ingress drops and blackholes do not record which instance made them. */
-	if (!error && !census.others)
+	if (!error && !instances.others)
 		error = ingress_drops_remove(netlink, config->ports, config->port_count);
-	if (!error && !census.others)
+	if (!error && !instances.others)
 		error = prefixes_list(netlink, FIB_PROTOCOL, blackhole_note, &found);
 	if (!error && !guard_set_include(&file->guards, &found))
 		error = memory_short("the guards");
@@ -178,14 +178,14 @@ int guards_set(const struct config *config, bool valid)
 
 int guards_find_daemon(const struct config *config, bool any_instance)
 {
-	struct tuntap_census census = { 0 };
+	struct tuntap_instances instances = { 0 };
 	struct netlink netlink;
 	int error = netlink_open(&netlink, NETLINK_ROUTE);
 
 	if (!error)
-		error = tuntap_survey(&netlink, config->runtime_dir, &census);
+		error = tuntap_find_instances(&netlink, config->runtime_dir, &instances);
 	netlink_close(&netlink);
-	return census.own_running || (any_instance && census.others_running) ? -EBUSY : error;
+	return instances.own_running || (any_instance && instances.others_running) ? -EBUSY : error;
 }
 
 unsigned int guards_check_names(const struct config *config, machine_reporter *reporter,

@@ -11,7 +11,7 @@
 
 #define TOS_HANDSHAKE 0x88 /* AF41, as Linux marks them */
 #define UNDER_LOAD_LINGER SECOND
-#define UNPROVEN_INTERVAL (50 * MILLISECOND)
+#define COOKIE_WAIT_INTERVAL (50 * MILLISECOND)
 
 static const enum drop verdict_drops[] = {
 	[WG_MALFORMED] = DROP_BAD_MESSAGE,	     [WG_BAD_MAC1] = DROP_BAD_MAC1,
@@ -30,9 +30,9 @@ static bool cookie_may_leave(struct registry *registry, const struct egress *egr
 {
 	if (neighbour_find(&registry->state->neighbours, egress->port, &egress->next_hop))
 		return true;
-	if (clock_boot() < registry->next_unproven)
+	if (clock_boot() < registry->next_cookie_wait)
 		return false;
-	registry->next_unproven = clock_boot() + UNPROVEN_INTERVAL;
+	registry->next_cookie_wait = clock_boot() + COOKIE_WAIT_INTERVAL;
 	return true;
 }
 

@@ -55,14 +55,14 @@ bool lookup_answered(struct control_peer *peer, const char *name, const struct a
 	if (count) {
 		peer->lookup.failures = 0;
 		endpoint = endpoint_choose(peer, addresses, count);
-		if (peer->lookup.insisted || !peer_heard_since(peer, peer->lookup.started))
+		if (peer->lookup.overrides || !peer_heard_since(peer, peer->lookup.started))
 			peer_move(peer, &endpoint, now);
-		peer->lookup.insisted = false;
+		peer->lookup.overrides = false;
 	} else {
 		if (!peer->lookup.failures)
 			log_peer(LOG_WARNING, peer, "has an Endpoint that does not resolve, %s: %s",
 				 name, failure);
-		if (!peer->up || peer->lookup.insisted)
+		if (!peer->up || peer->lookup.overrides)
 			peer->lookup.due =
 				now + (SECOND << MIN(peer->lookup.failures, RETRY_DOUBLINGS));
 		peer->lookup.failures++;

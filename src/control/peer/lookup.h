@@ -10,7 +10,7 @@ struct lookup {
 	unsigned int failures, answers;
 	const char *failure; /* the last, in words */
 	bool running;
-	bool insisted; /* the name is new, so its answer displaces an endpoint that works */
+	bool overrides; /* the name is new, so its answer displaces an endpoint that works */
 };
 
 /* Starts the lookup if it is due. */

@@ -118,7 +118,7 @@ void path_refresh(struct control_peer *peer)
 		fresh = aligned_alloc(64, roundup(sizeof(built), 64));
 		if (fresh)
 			*fresh = built;
-		registry->paths_short |= !fresh;
+		registry->paths_failed |= !fresh;
 	}
 	WRITE_ONCE(peer->shared.mtu, fresh ? fresh->mtu : (uint16_t)peer_configured_mtu(peer));
 	PUBLISH(peer->shared.path, fresh);

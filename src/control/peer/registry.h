@@ -35,10 +35,10 @@ struct registry {
 
 	/* handshake.c */
 	uint64_t under_load_until;
-	uint64_t next_unproven; /* when a cookie reply may next wait for a neighbour */
+	uint64_t next_cookie_wait; /* when a cookie reply may next wait for a neighbour */
 
 	bool paths_stale;   /* the next turn of the loop works out all paths anew */
-	bool paths_short;   /* of memory; they are stale at the next tick */
+	bool paths_failed;  /* for want of memory; the next tick tries again */
 	uint64_t next_tick; /* when all peers' timers next run; set it to 0 to have that now */
 };
 

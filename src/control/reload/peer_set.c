@@ -70,7 +70,7 @@ static void endpoint_configure(struct control_peer *peer)
 	peer->lookup.due = config->endpoint_name ? clock_boot() : 0;
 	peer->lookup.failures = 0;
 	WRITE_ONCE(peer->shared.expected, config->endpoint_name != NULL);
-	peer->lookup.insisted = config->endpoint_name && peer->up;
+	peer->lookup.overrides = config->endpoint_name && peer->up;
 	if (config->endpoint.addr.family &&
 	    !endpoint_equal(&config->endpoint, &peer->endpoint.remote)) {
 		peer_move(peer, &(struct peer_source){ .remote = config->endpoint }, clock_boot());

@@ -209,8 +209,8 @@ static void transaction_commit(struct tunnels *tunnels, const struct transaction
 			tunnel_remove(tunnels, registry->tunnels[id]);
 	tunnels_inherit_timestamp(registry);
 	bypass_find_peers(registry);
-	registry->paths_stale =
-		true; /* a ListenAddress may have changed, or a peer be due a call */
+	/* A ListenAddress may have changed, or a new peer may need its first handshake. */
+	registry->paths_stale = true;
 }
 
 static int transaction_run(struct tunnels *tunnels, const struct config_tunnel *configs,

@@ -180,20 +180,22 @@ bool tuntap_name_is_taken(struct netlink *netlink, const char *name)
 	return taken;
 }
 
-int tuntap_survey(struct netlink *netlink, const char *instance, struct tuntap_census *census)
+int tuntap_find_instances(struct netlink *netlink, const char *instance,
+			  struct tuntap_instances *instances)
 {
 	struct tuntaps list;
 	int error = tuntaps_list(netlink, NULL, &list);
 
-	*census = (struct tuntap_census){ 0 };
+	*instances = (struct tuntap_instances){ 0 };
 	for (size_t i = 0; i < list.count; i++) {
 		const struct tuntap *tuntap = &list.items[i];
 
 		if (alias_names(tuntap->alias, instance)) {
-			census->own_running = census->own_running || tuntap_attached(tuntap);
+			instances->own_running = instances->own_running || tuntap_attached(tuntap);
 		} else if (alias_is_ours(tuntap->alias)) {
-			census->others = true;
-			census->others_running = census->others_running || tuntap_attached(tuntap);
+			instances->others = true;
+			instances->others_running =
+				instances->others_running || tuntap_attached(tuntap);
 		}
 	}
 	free(list.items);

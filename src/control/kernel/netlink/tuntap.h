@@ -16,12 +16,13 @@ bool tuntap_name_is_taken(struct netlink *netlink, const char *name);
 /* Whether the interface stays when the descriptor is closed. */
 int tuntap_persist(int fd, bool persistent);
 
-struct tuntap_census {
+struct tuntap_instances {
 	bool own_running, others_running;
 	bool others; /* another instance has interfaces here, running or not */
 };
 
-int tuntap_survey(struct netlink *netlink, const char *instance, struct tuntap_census *census);
+int tuntap_find_instances(struct netlink *netlink, const char *instance,
+			  struct tuntap_instances *instances);
 /* Deletes this instance's interfaces that its configuration does not name. */
 int tuntap_prune(struct netlink *netlink, const struct config *config);
 /* Deletes those of all instances, and any others of ours that the configuration names. */
