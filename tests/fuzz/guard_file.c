@@ -17,6 +17,11 @@ static int text_parse(const void *text, size_t len, struct guard_file *file)
 	return error;
 }
 
+int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
+{
+	return 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct guard_file file, again;
