@@ -164,12 +164,13 @@ def without_the_guard_unit_all_leaks(server):
     server.await_every_flow(lambda: [mark for mark, _ in server.marks.in_clear()], "the leaks")
 
 
-def without_the_drop_in_networkd_deletes_all(server):
+def without_the_drop_in_networkd_deletes_the_guards(server):
     server.run("moonlane guard")
     assert all(server.guards())
     server.write(f"/etc/{DROP_IN}", "", "644")
     server.run("systemctl restart systemd-networkd")
-    assert not any(server.guards())
+    # It leaves the rule for SSH, which guards nothing.
+    assert [line for line in "".join(server.guards()).splitlines() if "sport 22" not in line] == []
 
 
 @pytest.mark.long
@@ -189,7 +190,7 @@ def test_an_upgrade_and_reboots(first_package, package, net):
         the_units_are_enabled_together(server, package)
         for step in [a_reboot_leaks_nothing, a_reboot_with_a_broken_file_leaks_nothing,
                      networkd_deletes_nothing, without_the_guard_unit_all_leaks,
-                     without_the_drop_in_networkd_deletes_all]:
+                     without_the_drop_in_networkd_deletes_the_guards]:
             print(step.__name__)
             step(server)
     finally:
