@@ -2,6 +2,7 @@
 sources += files(
   'directory.c',
   'file.c',
+  'file_writer.c',
   'json.c',
   'key.c',
   'log.c',

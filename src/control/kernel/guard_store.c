@@ -4,19 +4,16 @@
 
 #include "internal.h"
 #include "moonlane/util/clock.h"
-#include "moonlane/util/directory.h"
-#include "moonlane/util/file.h"
 
 #define REST SECOND
 
-static void *file_write(void *argument)
+static char *text_take(struct file_writer *writer)
 {
-	struct guard_store *store = argument;
+	struct guard_store *store = CONTAINER_OF(writer, struct guard_store, writer);
+	char *text = store->text;
 
-	store->error = store->text ? directory_make(store->directory) : -ENOMEM;
-	if (!store->error)
-		store->error = file_replace(store->directory, GUARD_FILE, store->text);
-	return NULL;
+	store->text = NULL;
+	return text;
 }
 
 static void write_begin(struct kernel *kernel)
@@ -26,49 +23,46 @@ static void write_begin(struct kernel *kernel)
 	for (size_t i = 0; i < PORTS_MAX; i++)
 		memcpy(file.interfaces[i], kernel->links[i].interface, IFNAMSIZ);
 	kernel->store.text = guard_file_format(&file);
+	kernel->store.writer.name = GUARD_FILE;
+	kernel->store.writer.text_make = text_take;
 	kernel->store.stale = false;
 }
 
 static void write_finish(struct guard_store *store)
 {
-	if (store->error && !store->failing)
+	if (store->writer.error && !store->failing)
 		log_warning("cannot write %s/" GUARD_FILE ": %s; after a reboot, only what the "
 			    "files then say is guarded",
-			    store->directory, strerror(-store->error));
-	store->failing = store->error;
+			    store->writer.directory, strerror(-store->writer.error));
+	store->failing = store->writer.error;
 	store->stale |= store->failing;
-	store->writing = false;
 	store->rest_until = clock_boot() + REST;
-	free(store->text);
+	free(text_take(&store->writer)); /* left over if no thread started */
 }
 
 void store_advance(struct kernel *kernel, uint64_t now)
 {
 	struct guard_store *store = &kernel->store;
 
-	if (store->writing && pthread_tryjoin_np(store->thread, NULL) == 0)
+	if (file_writer_poll(&store->writer))
 		write_finish(store);
-	if (!kernel->persistent || store->writing || !store->stale || now < store->rest_until)
+	if (!kernel->persistent || store->writer.writing || !store->stale ||
+	    now < store->rest_until)
 		return;
 	write_begin(kernel);
-	store->writing = pthread_create(&store->thread, NULL, file_write, store) == 0;
-	if (!store->writing) {
-		store->error = -EAGAIN;
+	if (!file_writer_start(&store->writer))
 		write_finish(store);
-	}
 }
 
 void kernel_store(struct kernel *kernel)
 {
 	struct guard_store *store = &kernel->store;
 
-	if (store->writing) {
-		pthread_join(store->thread, NULL);
+	if (file_writer_wait(&store->writer))
 		write_finish(store);
-	}
 	if (!store->stale)
 		return;
 	write_begin(kernel);
-	file_write(store);
+	file_writer_run(&store->writer);
 	write_finish(store);
 }

@@ -3,11 +3,11 @@
 #pragma once
 
 #include <errno.h>
-#include <pthread.h>
 
 #include "control/kernel/guard/full_tunnel.h"
 #include "control/kernel/guard/guard_file.h"
 #include "kernel.h"
+#include "moonlane/util/file_writer.h"
 #include "moonlane/util/log.h"
 #include "rib.h"
 
@@ -107,12 +107,8 @@ struct guard_store {
 	bool stale, failing;
 	uint64_t rest_until;
 
-	/* While `writing`, the rest is that thread's. */
-	bool writing;
-	pthread_t thread;
-	const char *directory;
-	char *text;
-	int error;
+	struct file_writer writer;
+	char *text; /* until the writer takes it */
 };
 
 struct kernel {

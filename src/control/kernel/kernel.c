@@ -113,7 +113,7 @@ int kernel_open(struct loop *loop, const struct kernel_listener *listener,
 	kernel->loop = loop;
 	kernel->listener = *listener;
 	kernel->instance = config->runtime_dir;
-	kernel->store.directory = config->state_dir;
+	kernel->store.writer.directory = config->state_dir;
 	for (unsigned int i = 0; i < LINKS_MAX; i++) {
 		kernel->links[i].is_port = i < PORTS_MAX;
 		kernel->links[i].id = i < PORTS_MAX ? i : i - PORTS_MAX;

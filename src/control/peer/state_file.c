@@ -8,8 +8,6 @@
 #include <unistd.h>
 
 #include "moonlane/util/clock.h"
-#include "moonlane/util/directory.h"
-#include "moonlane/util/file.h"
 #include "peer.h"
 
 #define FILE_NAME "peers"
@@ -26,28 +24,22 @@
  */
 #define UNWRITTEN_MARGIN SECOND
 
-static void *file_write(void *argument)
+static char *text_make(struct file_writer *writer)
 {
-	struct state_file *state_file = argument;
-	char *text = saved_state_format(&state_file->saved);
-
-	state_file->error = text ? -directory_make(state_file->directory) : ENOMEM;
-	if (!state_file->error)
-		state_file->error = -file_replace(state_file->directory, FILE_NAME, text);
-	free(text);
-	return NULL;
+	return saved_state_format(&CONTAINER_OF(writer, struct state_file, writer)->saved);
 }
 
 static void write_finish(struct state_file *state_file)
 {
-	if (state_file->error && !state_file->failing)
+	int error = state_file->writer.error;
+
+	if (error && !state_file->failing)
 		log_warning(
 			"cannot write %s: %s; a restart will forget what has been learned since",
-			state_file->path, strerror(state_file->error));
-	else if (!state_file->error && state_file->failing)
+			state_file->path, strerror(-error));
+	else if (!error && state_file->failing)
 		log_info("%s is being written again", state_file->path);
-	state_file->failing = state_file->error;
-	state_file->writing = false;
+	state_file->failing = error;
 	free(state_file->saved.peers);
 	state_file->saved.peers = NULL;
 }
@@ -128,32 +120,24 @@ static uint64_t saved_state_rest(const struct saved_state *saved)
 
 void state_file_advance(struct state_file *state_file, uint64_t now)
 {
-	int error;
-
-	if (state_file->writing && pthread_tryjoin_np(state_file->thread, NULL) == 0)
+	if (file_writer_poll(&state_file->writer))
 		write_finish(state_file);
-	if (state_file->writing || now < state_file->next_look)
+	if (state_file->writer.writing || now < state_file->next_look)
 		return;
 	state_file->next_look = now + LOOK_INTERVAL;
 	if (!saved_state_take(state_file, false))
 		return;
 	state_file->next_look = now + saved_state_rest(&state_file->saved);
-	error = pthread_create(&state_file->thread, NULL, file_write, state_file);
-	state_file->writing = !error;
-	if (error) {
-		state_file->error = error;
+	if (!file_writer_start(&state_file->writer))
 		write_finish(state_file);
-	}
 }
 
 void state_file_close(struct state_file *state_file)
 {
-	if (state_file->writing) {
-		pthread_join(state_file->thread, NULL);
+	if (file_writer_wait(&state_file->writer))
 		write_finish(state_file);
-	}
 	if (state_file->path[0] && saved_state_take(state_file, true)) {
-		file_write(state_file);
+		file_writer_run(&state_file->writer);
 		write_finish(state_file);
 	}
 }
@@ -218,9 +202,11 @@ void state_file_open(struct state_file *state_file, struct registry *registry)
 	const char *failure;
 
 	state_file->registry = registry;
-	state_file->directory = registry->config->state_dir;
+	state_file->writer = (struct file_writer){ .directory = registry->config->state_dir,
+						   .name = FILE_NAME,
+						   .text_make = text_make };
 	snprintf(state_file->path, sizeof(state_file->path), "%s/" FILE_NAME,
-		 state_file->directory);
+		 state_file->writer.directory);
 	failure = file_read(state_file->path, &saved);
 	if (failure)
 		log_warning("cannot use %s: %s; starting without it", state_file->path, failure);

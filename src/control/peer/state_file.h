@@ -3,24 +3,20 @@
 #pragma once
 
 #include <limits.h>
-#include <pthread.h>
 
+#include "moonlane/util/file_writer.h"
 #include "registry.h"
 #include "saved_state.h"
 
 struct state_file {
 	struct registry *registry;
-	const char *directory;
 	char path[PATH_MAX]; /* "" until the file has been read */
 	uint64_t next_look;
 	size_t written_count;
 	bool failing;
 
-	/* While `writing`, the rest is that thread's. */
-	bool writing;
-	pthread_t thread;
-	struct saved_state saved;
-	int error;
+	struct file_writer writer;
+	struct saved_state saved; /* what it is writing */
 };
 
 /* Gives the peers what the file knows. Call it before any of them sends a handshake. */
