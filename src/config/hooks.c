@@ -30,10 +30,8 @@ void value_hook(struct loader *loader, enum hook_kind kind, const char *command)
 			   strlen(command), digest, sizeof(hooks->digests[kind]));
 	if (loader->hooks)
 		fprintf(loader->hooks, "%d %u %s\n", kind, loader->at.line, command);
-	if (kind > HOOK_POST_UP || !command_adds_rule(command))
-		return;
-	hooks->rule_adders++;
-	if (loader->rule_warned == loader->at.file)
+	if (kind > HOOK_POST_UP || !command_adds_rule(command) ||
+	    loader->rule_warned == loader->at.file)
 		return;
 	loader->rule_warned = loader->at.file;
 	report_warning(

@@ -89,6 +89,8 @@ void routing_table_set(struct loader *loader, struct config_tunnel *tunnel, cons
 	else if (table == RT_TABLE_LOCAL)
 		value_refuse(loader, value,
 			     "another table, as the local one is for the host's own addresses");
+	else if (table == TABLE_COPIES)
+		value_refuse(loader, value, "another table, as moonlane uses that one itself");
 	else
 		tunnel->table_id = table ? table : RT_TABLE_MAIN;
 }
@@ -99,6 +101,8 @@ void routing_mark_set(struct loader *loader, struct config_tunnel *tunnel, const
 		tunnel->fwmark = 0;
 	else if (!decimal_or_hex_parse(value, &tunnel->fwmark))
 		value_refuse(loader, value, "off, or a 32-bit number such as 51820 or 0xca6c");
+	else if (tunnel->fwmark == TABLE_COPIES)
+		value_refuse(loader, value, "another number, as moonlane uses that table itself");
 	tunnel->file_fwmark = tunnel->fwmark;
 }
 
@@ -125,16 +129,9 @@ static bool tunnel_has_default(const struct config_tunnel *tunnel)
 	return false;
 }
 
-/* A hook's `ip rule` expects a /1 where wg-quick puts it, in the main table. */
-static bool hooks_need_main_table(const struct config_tunnel *tunnel)
-{
-	return tunnel->hooks.rule_adders && tunnel->table && !tunnel->table_id &&
-	       !tunnel_has_default(tunnel);
-}
-
 bool config_has_full_tunnel_rules(const struct config_tunnel *tunnel)
 {
-	if (tunnel->table_id != RT_TABLE_MAIN && !hooks_need_main_table(tunnel))
+	if (tunnel->table_id != RT_TABLE_MAIN)
 		return tunnel->table && !tunnel->table_id;
 	for (size_t i = 0; i < tunnel->peer_count; i++)
 		if (tunnel->peers[i].endpoint_name && peer_has_prefix_up_to(&tunnel->peers[i], 1))

@@ -140,7 +140,6 @@ enum hook_kind {
 struct config_hooks {
 	unsigned int counts[HOOK_KINDS];
 	uint8_t digests[HOOK_KINDS][16];
-	unsigned int rule_adders; /* the up hooks with an `ip rule` */
 };
 
 struct config_tunnel {
@@ -298,10 +297,13 @@ bool config_has_hooks(const struct config_tunnel *tunnel);
 size_t config_prefix_count(const struct config_tunnel *tunnel);
 /* By its public key. NULL if there is none. */
 const struct config_peer *config_peer_find(const struct config_tunnel *tunnel, const uint8_t *key);
+/* No file may name it: it has copies of the default routes, for a full tunnel's exceptions. */
+#define TABLE_COPIES 7751820
+
 /* The routing table for the AllowedIPs, or 0 for `Table = off`. */
 uint32_t config_route_table(const struct config_tunnel *tunnel);
 /*
- * Whether a /0 or /1 goes into a separate table, with policy rules. With `Table = main` it does so
+ * Whether a /0 or /1 gets a separate table and policy rules. With `Table = main` it does so
  * only if its peer's Endpoint is a name, as DNS could not go round a plain route.
  */
 bool config_has_full_tunnel_rules(const struct config_tunnel *tunnel);

@@ -2,6 +2,7 @@
 /* Keeps a tunnel for everything, and its two exceptions, in step with the host. Control thread. */
 #include <stdlib.h>
 
+#include "control/kernel/netlink/route_copy.h"
 #include "moonlane/util/clock.h"
 #include "walk.h"
 
@@ -83,14 +84,37 @@ static void rp_filters_set(struct kernel *kernel)
 	}
 }
 
-int exceptions_write(struct kernel *kernel, bool only_adds)
+/* All /0 and /1 routes in the main table of a family that has the tunnel's there, but for those. */
+int exceptions_copy_routes(struct kernel *kernel)
 {
-	struct full_tunnel_plan plan = { .guards = &kernel->guards,
+	struct route_copies copies = { 0 };
+
+	if (!exceptions_are_written(kernel) && !full_tunnel_exists(&kernel->guards))
+		return 0;
+	for (const struct prefix *wide = wide_prefixes; wide < wide_prefixes + WIDE_PREFIXES;
+	     wide++) {
+		bool is_tunnels = guard_is_wide(guard_find(&kernel->guards, wide));
+
+		for (const struct rib_route *route = rib_routes(&kernel->mirror.rib, wide);
+		     route && copies.count < COPIES_MAX; route = route->next)
+			if (full_tunnel_in_main(&kernel->guards, wide->addr.family) &&
+			    route->key.table == RT_TABLE_MAIN &&
+			    !(is_tunnels && route_is_own(kernel, route)))
+				copies.items[copies.count++] =
+					(struct original){ wide, &route->path, route->hops };
+	}
+	return route_copies_write(&kernel->netlink, &copies);
+}
+
+int exceptions_write(struct kernel *kernel, enum full_tunnel_writing writing)
+{
+	struct full_tunnel_plan plan = { .writing = writing,
+					 .guards = &kernel->guards,
 					 .other_tables = &kernel->other_tables,
-					 .services = &kernel->exceptions.services,
-					 .only_adds = only_adds };
+					 .exceptions.services = &kernel->exceptions.services };
+	struct full_exceptions *exceptions = &plan.exceptions;
 	const struct full_tunnel former = kernel->full_tunnel;
-	bool tracked = former.priority;
+	bool tracked = exceptions_are_written(kernel), only_adds = writing == FULL_TUNNEL_ADD;
 	int error;
 
 	for (size_t i = 0; i < WIDE_PREFIXES; i++) {
@@ -107,9 +131,9 @@ int exceptions_write(struct kernel *kernel, bool only_adds)
 		return 0;
 	if (only_adds && full_tunnel_exists(&kernel->guards))
 		services_follow(kernel);
-	memcpy(plan.dns, kernel->exceptions.dns, sizeof(plan.dns));
-	addresses_collect(kernel->links, PORTS_MAX, &plan.port_addresses);
-	addresses_collect(kernel->links + PORTS_MAX, TUNNELS_MAX, &plan.tunnel_addresses);
+	memcpy(exceptions->dns, kernel->exceptions.dns, sizeof(exceptions->dns));
+	addresses_collect(kernel->links, PORTS_MAX, &exceptions->port_addresses);
+	addresses_collect(kernel->links + PORTS_MAX, TUNNELS_MAX, &exceptions->tunnel_addresses);
 	rp_filters_set(kernel);
 	bypass_publish(kernel, true);
 	error = full_tunnel_write(&kernel->netlink, &kernel->full_tunnel, &plan);
@@ -117,14 +141,14 @@ int exceptions_write(struct kernel *kernel, bool only_adds)
 		memcmp(former.tables, kernel->full_tunnel.tables, sizeof(former.tables)) != 0;
 	if (!error && !only_adds)
 		bypass_publish(kernel, false);
-	prefix_set_clear(&plan.port_addresses);
-	prefix_set_clear(&plan.tunnel_addresses);
+	prefix_set_clear(&exceptions->port_addresses);
+	prefix_set_clear(&exceptions->tunnel_addresses);
 	return error;
 }
 
 static void exceptions_renew(struct kernel *kernel)
 {
-	if (exceptions_write(kernel, false))
+	if (exceptions_write(kernel, FULL_TUNNEL_SET))
 		repair_schedule(kernel, false);
 	shared_refresh(kernel);
 }

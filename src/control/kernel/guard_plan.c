@@ -19,6 +19,7 @@ static void guard_claim(struct guard *guard, const struct link *link)
 		guard->tunnel = (uint16_t)link->id;
 	guard->claimed = true;
 	guard->plain = link->setup.routing.plain;
+	guard->table_main = link->setup.routing.table_main;
 }
 
 static void link_claim(struct kernel *kernel, const struct link *link)

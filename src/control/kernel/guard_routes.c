@@ -36,7 +36,7 @@ static struct slot route_slot(struct kernel *kernel, const struct guard *guard)
 	unsigned int family = guard->prefix.addr.family;
 	struct slot slot = { .route = { .prefix = guard->prefix, .table = RT_TABLE_MAIN } };
 
-	if (!link || guard_is_wide(guard))
+	if (!link || guard_is_apart(guard))
 		return slot;
 	slot.wanted = true;
 	slot.route.ifindex = link->ifindex;
@@ -69,7 +69,7 @@ static void prefix_write(struct kernel *kernel, const struct walk *walk, struct 
 					     .table = RT_TABLE_MAIN,
 					     .metric = guard->metric,
 					     .behind = guard->kind == GUARD_ROUTE },
-				  .wanted = guard_has_blackhole(guard) && !guard_is_wide(guard) };
+				  .wanted = guard_has_blackhole(guard) && !guard_is_apart(guard) };
 	bool ordered = guard->prefix.addr.family == AF_INET && guard->kind != GUARD_ROUTE;
 	bool renew = false;
 
@@ -107,7 +107,9 @@ int guards_write(struct kernel *kernel, const struct view *view, bool other_tabl
 	struct fib_batch batch = { .netlink = &kernel->netlink };
 	struct route_keys outdated = { 0 };
 
-	batch.error = exceptions_write(kernel, true);
+	batch.error = exceptions_copy_routes(kernel);
+	if (!batch.error)
+		batch.error = exceptions_write(kernel, FULL_TUNNEL_ADD);
 	if (!batch.error && other_tables)
 		batch.error = other_tables_add(kernel, &outdated);
 	else if (!batch.error)
@@ -121,5 +123,5 @@ int guards_write(struct kernel *kernel, const struct view *view, bool other_tabl
 		fib_delete(&batch, &route);
 	}
 	free(outdated.items);
-	return fib_finish(&batch) ? batch.error : exceptions_write(kernel, false);
+	return fib_finish(&batch) ? batch.error : exceptions_write(kernel, FULL_TUNNEL_SET);
 }

@@ -81,8 +81,9 @@ int guards_recall(struct netlink *netlink, const struct config *config, struct g
 
 /* Empties `claims`. */
 static bool claims_include(struct guard_file *file, uint32_t table, struct prefix_set *claims,
-			   bool plain)
+			   const struct config_tunnel *tunnel)
 {
+	bool plain = !config_has_full_tunnel_rules(tunnel);
 	bool in_main = table == RT_TABLE_MAIN, included;
 
 	prefix_set_sort(claims);
@@ -95,6 +96,7 @@ static bool claims_include(struct guard_file *file, uint32_t table, struct prefi
 
 		guard->claimed = true;
 		guard->plain = plain;
+		guard->table_main = tunnel->table_id == RT_TABLE_MAIN;
 	}
 	prefix_set_clear(claims);
 	return included;
@@ -104,11 +106,10 @@ static bool claims_include(struct guard_file *file, uint32_t table, struct prefi
 static bool tunnel_include(struct guard_file *file, const struct config_tunnel *tunnel,
 			   uint32_t full_tables[2])
 {
-	bool plain = !config_has_full_tunnel_rules(tunnel);
 	struct prefix_set claims = { 0 };
 
 	networks_collect(tunnel->addresses.items, tunnel->addresses.count, &claims);
-	if (!claims_include(file, RT_TABLE_MAIN, &claims, plain))
+	if (!claims_include(file, RT_TABLE_MAIN, &claims, tunnel))
 		return false;
 	if (!tunnel->table)
 		return true;
@@ -117,12 +118,12 @@ static bool tunnel_include(struct guard_file *file, const struct config_tunnel *
 			const struct prefix *prefix = &tunnel->peers[i].allowed_ips.items[k];
 
 			prefix_set_add(&claims, prefix);
-			if (!prefix->len && !plain)
+			if (!prefix->len && !tunnel->table_id)
 				full_tables[prefix->addr.family == AF_INET6] =
 					config_full_tunnel_table(tunnel);
 		}
 	}
-	return claims_include(file, config_route_table(tunnel), &claims, plain);
+	return claims_include(file, config_route_table(tunnel), &claims, tunnel);
 }
 
 /*
@@ -199,12 +200,12 @@ static int full_tunnel_add(struct netlink *netlink, const struct guard_file *fil
 			   const uint32_t tables[2])
 {
 	struct services services = { 0 };
-	const struct full_tunnel_plan plan = { .guards = &file->guards,
-					       .tables = { tables[0], tables[1] },
-					       .other_tables = &file->other_tables,
-					       .services = &services,
-					       .only_adds = true,
-					       .keeps_tables = true };
+	struct full_tunnel_plan plan = { .writing = FULL_TUNNEL_LEAVE,
+					 .guards = &file->guards,
+					 .tables = { tables[0], tables[1] },
+					 .other_tables = &file->other_tables,
+					 .exceptions.services = &services };
+	int error;
 
 	if (!full_tunnel_exists(plan.guards))
 		return 0;
@@ -212,7 +213,11 @@ static int full_tunnel_add(struct netlink *netlink, const struct guard_file *fil
 	port_set_add(&services.listeners, PORT_SSH); /* at boot, nothing listens yet */
 	for (size_t i = 0; i < ARRAY_SIZE(services.listeners.words); i++)
 		services.listeners.words[i] |= file->listeners.words[i];
-	return full_tunnel_write(netlink, &(struct full_tunnel){ 0 }, &plan);
+	error = full_tunnel_recall_sources(netlink, &plan.exceptions.tunnel_addresses);
+	if (!error)
+		error = full_tunnel_write(netlink, &(struct full_tunnel){ 0 }, &plan);
+	prefix_set_clear(&plan.exceptions.tunnel_addresses);
+	return error;
 }
 
 /* A missing interface is skipped: at boot it may appear later, and the start reports it. */

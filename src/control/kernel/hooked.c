@@ -120,7 +120,7 @@ static void claims_compare(struct kernel *kernel, const struct link *link,
 		const struct guard *guard = &guards->items[i];
 
 		if (guard->claimed && guard->tunnel == link->id &&
-		    !(guards == &kernel->guards && guard_is_wide(guard)) &&
+		    !(guards == &kernel->guards && guard_is_apart(guard)) &&
 		    !prefix_set_has(present, &guard->prefix))
 			prefix_set_add(deleted, &guard->prefix);
 	}

@@ -241,6 +241,12 @@ static inline bool link_is_held(const struct link *link)
 	       (hold == HOLD_LENT && !(link->changed && link->former.routing.hold == HOLD_BARE));
 }
 
+/* Whether this run has written the rules of a tunnel for everything. */
+static inline bool exceptions_are_written(const struct kernel *kernel)
+{
+	return kernel->full_tunnel.tables[0] || kernel->full_tunnel.tables[1];
+}
+
 static inline struct link *tunnel_link(struct kernel *kernel, unsigned int id)
 {
 	return &kernel->links[PORTS_MAX + id];
@@ -336,12 +342,15 @@ void store_note(struct kernel *kernel, uint32_t table, const struct guard *guard
 void store_advance(struct kernel *kernel, uint64_t now);
 
 /* exceptions.c. Writes all that a tunnel for everything needs, if there is or was one. */
-int exceptions_write(struct kernel *kernel, bool only_adds);
+int exceptions_write(struct kernel *kernel, enum full_tunnel_writing writing);
+int exceptions_copy_routes(struct kernel *kernel);
 void exceptions_advance(struct kernel *kernel, uint64_t now);
 
 /* repair_timer.c. `provoked` says that another program has deleted something. */
 void repair_schedule(struct kernel *kernel, bool provoked);
 void repair_schedule_prefix(struct kernel *kernel, const struct prefix *prefix, bool provoked);
+/* For a rule or a default route of the host's, which a tunnel for everything must follow. */
+void repair_schedule_exceptions(struct kernel *kernel, bool provoked);
 /* Counts a repair that another program has caused, which puts off later ones. */
 void repair_charge(struct repair *repair, uint64_t now);
 

@@ -60,11 +60,14 @@ static void link_event(const struct nlmsghdr *message, void *context)
 {
 	struct kernel *kernel = context;
 	uint16_t type = message->nlmsg_type;
+	bool foreign = message->nlmsg_pid != kernel->netlink.port_id;
 
 	if (type == RTM_NEWLINK || type == RTM_DELLINK)
 		interface_event(kernel, message);
-	else if (message->nlmsg_pid != kernel->netlink.port_id &&
-		 (type == RTM_DELRULE || drop_may_be_gone(kernel, message)))
+	else if (foreign && (type == RTM_NEWRULE || type == RTM_DELRULE))
+		repair_schedule_exceptions(kernel,
+					   type == RTM_DELRULE && rule_event_is_ours(message));
+	else if (foreign && drop_may_be_gone(kernel, message))
 		repair_schedule(kernel, true);
 }
 
@@ -196,6 +199,8 @@ void kernel_close(struct kernel *kernel)
 		kernel_store(kernel);
 		ports_leave(kernel);
 	}
+	if (exceptions_are_written(kernel))
+		exceptions_write(kernel, FULL_TUNNEL_LEAVE);
 	resolver_close(kernel);
 	mirror_close(kernel);
 	subscription_close(&kernel->link_events, kernel->changes);

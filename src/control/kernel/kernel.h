@@ -102,7 +102,8 @@ enum kernel_hold {
 struct kernel_routing {
 	uint32_t table;	     /* for the AllowedIPs, if it is not the main one */
 	bool plain;	     /* a /0 or /1 is a route like any other, and gets no rules */
-	uint32_t full_table; /* for a /0 that does get them; 0 for any */
+	bool table_main;     /* a /0 is in the main table, even if it gets them */
+	uint32_t full_table; /* for any other /0; 0 for any */
 	uint32_t fwmark;
 	enum kernel_hold hold;
 };

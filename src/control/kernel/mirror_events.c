@@ -96,12 +96,20 @@ static void route_apply(struct kernel *kernel, const struct nlmsghdr *message,
 	const struct prefix *prefix = &route->key.prefix;
 	bool adds = message->nlmsg_type == RTM_NEWROUTE;
 	bool replaces = adds && message->nlmsg_flags & NLM_F_REPLACE;
+	bool foreign = message->nlmsg_pid != kernel->netlink.port_id;
 	bool guarded = guard_find(&kernel->guards, prefix),
 	     configured = ports_route(kernel, prefix);
 	struct mirror *mirror = &kernel->mirror;
 
-	if (message->nlmsg_pid != kernel->netlink.port_id)
+	if (route->key.table == TABLE_COPIES) {
+		if (foreign)
+			repair_schedule_exceptions(kernel, !adds && message->nlmsg_pid);
+		return;
+	}
+	if (foreign)
 		damage_note(kernel, route, guarded, configured, !adds || replaces);
+	if (prefix_is_wide(prefix) && route->key.table == RT_TABLE_MAIN)
+		repair_schedule_exceptions(kernel, false);
 	if (adds)
 		link_uses_add_route(&mirror->uses, route);
 	if (!route_mirrored(route)) {

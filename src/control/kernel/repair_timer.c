@@ -28,6 +28,12 @@ void repair_schedule_prefix(struct kernel *kernel, const struct prefix *prefix, 
 	repair_arm(&kernel->repair, provoked);
 }
 
+void repair_schedule_exceptions(struct kernel *kernel, bool provoked)
+{
+	if (exceptions_are_written(kernel))
+		repair_arm(&kernel->repair, provoked);
+}
+
 void repair_charge(struct repair *repair, uint64_t now)
 {
 	repair->spent_until = MAX(repair->spent_until, now) + COST;

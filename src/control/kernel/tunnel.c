@@ -54,13 +54,12 @@ static int setup_make(struct link_setup *setup, const struct prefix_list *addres
 	return memory_short("a tunnel's routes");
 }
 
-/* Whether it has a /0 or /1 that gets the rules of a tunnel for everything. */
-static bool setup_is_wide(const struct link_setup *setup)
+/* Whether it has a /0 for which wg-quick adds rules. */
+static bool setup_has_default(const struct link_setup *setup)
 {
-	for (size_t i = 0; i < WIDE_PREFIXES && !setup->routing.plain; i++)
-		if (prefix_set_has(&setup->claims, &wide_prefixes[i]))
-			return true;
-	return false;
+	return !setup->routing.plain && !setup->routing.table_main &&
+	       (prefix_set_has(&setup->claims, &(struct prefix){ .addr.family = AF_INET }) ||
+		prefix_set_has(&setup->claims, &(struct prefix){ .addr.family = AF_INET6 }));
 }
 
 int tunnel_write(struct kernel *kernel, struct link *link)
@@ -104,6 +103,7 @@ static bool setups_alike(const struct link_setup *a, const struct link_setup *b)
 {
 	return a->mtu == b->mtu && a->routing.table == b->routing.table &&
 	       a->routing.plain == b->routing.plain &&
+	       a->routing.table_main == b->routing.table_main &&
 	       a->routing.full_table == b->routing.full_table &&
 	       a->routing.fwmark == b->routing.fwmark && a->routing.hold == b->routing.hold &&
 	       !claims_compare(NULL, &a->addresses, &b->addresses);
@@ -156,8 +156,8 @@ int kernel_tunnel_set(struct kernel *kernel, unsigned int id, unsigned int mtu,
 		claims_compare(NULL, &link->former.table_claims, &wanted.table_claims);
 	/* As under wg-quick, the rules are placed among all that exist by now, PreUp's too. */
 	kernel->full_tunnel.moves |=
-		setup_is_wide(&link->setup) &&
-		(!setup_is_wide(&link->former) ||
+		setup_has_default(&link->setup) &&
+		(!setup_has_default(&link->former) ||
 		 (routing.hold == HOLD_LENT && link->former.routing.hold == HOLD_BARE));
 	error = tunnel_write(kernel, link);
 	if (link->has_ipv6 != had_ipv6)

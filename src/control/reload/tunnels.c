@@ -83,6 +83,7 @@ static int interface_set(const struct control_tunnel *tunnel, const struct confi
 	const struct kernel_routing routing = {
 		.table = config->table_id == RT_TABLE_MAIN ? 0 : config->table_id,
 		.plain = !config_has_full_tunnel_rules(config),
+		.table_main = config->table_id == RT_TABLE_MAIN,
 		.full_table = config_full_tunnel_table(config),
 		.fwmark = config->fwmark,
 		.hold = holds[phase],

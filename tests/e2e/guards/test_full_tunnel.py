@@ -15,6 +15,7 @@ from harness.edge import AFAR, EVERYTHING, HALVES, MANAGEMENT, OUTSIDE, Edge
 from harness.frames import datagram, ip
 from harness.host import family_of
 from harness.protocol import INITIATION
+from harness.stock import wg_quick_up
 from harness.wait import wait_for
 
 ADMIN = {4: "203.0.113.77", 6: "2001:db8:ffff::77"}
@@ -32,15 +33,8 @@ def wg_quick(edge):
     """The same file on the same host, under wg-quick."""
     edge.net.a.plain_router()
     edge.router.ip(*(f"route add default via {address}" for address in edge.net.b.wan_ip.values()))
-    tunnel = edge.tunnel.stripped()
-    tunnel.interface["Address"] = edge.tunnel.interface["Address"]
-    tunnel.peers[0]["PersistentKeepalive"] = 25
-    path = edge.router.directory / "wg0.conf"
-    path.touch(0o600)
-    path.write_text(tunnel.text())
-    # The shell stays, so that wireguard-go is ended with it.
-    shell = edge.router.start(["sh", "-c", f"wg-quick up {path} && echo done && sleep infinity"])
-    shell.wait_for_log("^done")
+    edge.tunnel.peers[0]["PersistentKeepalive"] = 25
+    wg_quick_up(edge.router, edge.tunnel)
     edge.accept()
 
 
@@ -149,14 +143,6 @@ def managed(net, allowed):
     return edge
 
 
-def listener(edge, port):
-    sock = edge.router.socket(socket.AF_INET6, socket.SOCK_STREAM)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    sock.bind(("::", port))
-    sock.listen()
-    return sock
-
-
 def logs_in(edge, server):
     for version in 4, 6:
         client = edge.outside.socket(family_of(ADMIN[version]), socket.SOCK_STREAM)
@@ -173,10 +159,10 @@ def logs_in(edge, server):
 @wide
 def test_a_management_interface_answers_connections(net, allowed):
     edge = managed(net, allowed)
-    ssh = listener(edge, 22)
+    ssh = edge.router.listener(22)
     gateway = edge.start()
     logs_in(edge, ssh)
-    other = listener(edge, 2222)
+    other = edge.router.listener(2222)
     logs_in(edge, other)
     gateway.stop()
     logs_in(edge, other)
@@ -195,7 +181,7 @@ def test_so_does_one_with_a_table_of_its_own_and_a_session_outlasts_its_listener
     for version in 4, 6:
         edge.router.ip(f"route add default via {OUTSIDE[version]} table 100")
         edge.router.run(f"ip -{version} rule add from {MANAGEMENT[version]} table 100")
-    ssh, other = listener(edge, 22), listener(edge, 2222)
+    ssh, other = edge.router.listener(22), edge.router.listener(2222)
     edge.start()
     client, session = logs_in(edge, ssh)
     ssh.close(), other.close()
@@ -216,7 +202,7 @@ def test_so_does_one_with_a_table_of_its_own_and_a_session_outlasts_its_listener
 @wide
 def test_that_is_no_way_out(net, allowed):
     edge = managed(net, allowed)
-    listener(edge, 22), listener(edge, 2222)
+    edge.router.listener(22), edge.router.listener(2222)
     gateway = edge.start()
     for version, address in MANAGEMENT.items():
         mark = edge.mark()
@@ -248,8 +234,8 @@ def test_that_is_no_way_out(net, allowed):
             edge.assert_sealed({mark})
 
 
-def named(net, resolver=NAME_SERVER):
-    edge = Edge(net, EVERYTHING)
+def named(net, resolver=NAME_SERVER, allowed=EVERYTHING):
+    edge = Edge(net, allowed)
     strict_reverse_path(edge)
     edge.tunnel.peers[0]["Endpoint"] = "b.test:51820"
     for name, text in ("nsswitch.conf", "hosts: dns\n"), (
@@ -276,8 +262,14 @@ def query(edge, server):
     return {mark}
 
 
-def test_dns_goes_round_only_while_the_tunnel_needs_a_name(net):
-    edge, server = named(net)
+@pytest.mark.parametrize("allowed, table", [
+    (EVERYTHING, "auto"), (HALVES, "auto"), (EVERYTHING, "main"),
+], ids=["whole", "halves", "main"])
+def test_dns_goes_round_only_while_the_tunnel_needs_a_name(net, allowed, table):
+    edge, server = named(net, allowed=allowed)
+    edge.tunnel.interface["Table"] = table
+    edge.router.ip("rule add priority 100 lookup main suppress_prefixlength 0",
+                   "rule add priority 200 fwmark 7 lookup 9")
     edge.gateway.start()
     assert select.select([server], [], [], 15)[0]
     waiting = query(edge, AFAR[4]) | edge.send({4: NAME_SERVER})

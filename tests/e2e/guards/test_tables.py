@@ -6,6 +6,7 @@ import pytest
 from harness.config import Tunnel
 from harness.edge import AFAR, BRANCH, EVERYTHING, IN_BRANCH, OUTSIDE, Edge
 from harness.protocol import KeyPair
+from harness.stock import wg_quick_up
 from harness.wait import wait_for
 
 TABLE = 4000  # too large for the table field of a netlink header
@@ -65,14 +66,7 @@ def test_routes_rules_and_mark_are_those_of_wg_quick(net, keys):
     edge.gateway.command("down")
     assert edge.snapshot() == before
 
-    tunnel = edge.tunnel.stripped()
-    tunnel.interface.update(keys, Address=edge.tunnel.interface["Address"])
-    path = edge.router.directory / "wg0.conf"
-    path.touch(0o600)
-    path.write_text(tunnel.text())
-    # The shell stays, so that wireguard-go is ended with it.
-    shell = edge.router.start(["sh", "-c", f"wg-quick up {path} && echo done && sleep infinity"])
-    shell.wait_for_log("^done")
+    wg_quick_up(edge.router, edge.tunnel)
     assert ours == routing(edge)
     edge.router.run("wg set wg0 fwmark 9")
     assert ours_changed == routing(edge)

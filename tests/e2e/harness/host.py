@@ -136,6 +136,14 @@ class Host:
         sock.bind((address, port))
         return sock
 
+    def listener(self, port):
+        """A TCP socket that listens on all addresses of both families."""
+        sock = self.socket(socket.AF_INET6, socket.SOCK_STREAM)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind(("::", port))
+        sock.listen()
+        return sock
+
     def ping(self, address, options="", timeout=PATIENCE):
         """Whether one echo request, the only one sent, is answered."""
         command = f"ping -n -c 1 -W {timeout} {options} {address}"

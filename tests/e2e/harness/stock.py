@@ -6,6 +6,19 @@ import os
 from .wait import wait_for
 
 
+def wg_quick_up(host, tunnel):
+    """Brings a tunnel up as wg0 with the real wg-quick."""
+    plain = tunnel.stripped()
+    plain.interface.update({key: tunnel.interface[key] for key in ("Address", "Table", "FwMark")
+                            if key in tunnel.interface})
+    path = host.directory / "wg0.conf"
+    path.touch(0o600)
+    path.write_text(plain.text())
+    # The shell stays, so that wireguard-go is ended with it.
+    shell = host.start(["sh", "-c", f"wg-quick up {path} && echo done && sleep infinity"])
+    shell.wait_for_log("^done")
+
+
 class WireguardGo:
     def __init__(self, host, tunnel, name="wg0"):
         self.host = host

@@ -136,6 +136,19 @@ def test_a_full_tunnels_rules_go_first_at_each_start_and_do_not_creep(net):
     assert len(places) == 1
 
 
+def test_a_hook_finds_the_halves_in_the_main_table(net):
+    site = Hooked(net)
+    site.tunnel.peers[0]["AllowedIPs"] = ["0.0.0.0/1", "128.0.0.0/1"]
+    site.wg0.update(PostUp=("ip route del 0.0.0.0/1 dev %i",
+                            "ip route replace 128.0.0.0/1 dev %i mtu 1300"))
+    site.gateway.start()
+    site.reload()
+    assert site.down_reason() is None and guards(site.router) >= {"0.0.0.0/1", "128.0.0.0/1"}
+    assert site.router.run("ip route get 100.64.0.1", check=False).returncode != 0
+    way, = site.router.ip_json("route get 203.0.113.1")
+    assert (way["dev"], way["metrics"]) == ("wg0", [{"mtu": 1300}])
+
+
 def test_a_default_route_that_a_hook_deletes_returns_with_the_hooks_end(net):
     site = Hooked(net)
     site.gateway.ports[1].update(Gateway=net.b.wan_ip[4])

@@ -276,6 +276,8 @@ static void errors_name_their_line(UNUSED void **state)
 		  WG0 ":8: this PublicKey is also at " WG0 ":4;*" },
 		{ INTERFACE "Table = 4294967296", WG0 ":3: bad Table*rt_tables*" },
 		{ INTERFACE "Table = local", WG0 ":3: bad Table*own addresses*" },
+		{ INTERFACE "Table = 7751820", WG0 ":3: bad Table*moonlane uses*" },
+		{ INTERFACE "FwMark = 7751820", WG0 ":3: bad FwMark*moonlane uses*" },
 		{ INTERFACE "FwMark = 0x100000000", WG0 ":3: bad FwMark*" },
 		{ INTERFACE "FwMark = -1", WG0 ":3: bad FwMark*" },
 		{ INTERFACE "FwMark = 0x", WG0 ":3: bad FwMark*" },

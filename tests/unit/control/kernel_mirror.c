@@ -171,7 +171,7 @@ static void tunnels_stand_in_for_the_default(UNUSED void **state)
 	assert_true(prints("ip route get 8.0.0.1", "dev wg0 table 51820"));
 	assert_true(prints("ip route get fd77::1", "dev wg1 table 51820"));
 
-	sh("ip route add 128.0.0.0/1 via 10.1.0.2");
+	sh("ip route prepend 128.0.0.0/1 via 10.1.0.2");
 	assert_int_equal(kernel_sync(rig.kernel), 0);
 	assert_route("203.0.113.1", "tunnel 1 default");
 	assert_true(prints("ip route get 203.0.113.1", "dev wg1"));

@@ -2,32 +2,20 @@
 /*
  * The table and the policy rules of a tunnel for everything. Main or control thread.
  *
- * STEP_SPECIFIC and STEP_TUNNEL are wg-quick's rules. The two exceptions jump over the second, to
- * the host's own rules and the main table's default route. That is why /1 is in our table too.
+ * The table has each /0 and /1 with a blackhole behind it, and full_rules.c says which rules lead
+ * there. What wg-quick has in the main table is there as well, written like any other prefix.
  */
 #include "full_tunnel.h"
 
 #include <errno.h>
-#include <netinet/in.h>
 #include <stdlib.h>
 
-#include "control/kernel/netlink/route_message.h"
-#include "control/kernel/netlink/rules.h"
+#include "control/kernel/netlink/route_copy.h"
 #include "moonlane/util/log.h"
 
 #define FIRST_TABLE 51820
 #define SPARE_TABLES 1024 /* an earlier run's table outside these was named by a FwMark */
-
-enum step {
-	STEP_SPECIFIC,	    /* lookup main suppress_prefixlength 0 */
-	STEP_TUNNEL_SOURCE, /* from a tunnel's address: goto STEP_TUNNEL */
-	STEP_DNS,	    /* to a name server: goto STEP_END */
-	STEP_PORT_SOURCE,   /* from a port's address: goto STEP_TUNNEL */
-	STEP_LISTENER,	    /* from a TCP port that is listened on: goto STEP_END */
-	STEP_TUNNEL,	    /* not fwmark TABLE lookup TABLE */
-	STEP_END,	    /* nop */
-	STEP_COUNT,
-};
+#define WRITINGS_MAX 3
 
 const struct prefix wide_prefixes[WIDE_PREFIXES] = {
 	{ { .family = AF_INET }, 0 },
@@ -63,82 +51,29 @@ bool full_tunnel_exists(const struct guard_set *guards)
 	return full_tunnel_wanted(guards, AF_INET) || full_tunnel_wanted(guards, AF_INET6);
 }
 
-static void sources_add(struct rule_set *set, struct policy_rule rule,
-			const struct prefix_set *addresses)
+static const struct guard *default_guard(const struct guard_set *guards, unsigned int family)
 {
-	set->failed |= addresses->failed;
-	for (size_t i = 0; i < addresses->count; i++) {
-		rule.source = addresses->items[i].addr;
-		if (rule.source.family == rule.family)
-			rule_set_add(set, &rule);
-	}
+	return guard_find(guards, &(struct prefix){ .addr.family = family });
 }
 
-static void server_add(struct rule_set *set, struct policy_rule rule, uint32_t port)
+static bool default_in_main(const struct guard_set *guards, unsigned int family)
 {
-	rule.destination_port = port;
-	rule.protocol = IPPROTO_TCP;
-	rule_set_add(set, &rule);
-	rule.protocol = IPPROTO_UDP;
-	if (port == PORT_DNS)
-		rule_set_add(set, &rule);
+	return wide_exists(guards, family, 0) && !guard_is_apart(default_guard(guards, family));
 }
 
-static void dns_add(struct rule_set *set, struct policy_rule rule, const struct services *services)
+bool full_tunnel_in_main(const struct guard_set *guards, unsigned int family)
 {
-	if (services->local_resolver) {
-		server_add(set, rule, PORT_DNS);
-		server_add(set, rule, PORT_DNS_TLS);
-		return;
-	}
-	for (size_t i = 0; i < ARRAY_SIZE(services->name_servers); i++) {
-		rule.destination = services->name_servers[i];
-		if (rule.destination.family == rule.family)
-			server_add(set, rule, PORT_DNS);
-	}
+	return default_in_main(guards, family) || wide_exists(guards, family, 1);
 }
 
-static void family_plan(struct rule_set *set, const struct full_tunnel *full,
-			const struct full_tunnel_plan *plan, unsigned int family)
+static const struct prefix *open_half(const struct guard_set *guards, unsigned int family)
 {
-	const uint32_t table = full->tables[family == AF_INET6];
-	const struct policy_rule bypass = { .family = family,
-					    .target = full->priority + STEP_END,
-					    .local = true };
-	const struct policy_rule skip = { .family = family,
-					  .target = full->priority + STEP_TUNNEL,
-					  .local = true };
-	struct policy_rule rule = { .family = family,
-				    .priority = full->priority + STEP_SPECIFIC,
-				    .table = RT_TABLE_MAIN,
-				    .least_len = 1 + full_tunnel_has_halves(plan->guards, family) };
-
-	rule_set_add(set, &rule);
-	rule = skip;
-	rule.priority = full->priority + STEP_TUNNEL_SOURCE;
-	sources_add(set, rule, &plan->tunnel_addresses);
-	rule = bypass;
-	rule.priority = full->priority + STEP_DNS;
-	if (plan->dns[family == AF_INET6])
-		dns_add(set, rule, plan->services);
-	rule = skip;
-	rule.priority = full->priority + STEP_PORT_SOURCE;
-	sources_add(set, rule, &plan->port_addresses);
-	rule = bypass;
-	rule.priority = full->priority + STEP_LISTENER;
-	rule.protocol = IPPROTO_TCP;
-	for (rule.source_port = 1; rule.source_port <= UINT16_MAX; rule.source_port++)
-		if (port_set_has(&plan->services->listeners, (uint16_t)rule.source_port))
-			rule_set_add(set, &rule);
-	/* rp_filter sees a packet's ports only if some rule without `iif lo` selects by protocol.
-	 */
-	rule_set_add(set, &(struct policy_rule){ .family = family,
-						 .priority = full->priority + STEP_END,
-						 .protocol = family == AF_INET ? IPPROTO_TCP : 0 });
-	rule_set_add(set, &(struct policy_rule){ .family = family,
-						 .priority = full->priority + STEP_TUNNEL,
-						 .table = table,
-						 .unless_mark = table });
+	for (const struct prefix *half = wide_prefixes; half < wide_prefixes + WIDE_PREFIXES;
+	     half++)
+		if (half->addr.family == family && half->len && !wide_exists(guards, family, 0) &&
+		    !guard_is_wide(guard_find(guards, half)))
+			return half;
+	return NULL;
 }
 
 /* Our /0 and /1 routes in a table. Two share a prefix only while one's tunnel is being removed. */
@@ -165,7 +100,8 @@ static int spare_choose(struct netlink *netlink, struct full_tunnel *full,
 			const struct full_tunnel_plan *plan, const struct rule_set *present)
 {
 	for (size_t i = 0; i < present->count && !full->spare; i++)
-		if (present->items[i].unless_mark - FIRST_TABLE < SPARE_TABLES)
+		if (present->items[i].inverted &&
+		    present->items[i].mark - FIRST_TABLE < SPARE_TABLES)
 			full->spare = present->items[i].table;
 	if (table_set_find(plan->other_tables, full->spare))
 		full->spare = 0;
@@ -188,8 +124,8 @@ static int table_choose(struct netlink *netlink, struct full_tunnel *full,
 	uint32_t table = plan->tables[family == AF_INET6];
 	int error = 0;
 
-	for (size_t i = 0; i < present->count && plan->keeps_tables; i++)
-		if (present->items[i].unless_mark && present->items[i].family == family)
+	for (size_t i = 0; i < present->count && plan->writing == FULL_TUNNEL_LEAVE; i++)
+		if (present->items[i].inverted && present->items[i].family == family)
 			table = present->items[i].table;
 	if (!table)
 		error = spare_choose(netlink, full, plan, present);
@@ -198,60 +134,34 @@ static int table_choose(struct netlink *netlink, struct full_tunnel *full,
 	return error;
 }
 
-/*
- * The first foreign rule that ours must precede. Under wg-quick, the rules for a /0 come before all
- * there are. A /1 is in the main table there, so it counts from the first rule that leads there.
- */
-static uint32_t priority_limit(const struct rule_set *foreign, bool only_halves)
+/* An earlier run's rules stay where they are. Only the block of a /0 has two priorities. */
+static uint32_t limit_recall(const struct rule_set *present, unsigned int family)
 {
-	uint32_t first = PRIORITY_MAIN;
+	uint32_t first = UINT32_MAX;
 
-	for (size_t i = 0; i < foreign->count; i++) {
-		const struct policy_rule *rule = &foreign->items[i];
+	for (size_t i = 0; i < present->count; i++) {
+		const struct policy_rule *rule = &present->items[i];
 
-		if (!only_halves || rule->target ||
-		    (rule->table == RT_TABLE_MAIN && rule->least_len <= 1))
-			first = MIN(first, rule->priority);
+		if (rule->family == family && rule->least_len)
+			first = rule->priority;
+		if (rule->family == family && rule->inverted && rule->priority > first)
+			return rule->priority + 1;
 	}
-	return first;
+	return 0;
 }
 
-/* The old and the new rules stand side by side for a moment, and must not interleave either. */
-static bool priority_has_room(uint32_t priority, uint32_t present, const struct rule_set *foreign)
+static void limit_choose(struct full_tunnel *full, const struct guard_set *guards,
+			 const struct rule_set *present, const struct rule_set *foreign,
+			 unsigned int family)
 {
-	for (size_t i = 0; i < foreign->count; i++)
-		if (foreign->items[i].priority - priority < STEP_COUNT)
-			return false;
-	return !present || present == priority ||
-	       MAX(priority, present) - MIN(priority, present) >= STEP_COUNT;
-}
+	uint32_t *limit = &full->ahead_of[family == AF_INET6];
 
-static uint32_t priority_move(uint32_t present, const struct rule_set *foreign, bool only_halves)
-{
-	uint32_t limit = priority_limit(foreign, only_halves);
-
-	for (uint32_t priority = MAX(limit, STEP_COUNT) - STEP_COUNT; priority; priority--)
-		if (priority_has_room(priority, present, foreign))
-			return priority;
-	log_warning("the `ip rule` with priority %u comes before the full tunnel's, and can send "
-		    "its traffic out in clear; leave %d priorities free before it",
-		    limit, STEP_COUNT);
-	return present ? present : 1;
-}
-
-static void priority_choose(struct full_tunnel *full, const struct guard_set *guards,
-			    const struct rule_set *present, const struct rule_set *foreign)
-{
-	bool only_halves = !wide_exists(guards, AF_INET, 0) && !wide_exists(guards, AF_INET6, 0);
-
-	full->moves |= full->priority && only_halves != full->only_halves;
-	for (size_t i = 0; i < present->count && !full->priority; i++)
-		if (present->items[i].unless_mark)
-			full->priority = present->items[i].priority - STEP_TUNNEL;
-	if (!full->priority || full->moves)
-		full->priority = priority_move(full->priority, foreign, only_halves);
-	full->only_halves = only_halves;
-	full->moves = false;
+	if (!*limit)
+		*limit = limit_recall(present, family);
+	if (!*limit || full->moves)
+		*limit = full_rules_limit(foreign, family);
+	if (!guard_is_apart(default_guard(guards, family)))
+		*limit = 0;
 }
 
 static int routes_add(struct netlink *netlink, const struct full_tunnel *full,
@@ -315,54 +225,167 @@ static int tables_prune(struct netlink *netlink, const struct full_tunnel *full,
 	for (size_t i = 0; i < present->count && !error; i++) {
 		const struct policy_rule *rule = &present->items[i];
 
-		if (rule->unless_mark && rule->table != tables[0] && rule->table != tables[1])
+		if (rule->inverted && rule->table != tables[0] && rule->table != tables[1])
 			error = table_prune(netlink, full, plan, rule->table);
 	}
 	return error;
 }
 
-/* When the table changes, the new one and its rule are complete before the old ones go. */
-int full_tunnel_write(struct netlink *netlink, struct full_tunnel *full,
-		      const struct full_tunnel_plan *plan)
+/* Takes a family's prefixes out of the main table, or if it `keeps` them, sees to their guards. */
+static int main_leave(struct netlink *netlink, const struct full_tunnel *full,
+		      const struct guard_set *guards, unsigned int family, bool keeps)
 {
-	static const unsigned int families[] = { AF_INET, AF_INET6 };
-	struct rule_set present = { 0 }, foreign = { 0 }, wanted = { 0 };
-	int error = rules_list(netlink, &present, &foreign);
+	struct fib_batch batch = { .netlink = netlink };
+	struct contents ours = { 0 };
 
-	if (!error)
-		priority_choose(full, plan->guards, &present, &foreign);
-	for (size_t i = 0; i < ARRAY_SIZE(families) && !error; i++) {
-		if (!full_tunnel_wanted(plan->guards, families[i]))
+	batch.error = fib_dump(netlink, FIB_PROTOCOL, full->tables[family == AF_INET6],
+			       contents_note, &ours);
+	for (size_t i = 0; i < WIDE_PREFIXES; i++) {
+		const struct guard *guard = guard_find(guards, &wide_prefixes[i]);
+		/* In a deletion, metric 0 matches any. */
+		struct fib_route route = { .prefix = wide_prefixes[i], .table = RT_TABLE_MAIN };
+
+		if (route.prefix.addr.family != family || !guard_is_wide(guard) ||
+		    guard_is_apart(guard))
 			continue;
-		error = table_choose(netlink, full, plan, &present, families[i]);
-		family_plan(&wanted, full, plan, families[i]);
+		if (keeps) {
+			route.metric = guard_metric(guard->kind, family);
+			fib_add(&batch, &route);
+			continue;
+		}
+		fib_delete(&batch, &route);
+		for (size_t k = 0; k < ours.count; k++) {
+			route.ifindex = ours.routes[k].owner;
+			if (prefix_compare(&ours.routes[k].prefix, &route.prefix) == 0)
+				fib_delete(&batch, &route);
+		}
 	}
-	if (!error && wanted.failed) {
+	return fib_finish(&batch);
+}
+
+struct writing {
+	struct netlink *netlink;
+	struct full_tunnel *full;
+	const struct full_tunnel_plan *plan;
+	struct rule_set present, foreign, wanted;
+	bool main_has_routes[2]; /* IPv4, IPv6 */
+};
+
+static const unsigned int families[] = { AF_INET, AF_INET6 };
+
+static int family_plan(struct writing *writing, unsigned int family)
+{
+	const struct full_tunnel_plan *plan = writing->plan;
+	struct full_tunnel *full = writing->full;
+	bool ipv6 = family == AF_INET6, leaves = plan->writing == FULL_TUNNEL_LEAVE;
+	struct full_rules rules = { .family = family,
+				    .has_halves = full_tunnel_has_halves(plan->guards, family),
+				    .in_main = full_tunnel_in_main(plan->guards, family),
+				    .main_len = !default_in_main(plan->guards, family),
+				    .open_half = open_half(plan->guards, family),
+				    .exceptions = &plan->exceptions,
+				    .foreign = &writing->foreign };
+	int error;
+
+	limit_choose(full, plan->guards, &writing->present, &writing->foreign, family);
+	if (!full_tunnel_wanted(plan->guards, family)) {
+		/* Only a daemon can tell that they guard nothing. */
+		for (size_t i = 0; i < writing->present.count && leaves; i++)
+			writing->present.items[i].stays |=
+				writing->present.items[i].family == family;
+		return 0;
+	}
+	error = table_choose(writing->netlink, full, plan, &writing->present, family);
+	rules.table = full->tables[ipv6];
+	rules.ahead_of = full->ahead_of[ipv6];
+	writing->main_has_routes[ipv6] = leaves ? full_rules_are_passed(&rules) : rules.in_main;
+	full_rules_plan(&rules, writing->main_has_routes[ipv6], &writing->wanted);
+	return error;
+}
+
+static int families_leave(const struct writing *writing)
+{
+	const struct guard_set *guards = writing->plan->guards;
+	const bool *keeps = writing->main_has_routes;
+	int error = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(families) && !error; i++)
+		if (full_tunnel_in_main(guards, families[i]))
+			error = main_leave(writing->netlink, writing->full, guards, families[i],
+					   keeps[i]);
+	return error;
+}
+
+/* All that is new is complete before anything old goes. Returns how many rules have gone. */
+static int writing_run(struct writing *writing)
+{
+	const struct full_tunnel_plan *plan = writing->plan;
+	struct netlink *netlink = writing->netlink;
+	int error = rules_list(netlink, &writing->present, &writing->foreign);
+
+	for (size_t i = 0; i < ARRAY_SIZE(families) && !error; i++)
+		error = family_plan(writing, families[i]);
+	if (!error && writing->wanted.failed) {
 		log_limited(LOG_ERR, "out of memory for the policy rules");
 		error = -ENOMEM;
 	}
+	if (error)
+		return error;
+	writing->full->moves = false;
+	error = routes_add(netlink, writing->full, plan);
 	if (!error)
-		error = routes_add(netlink, full, plan);
-	if (!error)
-		error = rules_add(netlink, &wanted, &present);
-	if (!error && !plan->only_adds)
-		error = tables_prune(netlink, full, plan, &present);
-	if (!error && !plan->only_adds)
-		error = rules_delete(netlink, &wanted, &present);
+		error = rules_add(netlink, &writing->wanted, &writing->present);
+	if (error || plan->writing == FULL_TUNNEL_ADD)
+		return error;
+	error = plan->writing == FULL_TUNNEL_LEAVE
+			? families_leave(writing)
+			: tables_prune(netlink, writing->full, plan, &writing->present);
+	return error ? error : rules_delete(netlink, &writing->present);
+}
+
+/* Of two equal rules, the kernel deletes the first. So after any deletion, look again. */
+int full_tunnel_write(struct netlink *netlink, struct full_tunnel *full,
+		      const struct full_tunnel_plan *plan)
+{
+	struct writing writing;
+	int deleted = 1;
+
+	for (int i = 0; i < WRITINGS_MAX && deleted > 0; i++) {
+		writing = (struct writing){ .netlink = netlink, .full = full, .plan = plan };
+		deleted = writing_run(&writing);
+		free(writing.present.items);
+		free(writing.foreign.items);
+		free(writing.wanted.items);
+	}
+	if (deleted >= 0 && plan->writing == FULL_TUNNEL_LEAVE && !writing.main_has_routes[0] &&
+	    !writing.main_has_routes[1])
+		return route_copies_remove(netlink);
+	return MIN(deleted, 0);
+}
+
+int full_tunnel_recall_sources(struct netlink *netlink, struct prefix_set *sources)
+{
+	struct rule_set present = { 0 }, foreign = { 0 };
+	int error = rules_list(netlink, &present, &foreign);
+
+	for (size_t i = 0; i < present.count; i++)
+		if (present.items[i].source.family)
+			prefix_set_add(sources,
+				       &(struct prefix){ .addr = present.items[i].source });
+	prefix_set_sort(sources);
 	free(present.items);
 	free(foreign.items);
-	free(wanted.items);
 	return error;
 }
 
 int full_tunnel_remove(struct netlink *netlink)
 {
 	struct rule_set present = { 0 }, foreign = { 0 };
-	int error = rules_list(netlink, &present, &foreign);
+	int result = rules_list(netlink, &present, &foreign);
 
-	if (!error)
-		error = rules_delete(netlink, &(struct rule_set){ 0 }, &present);
+	if (!result)
+		result = rules_delete(netlink, &present);
 	free(present.items);
 	free(foreign.items);
-	return error;
+	return result < 0 ? result : route_copies_remove(netlink);
 }

@@ -2,7 +2,7 @@
 /* The table and the policy rules of a tunnel for everything. Main or control thread. */
 #pragma once
 
-#include "control/kernel/netlink/services.h"
+#include "full_rules.h"
 #include "table_set.h"
 
 /* /0 and its two halves, in both families. */
@@ -12,31 +12,41 @@ extern const struct prefix wide_prefixes[WIDE_PREFIXES];
 
 /* Chosen when first needed. */
 struct full_tunnel {
-	uint32_t tables[2]; /* IPv4, IPv6: each is also the mark that goes round it */
-	uint32_t spare;	    /* the table for a family whose FwMark names none */
-	uint32_t priority;
-	bool only_halves; /* the priority was chosen without a /0 */
-	bool moves;	  /* the next writing chooses it anew */
+	uint32_t tables[2];   /* IPv4, IPv6: each is also the mark that goes round it */
+	uint32_t spare;	      /* the table for a family whose FwMark names none */
+	uint32_t ahead_of[2]; /* IPv4, IPv6: see struct full_rules */
+	bool moves;	      /* the next writing chooses those anew */
+};
+
+enum full_tunnel_writing {
+	FULL_TUNNEL_ADD, /* what is new, before the main table changes */
+	FULL_TUNNEL_SET, /* and delete what is old, after it */
+	/*
+	 * For a host without a daemon, where nothing would keep the copies of the default routes up
+	 * to date. The main table loses our /0 and /1, and rules alone lead to their guards.
+	 */
+	FULL_TUNNEL_LEAVE,
 };
 
 struct full_tunnel_plan {
+	enum full_tunnel_writing writing;
 	const struct guard_set *guards;
 	unsigned int ifindexes[WIDE_PREFIXES]; /* of the tunnel that is to have each, or 0 */
 	uint32_t tables[2];		       /* IPv4, IPv6: the table that FwMark names, or 0 */
 	const struct table_set *other_tables;
-	const struct services *services;
-	bool dns[2]; /* IPv4, IPv6: queries may go round */
-	struct prefix_set port_addresses, tunnel_addresses;
-	bool only_adds;
-	bool keeps_tables; /* that the kernel's rules name already */
+	struct full_exceptions exceptions;
 };
 
 bool full_tunnel_exists(const struct guard_set *guards);
 /* Whether a family has the rules, and whether those hide the main table's /1 routes too. */
 bool full_tunnel_wanted(const struct guard_set *guards, unsigned int family);
 bool full_tunnel_has_halves(const struct guard_set *guards, unsigned int family);
+/* Whether the main table is to have one of its prefixes too. */
+bool full_tunnel_in_main(const struct guard_set *guards, unsigned int family);
 
+/* Adds the addresses of ports and tunnels that the kernel's rules name. */
+int full_tunnel_recall_sources(struct netlink *netlink, struct prefix_set *sources);
 int full_tunnel_write(struct netlink *netlink, struct full_tunnel *full,
 		      const struct full_tunnel_plan *plan);
-/* Deletes all our rules. */
+/* Deletes all our rules, and the copies of the default routes. */
 int full_tunnel_remove(struct netlink *netlink);

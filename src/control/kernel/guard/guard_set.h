@@ -21,7 +21,8 @@ struct guard {
 	uint32_t metric; /* of its blackhole */
 	uint16_t tunnel; /* the one that claims it */
 	bool claimed;	 /* by AllowedIPs, or as the network of a tunnel's Address */
-	bool plain;	 /* if claimed: even as a /0 or /1, it is in the main table */
+	bool plain;	 /* if claimed: even as a /0 or /1, it gets no rules */
+	bool table_main; /* if claimed: its tunnel says `Table = main` */
 	bool lan;	 /* the network of a lan port's Address, which no opened packet may miss */
 	uint8_t by_port; /* if it is dormant by a route through a port: that one's id plus 1 */
 	bool untold;	 /* the log has yet to hear of its kind */
@@ -65,8 +66,14 @@ static inline bool guard_is_wide(const struct guard *guard)
 	       (guard->kind == GUARD_TUNNEL || guard->kind == GUARD_REMOVED);
 }
 
-/* Whether it is a /0 in that table which a tunnel has now. */
+/* Whether it stands in that table alone, as a /0 with `Table = auto` does under wg-quick. */
+static inline bool guard_is_apart(const struct guard *guard)
+{
+	return guard_is_wide(guard) && !guard->prefix.len && !(guard->claimed && guard->table_main);
+}
+
+/* Whether it is such a /0, which a tunnel has now. */
 static inline bool guard_is_default(const struct guard *guard)
 {
-	return guard_is_wide(guard) && guard->claimed && !guard->prefix.len;
+	return guard_is_apart(guard) && guard->claimed;
 }

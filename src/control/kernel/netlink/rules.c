@@ -16,12 +16,9 @@ void rule_set_add(struct rule_set *set, const struct policy_rule *rule)
 		set->failed = true;
 }
 
-static bool rule_set_has(const struct rule_set *set, const struct policy_rule *rule)
+static bool rules_share_priority(const struct policy_rule *a, const struct policy_rule *b)
 {
-	for (size_t i = 0; i < set->count; i++)
-		if (memcmp(&set->items[i], rule, sizeof(*rule)) == 0)
-			return true;
-	return false;
+	return a->family == b->family && a->priority == b->priority;
 }
 
 static uint32_t port_parse(const struct nlattr *attribute)
@@ -32,6 +29,29 @@ static uint32_t port_parse(const struct nlattr *attribute)
 		return 0;
 	range = mnl_attr_get_payload(attribute);
 	return range->start;
+}
+
+/* Any attribute but these selects, also one that is newer than our headers. */
+static bool rule_selects(const struct nlmsghdr *message, const struct fib_rule_hdr *header)
+{
+	const struct nlattr *attribute;
+
+	mnl_attr_for_each (attribute, message, sizeof(*header)) {
+		uint16_t type = mnl_attr_get_type(attribute);
+
+		if (type != FRA_PRIORITY && type != FRA_TABLE && type != FRA_PROTOCOL &&
+		    type != FRA_SUPPRESS_PREFIXLEN)
+			return true;
+	}
+	return header->tos || header->flags & FIB_RULE_INVERT;
+}
+
+bool rule_event_is_ours(const struct nlmsghdr *message)
+{
+	const struct nlattr *table[FRA_PROTOCOL + 1];
+
+	return message_parse(message, sizeof(struct fib_rule_hdr), table, ARRAY_SIZE(table)) &&
+	       attribute_u8(table[FRA_PROTOCOL], 0) == FIB_PROTOCOL;
 }
 
 struct listing {
@@ -51,21 +71,27 @@ static void rule_note(const struct nlmsghdr *message, void *context)
 	rule = (struct policy_rule){
 		.family = header->family,
 		.priority = attribute_u32(table[FRA_PRIORITY], 0),
-		.table = attribute_u32(table[FRA_TABLE], 0),
+		.table = header->action == FR_ACT_TO_TBL ? attribute_u32(table[FRA_TABLE], 0) : 0,
 		.target = attribute_u32(table[FRA_GOTO], 0),
-		.unless_mark = attribute_u32(table[FRA_FWMARK], 0),
+		.mark = attribute_u32(table[FRA_FWMARK], 0),
+		.inverted = (header->flags & FIB_RULE_INVERT) != 0,
 		.least_len = attribute_u32(table[FRA_SUPPRESS_PREFIXLEN], UINT32_MAX) + 1,
 		.local = table[FRA_IIFNAME] != NULL,
 		.protocol = attribute_u8(table[FRA_IP_PROTO], 0),
 		.source_port = port_parse(table[FRA_SPORT_RANGE]),
 		.destination_port = port_parse(table[FRA_DPORT_RANGE]),
 		.source = attribute_addr(table[FRA_SRC], header->family),
-		.destination = attribute_addr(table[FRA_DST], header->family),
+		.destination = { attribute_addr(table[FRA_DST], header->family), header->dst_len },
+		.selects = rule_selects(message, header),
 	};
-	if (attribute_u8(table[FRA_PROTOCOL], 0) == FIB_PROTOCOL)
+	if (attribute_u8(table[FRA_PROTOCOL], 0) == FIB_PROTOCOL) {
 		rule_set_add(listing->ours, &rule);
-	else if (rule.priority)
-		rule_set_add(listing->foreign, &rule);
+		return;
+	}
+	rule_set_add(listing->foreign, &rule);
+	for (size_t i = listing->ours->count;
+	     i-- && rules_share_priority(&listing->ours->items[i], &rule);)
+		listing->ours->items[i].followed = true;
 }
 
 int rules_list(struct netlink *netlink, struct rule_set *ours, struct rule_set *foreign)
@@ -103,9 +129,9 @@ static int rule_change(struct netlink *netlink, uint16_t type, const struct poli
 
 	*header = (struct fib_rule_hdr){ .family = (uint8_t)rule->family,
 					 .src_len = rule->source.family ? bits : 0,
-					 .dst_len = rule->destination.family ? bits : 0,
+					 .dst_len = (uint8_t)rule->destination.len,
 					 .action = rule->target ? FR_ACT_GOTO : FR_ACT_NOP,
-					 .flags = rule->unless_mark ? FIB_RULE_INVERT : 0 };
+					 .flags = rule->inverted ? FIB_RULE_INVERT : 0 };
 	mnl_attr_put_u8(&request.header, FRA_PROTOCOL, FIB_PROTOCOL);
 	mnl_attr_put_u32(&request.header, FRA_PRIORITY, rule->priority);
 	if (rule->table) {
@@ -114,8 +140,8 @@ static int rule_change(struct netlink *netlink, uint16_t type, const struct poli
 	}
 	if (rule->target)
 		mnl_attr_put_u32(&request.header, FRA_GOTO, rule->target);
-	if (rule->unless_mark)
-		mnl_attr_put_u32(&request.header, FRA_FWMARK, rule->unless_mark);
+	if (rule->mark)
+		mnl_attr_put_u32(&request.header, FRA_FWMARK, rule->mark);
 	if (rule->least_len)
 		mnl_attr_put_u32(&request.header, FRA_SUPPRESS_PREFIXLEN, rule->least_len - 1);
 	if (rule->local)
@@ -126,8 +152,8 @@ static int rule_change(struct netlink *netlink, uint16_t type, const struct poli
 	port_put(&request, FRA_DPORT_RANGE, rule->destination_port);
 	if (rule->source.family)
 		request_put_addr(&request, FRA_SRC, &rule->source);
-	if (rule->destination.family)
-		request_put_addr(&request, FRA_DST, &rule->destination);
+	if (rule->destination.len)
+		request_put_addr(&request, FRA_DST, &rule->destination.addr);
 
 	error = netlink_call(netlink, &request, NULL, NULL);
 	/* A kernel without IPv6 has nothing to leak. */
@@ -139,28 +165,42 @@ static int rule_change(struct netlink *netlink, uint16_t type, const struct poli
 	return error;
 }
 
-int rules_add(struct netlink *netlink, const struct rule_set *wanted,
-	      const struct rule_set *present)
+static bool rule_serves(const struct policy_rule *present, const struct policy_rule *wanted)
 {
+	return !present->stays && !(wanted->yields && present->followed) &&
+	       memcmp(present, wanted, offsetof(struct policy_rule, yields)) == 0;
+}
+
+/* The kernel puts a rule behind those of its priority, so all that follow a new one are new too. */
+int rules_add(struct netlink *netlink, const struct rule_set *wanted, struct rule_set *present)
+{
+	size_t at = 0;
 	int error = 0;
 
 	for (size_t i = 0; i < wanted->count && !error; i++) {
-		const struct rule_set earlier = { .items = wanted->items, .count = i };
+		const struct policy_rule *rule = &wanted->items[i];
 
-		if (!rule_set_has(present, &wanted->items[i]) &&
-		    !rule_set_has(&earlier, &wanted->items[i]))
-			error = rule_change(netlink, RTM_NEWRULE, &wanted->items[i]);
+		if (i && !rules_share_priority(rule - 1, rule))
+			at = 0;
+		while (at < present->count && !rule_serves(&present->items[at], rule))
+			at++;
+		if (at < present->count)
+			present->items[at].stays = true;
+		else
+			error = rule_change(netlink, RTM_NEWRULE, rule);
 	}
 	return error;
 }
 
-int rules_delete(struct netlink *netlink, const struct rule_set *wanted,
-		 const struct rule_set *present)
+int rules_delete(struct netlink *netlink, const struct rule_set *present)
 {
-	int error = 0;
+	int count = 0, error = 0;
 
-	for (size_t i = present->count; i-- > 0 && !error;)
-		if (!rule_set_has(wanted, &present->items[i]))
-			error = rule_change(netlink, RTM_DELRULE, &present->items[i]);
-	return error;
+	for (size_t i = present->count; i-- > 0 && !error;) {
+		if (present->items[i].stays)
+			continue;
+		error = rule_change(netlink, RTM_DELRULE, &present->items[i]);
+		count++;
+	}
+	return error ? error : count;
 }

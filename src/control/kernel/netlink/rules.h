@@ -6,16 +6,23 @@
 
 #define PRIORITY_MAIN 32766
 
-/* Has no padding, so memcmp compares it. What is 0 selects nothing. */
+/* What is 0 selects nothing. */
 struct policy_rule {
 	uint32_t family, priority;
 	uint32_t table;	 /* to look up, or else */
-	uint32_t target; /* the priority to go on at; with neither, the rule does nothing */
-	uint32_t unless_mark;
+	uint32_t target; /* the priority to go on at; with neither, one of ours does nothing */
+	uint32_t mark, inverted;
 	uint32_t least_len; /* of a route that counts: suppress_prefixlength, plus 1 */
 	uint32_t local;	    /* the host's own packets alone: iif lo */
 	uint32_t protocol, source_port, destination_port;
-	struct addr source, destination;
+	struct addr source;
+	struct prefix destination;
+
+	/* memcmp compares what is above. */
+	bool yields;   /* wanted: it is to stand behind all foreign rules of its priority */
+	bool followed; /* listed: one of those stands behind it */
+	bool selects;  /* listed: it does not apply to every packet */
+	bool stays;    /* listed: it is not to be deleted */
 };
 
 struct rule_set {
@@ -25,11 +32,13 @@ struct rule_set {
 };
 
 void rule_set_add(struct rule_set *set, const struct policy_rule *rule);
-/* Lists ours, and other programs' with a priority over 0. Free the items of both either way. */
+/* Lists ours and the others, in the kernel's order. Free the items of both either way. */
 int rules_list(struct netlink *netlink, struct rule_set *ours, struct rule_set *foreign);
-/* Adds those of `wanted` that `present` lacks, in their order. */
-int rules_add(struct netlink *netlink, const struct rule_set *wanted,
-	      const struct rule_set *present);
-/* Deletes those of `present` that `wanted` lacks, the last first. */
-int rules_delete(struct netlink *netlink, const struct rule_set *wanted,
-		 const struct rule_set *present);
+bool rule_event_is_ours(const struct nlmsghdr *message);
+/*
+ * Appends to each priority what it takes to have the rules of `wanted` in their order, and marks
+ * those of `present` that stay. Rules of one priority must be next to each other in `wanted`.
+ */
+int rules_add(struct netlink *netlink, const struct rule_set *wanted, struct rule_set *present);
+/* Deletes those that do not stay, the last first, and returns how many. */
+int rules_delete(struct netlink *netlink, const struct rule_set *present);
