@@ -9,7 +9,7 @@ import pytest
 
 from harness.config import KeyPair, encode
 from harness.feed import HOPS, SPARE_HOP, Feed, via
-from harness.gateway import BINARY
+from harness.gateway import sanitizer
 from harness.routed import Bird
 from harness.vitals import kibibytes
 from harness.wait import wait_for
@@ -110,7 +110,7 @@ def settled_kibibytes(gateway):
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_memory_after_an_hour_of_churn_is_that_after_the_first_load(net):
-    if b"san_init" in BINARY.read_bytes():
+    if sanitizer():
         pytest.skip("a sanitizer keeps freed memory")
     feed = Feed(net, 1_200_000)
     prefixes = list(feed.routes)

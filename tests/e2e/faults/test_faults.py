@@ -8,7 +8,7 @@ import time
 import pytest
 
 from harness.frames import datagram
-from harness.gateway import BINARY, placement
+from harness.gateway import placement, sanitizer
 from harness.leaky import LeakyRouter, secret
 from harness.traffic import numbered, receive_many
 from harness.vitals import (BURST, await_buffers, frozen, frozen_stage, send_paced, stalled_worker,
@@ -130,7 +130,7 @@ def test_sealed_data_is_shed_in_a_memif_ring_and_nothing_else(net, outer):
 
 @pytest.mark.parametrize("kind", ["kernel", "memif"])
 def test_without_buffers_frames_wait_in_the_port_and_the_hosts_are_counted(net, kind):
-    if b"__tsan_init" in BINARY.read_bytes():
+    if sanitizer() == "tsan":
         pytest.skip("TSan does not see buffers pass through DPDK's ring, as all of this pool's do")
     near, far = memif_pair(net, "wide")
     if kind == "kernel":

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.config import KeyPair, Tunnel
-from harness.gateway import BINARY
+from harness.gateway import sanitizer
 from harness.wait import wait_for
 
 NEVER = 2**63
@@ -25,7 +25,7 @@ class Plan(ctypes.Structure):
 
 
 def start_with_plan(gateway):
-    if b"_sanitizer_" in BINARY.read_bytes() or b"san_init" in BINARY.read_bytes():
+    if sanitizer():
         pytest.skip("a sanitizer brings its own allocator")
     directory = gateway.host.directory
     subprocess.run(["cc", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o",

@@ -17,6 +17,7 @@ from .wait import PATIENCE, wait_for
 
 ROOT = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("MOONLANE", ROOT / "build/moonlane")).resolve()
+SANITIZER_START = re.compile(rb"__(asan|tsan)_init")
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
 # The mode "wide" is the pipeline as a bigger machine places it: each rx and tx has a thread, and so
 # has one more worker. Its CPUs do not exist, and their threads run on any that do.
@@ -50,6 +51,12 @@ def library_of(source, path):
     subprocess.run(["cc", "-shared", "-fPIC", "-o", path, "-xc", "-"], check=True, text=True,
                    input=source)
     return path
+
+
+def sanitizer():
+    """The one that the binary was built with: "asan", "tsan" or None."""
+    found = SANITIZER_START.search(BINARY.read_bytes())
+    return found and found[1].decode()
 
 
 def placement(mode):

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from .gateway import BINARY
+from .gateway import sanitizer
 from .vitals import proc, start_with
 
 MAPPING = re.compile(r"^(\w+)-(\w+) rw.*\n(?:.*\n)*?VmFlags:(.*)", re.M)
@@ -54,6 +54,6 @@ def keys_of(session):
 
 def start_for_search(gateway, source=""):
     """With a free() that does nothing, so that no later use of a block hides a key left in it."""
-    if re.search(rb"lib[at]san\.so", BINARY.read_bytes()):
+    if sanitizer():
         pytest.skip("a sanitizer's memory is too large to search")
     return start_with(gateway, source + "void free(void *block) {}")

@@ -20,7 +20,7 @@ import pytest
 from scapy.layers.inet import UDP
 
 from .frames import Wire, payload_of
-from .gateway import BINARY, ROOT, Gateway
+from .gateway import ROOT, Gateway, sanitizer
 from .topology import LISTEN_PORT, on_link
 from .wait import wait_for
 
@@ -53,7 +53,7 @@ class Member:
         libraries = list(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
         if not libraries:
             pytest.skip("libfaketime is not installed")
-        if b"san.so" in BINARY.read_bytes():
+        if sanitizer():
             pytest.skip("libfaketime and the sanitizers replace the same functions")
         with mock.patch.dict(os.environ, LD_PRELOAD=str(libraries[0]), FAKETIME=f"+{seconds}",
                              FAKETIME_DONT_FAKE_MONOTONIC="1", FAKETIME_DISABLE_SHM="1"):
