@@ -42,6 +42,7 @@ sources += files(
   'kernel/guard/guard_file.c',
   'kernel/guard/guard_set.c',
   'kernel/guard/table_set.c',
+  'kernel/guard/wide.c',
   'kernel/guard_plan.c',
   'kernel/guard_routes.c',
   'kernel/guard_store.c',

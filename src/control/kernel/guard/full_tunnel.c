@@ -17,65 +17,6 @@
 #define SPARE_TABLES 1024 /* an earlier run's table outside these was named by a FwMark */
 #define WRITINGS_MAX 3
 
-const struct prefix wide_prefixes[WIDE_PREFIXES] = {
-	{ { .family = AF_INET }, 0 },
-	{ { .family = AF_INET }, 1 },
-	{ { .bytes = { 0x80 }, .family = AF_INET }, 1 },
-	{ { .family = AF_INET6 }, 0 },
-	{ { .family = AF_INET6 }, 1 },
-	{ { .bytes = { 0x80 }, .family = AF_INET6 }, 1 },
-};
-
-static bool wide_exists(const struct guard_set *guards, unsigned int family, unsigned int len)
-{
-	for (const struct prefix *wide = wide_prefixes; wide < wide_prefixes + WIDE_PREFIXES;
-	     wide++)
-		if (wide->addr.family == family && wide->len == len &&
-		    guard_is_wide(guard_find(guards, wide)))
-			return true;
-	return false;
-}
-
-bool full_tunnel_has_halves(const struct guard_set *guards, unsigned int family)
-{
-	return wide_exists(guards, family, 1);
-}
-
-bool full_tunnel_wanted(const struct guard_set *guards, unsigned int family)
-{
-	return wide_exists(guards, family, 0) || wide_exists(guards, family, 1);
-}
-
-bool full_tunnel_exists(const struct guard_set *guards)
-{
-	return full_tunnel_wanted(guards, AF_INET) || full_tunnel_wanted(guards, AF_INET6);
-}
-
-static const struct guard *default_guard(const struct guard_set *guards, unsigned int family)
-{
-	return guard_find(guards, &(struct prefix){ .addr.family = family });
-}
-
-static bool default_in_main(const struct guard_set *guards, unsigned int family)
-{
-	return wide_exists(guards, family, 0) && !guard_is_apart(default_guard(guards, family));
-}
-
-bool full_tunnel_in_main(const struct guard_set *guards, unsigned int family)
-{
-	return default_in_main(guards, family) || wide_exists(guards, family, 1);
-}
-
-static const struct prefix *open_half(const struct guard_set *guards, unsigned int family)
-{
-	for (const struct prefix *half = wide_prefixes; half < wide_prefixes + WIDE_PREFIXES;
-	     half++)
-		if (half->addr.family == family && half->len && !wide_exists(guards, family, 0) &&
-		    !guard_is_wide(guard_find(guards, half)))
-			return half;
-	return NULL;
-}
-
 /* Our /0 and /1 routes in a table. Two share a prefix only while one's tunnel is being removed. */
 struct contents {
 	struct route_key routes[2 * WIDE_PREFIXES];
@@ -160,7 +101,7 @@ static void limit_choose(struct full_tunnel *full, const struct guard_set *guard
 		*limit = limit_recall(present, family);
 	if (!*limit || full->moves)
 		*limit = full_rules_limit(foreign, family);
-	if (!guard_is_apart(default_guard(guards, family)))
+	if (!full_tunnel_default_apart(guards, family))
 		*limit = 0;
 }
 
@@ -281,8 +222,8 @@ static int family_plan(struct writing *writing, unsigned int family)
 	struct full_rules rules = { .family = family,
 				    .has_halves = full_tunnel_has_halves(plan->guards, family),
 				    .in_main = full_tunnel_in_main(plan->guards, family),
-				    .main_len = !default_in_main(plan->guards, family),
-				    .open_half = open_half(plan->guards, family),
+				    .main_len = !full_tunnel_default_in_main(plan->guards, family),
+				    .open_half = full_tunnel_open_half(plan->guards, family),
 				    .exceptions = &plan->exceptions,
 				    .foreign = &writing->foreign };
 	int error;

@@ -4,11 +4,7 @@
 
 #include "full_rules.h"
 #include "table_set.h"
-
-/* /0 and its two halves, in both families. */
-#define WIDE_PREFIXES 6
-
-extern const struct prefix wide_prefixes[WIDE_PREFIXES];
+#include "wide.h"
 
 /* Chosen when first needed. */
 struct full_tunnel {
@@ -36,13 +32,6 @@ struct full_tunnel_plan {
 	const struct table_set *other_tables;
 	struct full_exceptions exceptions;
 };
-
-bool full_tunnel_exists(const struct guard_set *guards);
-/* Whether a family has the rules, and whether those hide the main table's /1 routes too. */
-bool full_tunnel_wanted(const struct guard_set *guards, unsigned int family);
-bool full_tunnel_has_halves(const struct guard_set *guards, unsigned int family);
-/* Whether the main table is to have one of its prefixes too. */
-bool full_tunnel_in_main(const struct guard_set *guards, unsigned int family);
 
 /* Adds the addresses of ports and tunnels that the kernel's rules name. */
 int full_tunnel_recall_sources(struct netlink *netlink, struct prefix_set *sources);
