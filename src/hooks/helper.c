@@ -12,6 +12,7 @@
 #include "moonlane/util/trust.h"
 #include "save.h"
 #include "shell.h"
+#include "stand_in.h"
 
 #define OUTPUT_LINES_MAX 20
 #define COMMAND_SHOWN 600 /* bytes */
@@ -149,6 +150,7 @@ static bool hooks_run(struct helper *helper, enum hook_kind kind)
 	struct shell shell = { .tunnel = helper->request.tunnel,
 			       .file = helper->file,
 			       .timeout = helper->config->hook_timeout,
+			       .goes_on = !up && !helper->was_up,
 			       .caller = up ? helper->daemon : -1 };
 
 	for (struct hook_line hook = { 0 }; record_next(&helper->record, &hook);) {
@@ -166,10 +168,14 @@ static bool hooks_run(struct helper *helper, enum hook_kind kind)
 
 static void pre_down(struct helper *helper)
 {
+	pid_t stand_in;
+
 	if (!record_has(&helper->record, HOOK_PRE_DOWN) ||
 	    helper->record.text[0] == RECORD_STOPPING)
 		return;
+	stand_in = stand_in_start(helper->request.tunnel, &helper->record);
 	hooks_run(helper, HOOK_PRE_DOWN);
+	stand_in_stop(helper->request.tunnel, stand_in);
 	record_advance(helper, RECORD_STOPPING);
 }
 
@@ -215,6 +221,14 @@ static void errors_say(struct helper *helper, enum reply_kind kind, const char *
 		say(helper, kind, "%sout of memory", lead);
 }
 
+/* PostUp may change the settings, or fail after it has used them. */
+static bool settings_record(struct helper *helper, enum record_stage stage)
+{
+	if (record_has(&helper->record, HOOK_PRE_DOWN))
+		stand_in_prepare(helper->request.tunnel, &helper->record);
+	return record_advance(helper, stage);
+}
+
 static bool tunnel_up(struct helper *helper, struct tunnel_file *file)
 {
 	const struct record none = { 0 };
@@ -235,8 +249,8 @@ static bool tunnel_up(struct helper *helper, struct tunnel_file *file)
 	helper->record = file->record;
 	file->record = none;
 	return record_advance(helper, RECORD_STARTING) && hooks_run(helper, HOOK_PRE_UP) &&
-	       daemon_await(helper, REPLY_CONFIGURE) && hooks_run(helper, HOOK_POST_UP) &&
-	       record_advance(helper, RECORD_UP);
+	       daemon_await(helper, REPLY_CONFIGURE) && settings_record(helper, RECORD_STARTING) &&
+	       hooks_run(helper, HOOK_POST_UP) && settings_record(helper, RECORD_UP);
 }
 
 static void file_save(struct helper *helper, struct tunnel_file *file)

@@ -5,4 +5,5 @@ sources += files(
   'record.c',
   'save.c',
   'shell.c',
+  'stand_in.c',
 )

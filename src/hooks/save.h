@@ -2,10 +2,14 @@
 /* SaveConfig: writes a running tunnel into its files. The helper's only thread. */
 #pragma once
 
-#include "moonlane/config/config.h"
+#include "moonlane/hooks/protocol.h"
 
 /* `config` is from config_load_tunnel. Writes each error as a line to `report`. */
 bool tunnel_save(const struct config *config, FILE *report);
 /* Takes the daemon's answer to `get=1`, and checks it as a request of wg(8). It is cut up. */
 bool answer_read(const struct config *config, char *answer, struct config_tunnel *running,
 		 FILE *report);
+
+/* The tunnel's socket for wg(8), and its answer to `get`: from malloc, or NULL. */
+struct hooks_path wg_path(const char *tunnel);
+char *daemon_ask(const char *tunnel);

@@ -112,8 +112,12 @@ static void shell_wait(struct shell *shell, pid_t pid, int output)
 
 bool shell_run(struct shell *shell, const struct hook_line *hook)
 {
-	const char *argv[] = { "bash", "-e",   "-o",   "pipefail",    "-O",	   "extglob",
-			       "-c",   script, "bash", shell->tunnel, shell->file, NULL };
+	const char *argv[] = { "bash",	    shell->goes_on ? "+e" : "-e",
+			       "-o",	    "pipefail",
+			       "-O",	    "extglob",
+			       "-c",	    script,
+			       "bash",	    shell->tunnel,
+			       shell->file, NULL };
 	int input = memfd_create("hook", MFD_CLOEXEC), output[2] = { -1, -1 };
 	pid_t pid;
 

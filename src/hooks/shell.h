@@ -7,6 +7,7 @@
 struct shell {
 	const char *tunnel, *file;
 	unsigned int timeout; /* seconds */
+	bool goes_on;	      /* after a command that fails */
 	int caller;	      /* the hook is killed if this socket is shut down; or -1 */
 
 	/* Results. */

@@ -3,6 +3,8 @@
 
 import signal
 
+import pytest
+
 from harness.config import KeyPair, Tunnel
 from harness.hooks import Hooked
 
@@ -73,6 +75,33 @@ def test_down_runs_what_a_crash_has_left(net):
     site.gateway.command("down")
     assert not site.router.run("nft list tables").stdout
     assert not site.router.path("/run/moonlane-hooks").exists()
+
+
+KILL_SWITCH = ("OUTPUT -p udp --sport $(wg show %i listen-port) "
+               "-m mark ! --mark $(wg show %i fwmark)")
+
+
+@pytest.mark.parametrize("end", ["crash", "failure"])
+def test_a_kill_switch_is_undone_when_no_daemon_answers(net, end):
+    site = Hooked(net)
+    site.tunnel.peers[0]["AllowedIPs"] = "0.0.0.0/0"
+    site.wg0.update(PostUp=(f"iptables -I {KILL_SWITCH}", "false" if end == "failure" else "true"),
+                    PreDown=f"iptables -D {KILL_SWITCH}")
+    site.gateway.start()
+    assert "--sport 51820 -m mark ! --mark 0xca6c" in site.router.run("iptables -S").stdout
+    site.gateway.kill() if end == "crash" else site.gateway.stop()
+    site.gateway.command("down")
+    assert "mark" not in site.router.run("iptables -S").stdout
+    assert not site.router.path("/run/wireguard/wg0.sock").exists()
+
+
+def test_rules_do_not_pile_up_when_a_line_fails_half_way(net):
+    site = Hooked(net)
+    site.wg0.update(PostUp="iptables -A FORWARD -i %i; false; iptables -A FORWARD -o %i",
+                    PostDown="iptables -D FORWARD -o %i; iptables -D FORWARD -i %i")
+    site.gateway.start()
+    site.reload(check=False)
+    assert site.router.run("iptables -S FORWARD").stdout.count("wg0") == 1
 
 
 def test_a_crash_in_the_middle_of_a_hook(net):
