@@ -91,10 +91,9 @@ static void blocked_report(struct findings *findings, const struct registry *reg
 	findings->tunnel = NULL;
 }
 
-void rules_examine(struct findings *findings, const struct registry *registry)
+static void paths_report(struct findings *findings, const struct registry *registry)
 {
-	struct firewall *firewall = registry->firewall;
-	struct ruleset ruleset = { 0 };
+	const struct firewall *firewall = registry->firewall;
 
 	if (!registry->state->rules.forward) {
 		finding_add(findings, SEVERITY_NOTE, "tunnel traffic takes the fast path, since %s",
@@ -119,9 +118,47 @@ void rules_examine(struct findings *findings, const struct registry *registry)
 				"Or set Firewall = bypass.",
 				i ? 6 : 4, setting);
 	}
-	if (firewall_read(firewall, &ruleset) == 0)
-		blocked_report(findings, registry, &ruleset);
+}
+
+static void names_report(struct findings *findings, const struct config *config,
+			 const struct ruleset *ruleset)
+{
+	char text[MISNAMED_ROOM];
+
+	CONFIG_PORTS_FOREACH (port, config)
+		if (port_is_misnamed(ruleset, port, text, sizeof(text)))
+			finding_add(findings, SEVERITY_FAULT, "%s", text);
+}
+
+void rules_examine(struct findings *findings, const struct registry *registry)
+{
+	struct ruleset ruleset = { 0 };
+
+	paths_report(findings, registry);
+	if (firewall_read(registry->firewall, &ruleset) == 0) {
+		names_report(findings, registry->config, &ruleset);
+		if (registry->state->rules.forward)
+			blocked_report(findings, registry, &ruleset);
+	}
 	ruleset_clear(&ruleset);
+}
+
+struct hint {
+	char text[160];
+};
+
+/* wg-quick adds firewall rules that give the incoming packets of a /0 its mark. */
+static struct hint mark_hint(const struct control_tunnel *tunnel)
+{
+	uint32_t mark = kernel_fwmark(tunnel->registry->kernel, tunnel->id);
+	struct hint hint = { "" };
+
+	if (mark)
+		snprintf(hint.text, sizeof(hint.text),
+			 " If a rule checks the reverse path, give those packets the mark %u "
+			 "before it.",
+			 mark);
+	return hint;
 }
 
 bool rules_refuse_peer(struct findings *findings, struct control_peer *peer)
@@ -137,9 +174,9 @@ bool rules_refuse_peer(struct findings *findings, struct control_peer *peer)
 	return evidence_fresh(evidence->refused, findings->now) &&
 	       finding_add(findings, SEVERITY_FAULT,
 			   "the host's input rules drop its packets from %s\n"
-			   "Unless that is meant, accept UDP to port %u from there.",
-			   endpoint_text(&evidence->refused_source).text,
-			   peer->tunnel->listen_port);
+			   "Unless that is meant, accept UDP to port %u from there.%s",
+			   endpoint_text(&evidence->refused_source).text, peer->tunnel->listen_port,
+			   mark_hint(peer->tunnel).text);
 }
 
 void rules_check_caller(struct findings *findings, const struct control_tunnel *tunnel)
@@ -149,10 +186,10 @@ void rules_check_caller(struct findings *findings, const struct control_tunnel *
 	if (findings->now < tunnel->offered + OFFER_TIME)
 		findings->unsettled = true;
 	else
-		finding_add(
-			findings, SEVERITY_WARNING,
-			"the host's input rules have dropped a handshake from %s\n"
-			"Unless that is meant, accept UDP to port %u, as with `ufw allow %u/udp`.",
-			endpoint_text(&tunnel->offered_caller).text, tunnel->listen_port,
-			tunnel->listen_port);
+		finding_add(findings, SEVERITY_WARNING,
+			    "the host's input rules have dropped a handshake from %s\n"
+			    "Unless that is meant, accept UDP to port %u, as with `ufw allow "
+			    "%u/udp`.%s",
+			    endpoint_text(&tunnel->offered_caller).text, tunnel->listen_port,
+			    tunnel->listen_port, mark_hint(tunnel).text);
 }

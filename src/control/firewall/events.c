@@ -102,8 +102,10 @@ static void routing_ready(struct watch *watch, uint32_t events UNUSED)
 
 int firewall_subscribe(struct firewall *firewall)
 {
-	static const unsigned int routing[] = { RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_RULE,	 RTNLGRP_TC,
-						RTNLGRP_LINK,	   RTNLGRP_IPV4_NETCONF, 0 };
+	static const unsigned int routing[] = {
+		RTNLGRP_IPV4_RULE,    RTNLGRP_IPV6_RULE,    RTNLGRP_TC, RTNLGRP_LINK,
+		RTNLGRP_IPV4_NETCONF, RTNLGRP_IPV6_NETCONF, 0
+	};
 	static const unsigned int netfilter[] = { NFNLGRP_NFTABLES, 0 };
 	int error;
 

@@ -40,6 +40,7 @@ struct firewall {
 	bool provisional;	 /* it is to be repeated at the next poll */
 	uint64_t nat_until[2];	 /* UINT64_MAX while there are NAT rules */
 	uint64_t rest_until, next_poll;
+	uint32_t misnamed; /* the ports for which the log has said that a rule names their device */
 	unsigned int warned; /* the families for which the log has said that forwarding is off */
 
 	struct reach_watch reach;
@@ -71,6 +72,11 @@ int firewall_read(struct firewall *firewall, struct ruleset *ruleset);
 /* survey.c */
 
 void survey_refresh(struct firewall *firewall);
+/* Says so if a chain has rules for the port's kernel interface, and none for the port. */
+bool port_is_misnamed(const struct ruleset *ruleset, const struct config_port *port, char *text,
+		      size_t room);
+
+#define MISNAMED_ROOM (sizeof(struct chain_text) + 128)
 
 /* events.c */
 
@@ -95,3 +101,7 @@ const char *forwarding_missing(const struct firewall *firewall, unsigned int fam
 /* One of ours on which IPv4 forwarding has been turned off, while it is on for the host; or NULL.
  */
 const char *forwarding_exception(const struct interfaces *interfaces);
+/* One of ours with a strict rp_filter, if the host forwards IPv4; or NULL. */
+const char *forwarding_strict(const struct interfaces *interfaces);
+/* The interface may be "all". */
+bool forwarding_is_off(const char *interface, unsigned int family);

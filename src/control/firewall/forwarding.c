@@ -27,7 +27,7 @@ static bool setting_is(const char *family, const char *interface, const char *se
 }
 
 /* IPv4 goes by the interface that a packet comes in on. IPv6 can, from Linux 6.17 on. */
-static bool forwarding_is_off(const char *interface, unsigned int family)
+bool forwarding_is_off(const char *interface, unsigned int family)
 {
 	if (family == AF_INET)
 		return setting_is("ipv4", interface, "forwarding", '0');
@@ -41,6 +41,20 @@ const char *forwarding_exception(const struct interfaces *interfaces)
 		return NULL;
 	for (size_t i = 0; i < interfaces->count; i++)
 		if (forwarding_is_off(interfaces->names[i], AF_INET))
+			return interfaces->names[i];
+	return NULL;
+}
+
+/* The kernel goes by the greater of the two values. */
+const char *forwarding_strict(const struct interfaces *interfaces)
+{
+	bool all = setting_is("ipv4", "all", "rp_filter", '1');
+
+	if (forwarding_is_off("all", AF_INET) || setting_is("ipv4", "all", "rp_filter", '2'))
+		return NULL;
+	for (size_t i = 0; i < interfaces->count; i++)
+		if (setting_is("ipv4", interfaces->names[i], "rp_filter", '1') ||
+		    (all && setting_is("ipv4", interfaces->names[i], "rp_filter", '0')))
 			return interfaces->names[i];
 	return NULL;
 }

@@ -118,7 +118,7 @@ static void jump_read(struct rule_reader *reader, enum verdict verdict, const ch
 			continue;
 		reader->rule->verdict = verdict;
 		reader->rule->target = i;
-		chain->wanted |= !from->hook || from->hook == HOOK_FORWARD;
+		chain->wanted = true;
 		return;
 	}
 }

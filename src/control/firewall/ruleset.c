@@ -98,6 +98,20 @@ bool chain_touches(const struct chain *chain, const struct interfaces *interface
 	return chain->drops;
 }
 
+static bool match_names(const struct name_match *match, const char *name)
+{
+	return match->name[0] && name_matches(match, name) != match->negated;
+}
+
+bool chain_names(const struct chain *chain, const char *name)
+{
+	for (size_t i = 0; i < chain->rule_count; i++)
+		if (match_names(&chain->rules[i].in, name) ||
+		    match_names(&chain->rules[i].out, name))
+			return true;
+	return false;
+}
+
 /*
  * VERDICT_ACCEPT if the chain may accept some new connection, VERDICT_DROP if it surely drops all,
  * and otherwise VERDICT_RETURN.

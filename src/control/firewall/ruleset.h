@@ -89,6 +89,8 @@ bool name_matches_any(const struct name_match *match, const struct interfaces *i
 unsigned int chain_families(const struct chain *chain);
 /* Whether a base chain has a policy or a rule that packets on these interfaces can meet. */
 bool chain_touches(const struct chain *chain, const struct interfaces *interfaces);
+/* Whether one of its rules has this name, or a prefix of it, in a condition. */
+bool chain_names(const struct chain *chain, const char *name);
 /* Whether a base chain surely drops every new TCP or UDP connection from `in` to `out`. */
 bool chain_drops_all(const struct ruleset *ruleset, const struct chain *chain, const char *in,
 		     const char *out);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 
+#include "control/kernel/netlink/ingress.h"
 #include "firewall.h"
 #include "moonlane/util/log.h"
 #include "policy.h"
@@ -18,6 +19,7 @@ static const unsigned int families[] = { AF_INET, AF_INET6 };
 struct survey {
 	struct host_rules rules;
 	unsigned int nat_chains, nat_rules; /* the families that have any */
+	bool filters;			    /* some chain at the forward hook has rules for us */
 	char reasons[2][sizeof(((struct firewall *)NULL)->reasons[0])];
 };
 
@@ -50,11 +52,56 @@ static void chains_survey(struct survey *survey, const struct ruleset *ruleset,
 		if (chain->hook & HOOKS_OF_FORWARDING)
 			survey_govern(survey, mask, "the chain %s has %s", chain_text(chain).text,
 				      chain->drops ? "the policy drop" : "rules");
+		survey->filters |= chain->hook == HOOK_FORWARD;
 		if (chain->hook & HOOKS_OF_OUTER)
 			survey->rules.outer |= mask;
 		if (chain->hook == HOOK_PREROUTING && chain->nat)
 			survey->rules.dnat |= mask;
 	}
+}
+
+/* Whoever filters one family, and leaves the other's forwarding off, counts on that. */
+static void families_survey(struct survey *survey)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(families) && survey->filters; i++)
+		if (forwarding_is_off("all", families[i]))
+			survey_govern(survey, family_bit(families[i]),
+				      "the host has forward rules for IPv%d only", i ? 4 : 6);
+}
+
+bool port_is_misnamed(const struct ruleset *ruleset, const struct config_port *port, char *text,
+		      size_t room)
+{
+	char device[IFNAMSIZ];
+
+	ingress_interface(port, device);
+	for (size_t i = 0; i < ruleset->count && device[0]; i++) {
+		const struct chain *chain = &ruleset->chains[i];
+
+		if (!chain_names(chain, device) || chain_names(chain, port->name))
+			continue;
+		snprintf(text, room,
+			 "the chain %s has a rule for %s, which the kernel knows as the port %s; "
+			 "name the port in it",
+			 chain_text(chain).text, device, port->name);
+		return true;
+	}
+	return false;
+}
+
+static void names_check(struct firewall *firewall, const struct ruleset *ruleset)
+{
+	uint32_t misnamed = 0;
+	char text[MISNAMED_ROOM];
+
+	CONFIG_PORTS_FOREACH (port, firewall->config) {
+		if (!port_is_misnamed(ruleset, port, text, sizeof(text)))
+			continue;
+		misnamed |= UINT32_C(1) << port->id;
+		if (!(firewall->misnamed & UINT32_C(1) << port->id))
+			log_limited(LOG_WARNING, "%s", text);
+	}
+	firewall->misnamed = misnamed;
 }
 
 /*
@@ -106,10 +153,13 @@ static int links_survey(struct survey *survey, struct netlink *netlink,
 			const struct interfaces *interfaces)
 {
 	const char *enslaved, *closed = forwarding_exception(interfaces);
+	const char *strict = forwarding_strict(interfaces);
 	int error = masters_read(netlink, interfaces, &enslaved);
 
 	if (closed)
 		survey_govern(survey, family_bit(AF_INET), "%s alone has forwarding off", closed);
+	if (strict)
+		survey_govern(survey, family_bit(AF_INET), "%s has a strict rp_filter", strict);
 	if (enslaved) {
 		survey_govern(survey, FAMILIES_BOTH, "%s is in a bridge, bond or VRF", enslaved);
 		survey->rules.outer = survey->rules.policy = FAMILIES_BOTH;
@@ -204,6 +254,8 @@ void survey_refresh(struct firewall *firewall)
 		reach_outdate(firewall, 0);
 	}
 	chains_survey(&survey, &ruleset, &interfaces);
+	families_survey(&survey);
+	names_check(firewall, &ruleset);
 	ruleset_clear(&ruleset);
 	other = routing_survey(&survey, &firewall->routing, &interfaces);
 	if (!other)
