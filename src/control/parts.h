@@ -39,6 +39,7 @@ struct control {
 	bool changes_ready;
 	bool waited;		/* for the background thread, so more may have come in unseen */
 	unsigned int tick_slot; /* the next peer of this tick; 0 between ticks */
+	uint64_t hooks_due; /* when the start's hooks run at the latest; 0 once they have begun */
 	bool ready, stopping;
 	int error; /* why */
 };

@@ -24,6 +24,7 @@
 
 /* No job keeps the thread for longer at a time, so that none starves the others. */
 #define SLICE (2 * MILLISECOND)
+#define UPLINK_WAIT (5 * SECOND)
 #define RETIRE_INTERVAL (5 * MILLISECOND)
 /* About 512 initiations, the backlog at which Linux asks for cookies. */
 #define UNDER_LOAD_BYTES (512 * (sizeof(struct message) + 192))
@@ -148,11 +149,29 @@ static uint64_t tick_advance(struct control *control)
 	return control->registry.next_tick;
 }
 
+/* wg-quick starts once the network is up, and a NIC takes some seconds to get its link. */
+static bool hooks_await_uplink(const struct control *control)
+{
+	const struct config *config = control->config;
+	unsigned int hooks = 0;
+
+	for (size_t i = 0; i < config->tunnel_count; i++)
+		hooks += config->tunnels[i].hooks.counts[HOOK_PRE_UP] +
+			 config->tunnels[i].hooks.counts[HOOK_POST_UP];
+	CONFIG_PORTS_FOREACH (port, config)
+		if (port->role & ROLE_WAN)
+			return hooks && !control->devices.ports[port->id].link_up;
+	return false;
+}
+
 static void hooks_advance(struct control *control)
 {
 	phases_advance(&control->phases, clock_boot());
-	if (control->stopping)
+	if (control->stopping || (clock_boot() < control->hooks_due && hooks_await_uplink(control)))
 		return;
+	if (control->hooks_due)
+		phases_resume(&control->phases);
+	control->hooks_due = 0;
 	if (!control->ready && !phases_busy(&control->phases)) {
 		control->ready = true;
 		log_info("moonlane " MOONLANE_VERSION " is ready, in %s mode",
@@ -161,6 +180,8 @@ static void hooks_advance(struct control *control)
 	}
 	if (control->ready)
 		reload_advance(&control->reload);
+	if (control->ready && !control->reload.run && !phases_busy(&control->phases))
+		phases_retry(&control->phases);
 }
 
 /* These two return when they next have work, unless a descriptor or the wakeup says otherwise. */
@@ -262,7 +283,7 @@ int control_run(struct control *control)
 		log_error("cannot start the background thread: %s", strerror(-error));
 		return error;
 	}
-	phases_resume(&control->phases);
+	control->hooks_due = clock_boot() + UPLINK_WAIT;
 	while (!control->stopping)
 		control_wait(control, control_turn(control));
 	health_stopping();

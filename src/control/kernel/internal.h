@@ -181,7 +181,7 @@ struct kernel_shared {
 	uint32_t marks[TUNNELS_MAX];
 	unsigned int mtus[TUNNELS_MAX];
 	uint32_t changes;
-	unsigned int unfollowed;
+	unsigned int unfollowed, uplinks;
 	bool damaged;
 	struct route_keys removed;
 };

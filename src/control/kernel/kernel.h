@@ -183,6 +183,8 @@ uint32_t kernel_routing_changes(const struct kernel *kernel);
  * mirror cannot follow: one by source or TOS, one in `default`, or another's in a /0's table.
  */
 unsigned int kernel_unfollowed(const struct kernel *kernel);
+/* How many live default routes lead elsewhere than into a tunnel. */
+unsigned int kernel_uplinks(const struct kernel *kernel);
 
 /* Tells the listener now of any interface that has been lost. */
 void kernel_links_follow(struct kernel *kernel);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Hands work to the background thread, and answers questions meanwhile. Control thread. */
-#include "internal.h"
 #include "moonlane/util/array.h"
 #include "moonlane/util/background.h"
+#include "walk.h"
 
 static void marks_copy(struct kernel *kernel)
 {
@@ -56,8 +56,21 @@ static void counts_copy(struct kernel *kernel)
 	shared->unfollowed = mirror->unfollowed;
 }
 
+static unsigned int uplinks_count(struct kernel *kernel, unsigned int family)
+{
+	const struct prefix whole = { .addr.family = family };
+	unsigned int count = 0;
+
+	for (const struct rib_route *route = rib_routes(&kernel->mirror.rib, &whole); route;
+	     route = route->next)
+		count += route->path.type == RTN_UNICAST && !rib_route_dead(route) &&
+			 !route_enters_tunnel(kernel, route);
+	return count;
+}
+
 void shared_refresh(struct kernel *kernel)
 {
+	kernel->shared.uplinks = uplinks_count(kernel, AF_INET) + uplinks_count(kernel, AF_INET6);
 	counts_copy(kernel);
 	marks_copy(kernel);
 	for (unsigned int id = 0; id < TUNNELS_MAX; id++) {
@@ -94,6 +107,11 @@ uint32_t kernel_routing_changes(const struct kernel *kernel)
 unsigned int kernel_unfollowed(const struct kernel *kernel)
 {
 	return kernel->shared.unfollowed;
+}
+
+unsigned int kernel_uplinks(const struct kernel *kernel)
+{
+	return kernel->shared.uplinks;
 }
 
 bool kernel_is_damaged(const struct kernel *kernel)

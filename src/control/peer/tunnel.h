@@ -11,7 +11,7 @@ enum tunnel_phase {
 	PHASE_HELD,	/* PreUp or PostDown runs: it carries nothing, and has only its guards */
 	PHASE_STARTING, /* PostUp runs: it carries only the host's own packets */
 	PHASE_STOPPING, /* PreDown runs: likewise */
-	PHASE_FAILED,	/* it carries nothing until a reload */
+	PHASE_FAILED,	/* it carries nothing until its hooks run again */
 };
 
 struct control_tunnel {
@@ -28,6 +28,8 @@ struct control_tunnel {
 	bool listening; /* false while the host lacks its ListenAddress, or it is silent */
 	enum tunnel_phase phase;
 	bool lost;		 /* a hook has deleted its interface */
+	bool retries;		 /* its up hooks have failed, and may do better with an uplink */
+	unsigned int uplinks;	 /* the fewest kernel_uplinks since they began */
 	struct hook_edit *edits; /* what its up hooks have set with wg(8) */
 	/* The last caller whose handshake the host's rules have not yet passed, and when. */
 	struct endpoint offered_caller;

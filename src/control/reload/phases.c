@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "control/peer/peer.h"
+#include "hook_edits.h"
 #include "moonlane/hooks/record.h"
 
 static struct job *job_find(const struct phases *phases, const char *name, bool up)
@@ -20,6 +21,7 @@ static struct job *job_find(const struct phases *phases, const char *name, bool 
 static void tunnel_fail(struct phases *phases, struct control_tunnel *tunnel)
 {
 	phases->faulted = true;
+	tunnel->retries = false;
 	if (tunnel_apply(phases->tunnels, tunnel->config, PHASE_FAILED) != 0)
 		tunnel_phase_set(tunnel, PHASE_FAILED);
 	log_error("%s: the tunnel is down behind its guards; mend the fault, and run `moonlane "
@@ -35,6 +37,8 @@ static void job_add(struct phases *phases, const char *name, bool up)
 
 	if (job_find(phases, name, up))
 		return;
+	if (tunnel)
+		tunnel->uplinks = kernel_uplinks(registry->kernel);
 	job = malloc(sizeof(*job));
 	if (!job) {
 		log_error("%s: out of memory for its hooks", name);
@@ -107,6 +111,28 @@ void phases_resume(struct phases *phases)
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
 		if (registry->tunnels[id] && registry->tunnels[id]->phase == PHASE_HELD)
 			job_add(phases, registry->tunnels[id]->config->name, true);
+}
+
+void phases_retry(struct phases *phases)
+{
+	const struct registry *registry = phases->tunnels->registry;
+	unsigned int uplinks = kernel_uplinks(registry->kernel);
+
+	for (size_t id = 0; id < TUNNELS_MAX; id++) {
+		struct control_tunnel *tunnel = registry->tunnels[id];
+		bool gained;
+
+		if (!tunnel || tunnel->phase != PHASE_FAILED || !tunnel->retries)
+			continue;
+		gained = uplinks > tunnel->uplinks;
+		tunnel->uplinks = uplinks;
+		if (!gained || tunnel_apply(phases->tunnels, tunnel->config, PHASE_HELD) != 0)
+			continue;
+		log_info("%s: trying its hooks again, as the host has a new default route",
+			 tunnel->config->name);
+		hook_edits_free(&tunnel->edits);
+		job_add(phases, tunnel->config->name, true);
+	}
 }
 
 void phases_abort(struct phases *phases)
@@ -192,6 +218,8 @@ static void job_serve(struct phases *phases, struct job *job)
 		tunnel_finish(phases, tunnel);
 	else if (rising)
 		tunnel_fail(phases, tunnel);
+	if (rising)
+		tunnel->retries = tunnel->phase == PHASE_FAILED;
 	phases->faulted |= job->faulted;
 	LIST_REMOVE(job, link);
 	job_close(job);

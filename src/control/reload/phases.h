@@ -25,6 +25,8 @@ void phases_pause(struct phases *phases, const struct config *next);
 bool phases_paused(const struct phases *phases);
 void phases_resume(struct phases *phases);
 void phases_abort(struct phases *phases);
+/* Runs failed up hooks again if an uplink has come. Call it only between changes. */
+void phases_retry(struct phases *phases);
 /* Takes down all tunnels that have hooks or SaveConfig. */
 void phases_stop(struct phases *phases);
 

@@ -262,7 +262,8 @@ static bool run_advance(struct reload *reload, struct reload_run *run)
 
 void reload_advance(struct reload *reload)
 {
-	while (reload->run ? run_advance(reload, reload->run) : reload->queued)
+	while (reload->run ? run_advance(reload, reload->run)
+			   : reload->queued && !phases_busy(reload->phases))
 		if (!reload->run && reload->queued)
 			run_begin(reload);
 }
