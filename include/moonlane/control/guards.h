@@ -13,6 +13,8 @@
  * Returns -ENOENT, unlogged, if it has neither to go by.
  */
 int guards_set(const struct config *config, bool valid);
+/* Makes the ports' interfaces, since nftables refuses a whole file that names a missing one. */
+int guards_make_ports(const struct config *config);
 /* Returns -EBUSY, unlogged, if this instance holds an interface; or any in this namespace does. */
 int guards_find_daemon(const struct config *config, bool any_instance);
 /* Reports each name that an interface has which a start could not adopt. Returns how many. */

@@ -84,26 +84,32 @@ static void rp_filters_set(struct kernel *kernel)
 	}
 }
 
-/* All /0 and /1 routes in the main table of a family that has the tunnel's there, but for those. */
-int exceptions_copy_routes(struct kernel *kernel)
+/* A /0 or /1 of the main table, unless it is the tunnel's own. */
+static bool route_is_wanted(void *context, const struct route_message *route)
 {
-	struct route_copies copies = { 0 };
+	const struct prefix *prefix = &route->key.prefix;
+	struct kernel *kernel = context;
+	const struct link *link;
 
-	if (!exceptions_are_written(kernel) && !full_tunnel_exists(&kernel->guards))
+	if (!prefix_is_wide(prefix) || !full_tunnel_in_main(&kernel->guards, prefix->addr.family))
+		return false;
+	link = link_find(kernel, route->ifindex);
+	return !guard_is_wide(guard_find(&kernel->guards, prefix)) ||
+	       (route->key.owner != OWNER_GUARD && (!link || link->is_port));
+}
+
+int exceptions_copy_routes(struct kernel *kernel, bool anew)
+{
+	bool wanted = full_tunnel_in_main(&kernel->guards, AF_INET) ||
+		      full_tunnel_in_main(&kernel->guards, AF_INET6);
+	int error;
+
+	if (!(anew || kernel->exceptions.copies_stale) ||
+	    !(wanted || exceptions_are_written(kernel)))
 		return 0;
-	for (const struct prefix *wide = wide_prefixes; wide < wide_prefixes + WIDE_PREFIXES;
-	     wide++) {
-		bool is_tunnels = guard_is_wide(guard_find(&kernel->guards, wide));
-
-		for (const struct rib_route *route = rib_routes(&kernel->mirror.rib, wide);
-		     route && copies.count < COPIES_MAX; route = route->next)
-			if (full_tunnel_in_main(&kernel->guards, wide->addr.family) &&
-			    route->key.table == RT_TABLE_MAIN &&
-			    !(is_tunnels && route_is_own(kernel, route)))
-				copies.items[copies.count++] =
-					(struct original){ wide, &route->path, route->hops };
-	}
-	return route_copies_write(&kernel->netlink, &copies);
+	error = route_copies_write(&kernel->netlink, wanted ? route_is_wanted : NULL, kernel);
+	kernel->exceptions.copies_stale = error;
+	return error;
 }
 
 int exceptions_write(struct kernel *kernel, enum full_tunnel_writing writing)

@@ -151,6 +151,16 @@ static enum guard_kind kind_choose(struct kernel *kernel, const struct walk *wal
 	return reach == REACH_SAFE ? GUARD_DORMANT : GUARD_REMOVED;
 }
 
+/* Of the best route that would take the prefix's traffic elsewhere than into a tunnel. */
+static uint32_t rival_metric(struct kernel *kernel, const struct walk *walk)
+{
+	for (struct rib_route **route = walk->routes; route < walk->end; route++)
+		if (((*route)->path.type == RTN_UNICAST || (*route)->path.type == RTN_THROW) &&
+		    route_is_others(kernel, *route) && !route_enters_tunnel(kernel, *route))
+			return (*route)->key.metric;
+	return METRIC_WORST;
+}
+
 /*
  * A guard comes before the routes that would expose its prefix, and after the safe ones. Behind the
  * operator's route, only another tunnel is safe: the kernel may pass over a TUN without carrier.
@@ -163,9 +173,10 @@ static uint32_t metric_choose(struct kernel *kernel, const struct walk *walk)
 
 	if (kind == GUARD_CONNECTED) /* leave one metric free for our route */
 		return (uint32_t)MIN((uint64_t)walk->best->key.metric + 2, METRIC_WORST);
-	if (guard_is_lent(kernel, walk->guard) &&
-	    (!walk->best || walk->best->key.metric > 1 || route_enters_tunnel(kernel, walk->best)))
-		return guard_metric(GUARD_REMOVED, family);
+	if (guard_is_lent(kernel, walk->guard) && rival_metric(kernel, walk) > 1)
+		return rival_metric(kernel, walk) > METRIC_LENT_GUARD
+			       ? METRIC_LENT_GUARD
+			       : guard_metric(GUARD_REMOVED, family);
 	if (kind != GUARD_ROUTE && kind != GUARD_REMOVED)
 		return (uint32_t)metric;
 	for (struct rib_route **route = walk->routes; route < walk->end; route++) {

@@ -8,6 +8,7 @@
 struct slot {
 	struct fib_route route;
 	bool wanted;
+	bool held; /* it is not written now, so one with any metric will do */
 	const struct rib_route *present;
 };
 
@@ -16,7 +17,7 @@ static bool slot_take(struct slot *slot, const struct rib_route *route)
 	struct fib_route found = route_key_fib(&route->key);
 
 	if (!slot->wanted || found.ifindex != slot->route.ifindex ||
-	    found.metric != slot->route.metric)
+	    (found.metric != slot->route.metric && !slot->held))
 		return false;
 	slot->present = route;
 	return true;
@@ -30,13 +31,33 @@ static void slot_renew(struct fib_batch *batch, const struct slot *slot)
 	fib_add(batch, &slot->route);
 }
 
+/* wg-quick makes no route for a prefix inside the network of an address, so a hook may add one. */
+static uint32_t lent_metric(const struct link *link, const struct prefix *prefix)
+{
+	for (size_t i = 0; i < link->setup.addresses.count; i++) {
+		struct prefix network = link->setup.addresses.items[i];
+
+		prefix_mask(&network);
+		if (network.len < prefix->len && prefix_holds(&network, prefix))
+			return METRIC_IPV6_DEFAULT + 1;
+	}
+	return prefix->addr.family == AF_INET ? 0 : METRIC_IPV6_DEFAULT;
+}
+
+static enum main_contents main_contents(const struct kernel *kernel, const struct guard *guard)
+{
+	if (guard_is_shared(guard))
+		return kernel->full_tunnel.main[guard->prefix.addr.family == AF_INET6];
+	return guard_is_wide(guard) ? MAIN_NOTHING : MAIN_GUARDED;
+}
+
 static struct slot route_slot(struct kernel *kernel, const struct guard *guard)
 {
 	const struct link *link = guard_link(kernel, guard);
 	unsigned int family = guard->prefix.addr.family;
 	struct slot slot = { .route = { .prefix = guard->prefix, .table = RT_TABLE_MAIN } };
 
-	if (!link || guard_is_apart(guard))
+	if (!link || main_contents(kernel, guard) == MAIN_NOTHING)
 		return slot;
 	slot.wanted = true;
 	slot.route.ifindex = link->ifindex;
@@ -44,8 +65,13 @@ static struct slot route_slot(struct kernel *kernel, const struct guard *guard)
 		guard->kind == GUARD_CONNECTED ? guard->metric - 1 : metric_best(family);
 	if (family == AF_INET)
 		slot.route.source = address_on(link, &guard->prefix);
+	slot.held = link_is_held(link);
+	if (!guard_is_lent(kernel, guard) || guard->kind != GUARD_TUNNEL)
+		return slot;
+	if (guard->metric == METRIC_LENT_GUARD)
+		slot.route.metric = lent_metric(link, &guard->prefix);
 	/* PostUp is to find one route for the network of an address: the kernel's. */
-	if (slot.route.source.family && guard_is_lent(kernel, guard) && guard->metric == 1)
+	if (slot.route.source.family && guard->metric)
 		slot.wanted = false;
 	return slot;
 }
@@ -69,7 +95,8 @@ static void prefix_write(struct kernel *kernel, const struct walk *walk, struct 
 					     .table = RT_TABLE_MAIN,
 					     .metric = guard->metric,
 					     .behind = guard->kind == GUARD_ROUTE },
-				  .wanted = guard_has_blackhole(guard) && !guard_is_apart(guard) };
+				  .wanted = guard_has_blackhole(guard) &&
+					    main_contents(kernel, guard) == MAIN_GUARDED };
 	bool ordered = guard->prefix.addr.family == AF_INET && guard->kind != GUARD_ROUTE;
 	bool renew = false;
 
@@ -85,7 +112,7 @@ static void prefix_write(struct kernel *kernel, const struct walk *walk, struct 
 	renew = blackhole.wanted && (renew || !blackhole.present);
 	if (renew)
 		slot_renew(batch, &blackhole);
-	if (route.wanted && !link_is_held(guard_link(kernel, guard)) &&
+	if (route.wanted && !route.held &&
 	    (!route.present || (renew && ordered) ||
 	     !addr_equal(&route.present->path.source, &route.route.source)))
 		slot_renew(batch, &route);
@@ -98,6 +125,17 @@ static void prefix_write(struct kernel *kernel, const struct walk *walk, struct 
 	}
 }
 
+/* Writes the prefixes that leave the main table to a full tunnel's rules, or all the others. */
+static void prefixes_write(struct kernel *kernel, const struct view *view, bool leaving,
+			   struct fib_batch *batch)
+{
+	for (struct walk walk = walk_start(kernel, view); walk_next(&walk);)
+		if (walk.guard && !prefix_is_taken(kernel, &walk) &&
+		    leaving == (guard_is_shared(walk.guard) &&
+				main_contents(kernel, walk.guard) == MAIN_NOTHING))
+			prefix_write(kernel, &walk, batch);
+}
+
 /*
  * The other tables get their new routes before the main one is written, and lose their old ones
  * after it. So a prefix that passes from one table to another is covered throughout.
@@ -107,21 +145,24 @@ int guards_write(struct kernel *kernel, const struct view *view, bool other_tabl
 	struct fib_batch batch = { .netlink = &kernel->netlink };
 	struct route_keys outdated = { 0 };
 
-	batch.error = exceptions_copy_routes(kernel);
+	batch.error = exceptions_copy_routes(kernel, view->scope->whole);
 	if (!batch.error)
 		batch.error = exceptions_write(kernel, FULL_TUNNEL_ADD);
 	if (!batch.error && other_tables)
 		batch.error = other_tables_add(kernel, &outdated);
 	else if (!batch.error)
 		additions_add(kernel, &batch);
-	for (struct walk walk = walk_start(kernel, view); walk_next(&walk);)
-		if (walk.guard && !prefix_is_taken(kernel, &walk))
-			prefix_write(kernel, &walk, &batch);
+	prefixes_write(kernel, view, false, &batch);
 	for (size_t i = 0; i < outdated.count; i++) {
 		struct fib_route route = route_key_fib(&outdated.items[i]);
 
 		fib_delete(&batch, &route);
 	}
 	free(outdated.items);
-	return fib_finish(&batch) ? batch.error : exceptions_write(kernel, FULL_TUNNEL_SET);
+	if (!fib_finish(&batch))
+		batch.error = exceptions_write(kernel, FULL_TUNNEL_SET);
+	if (full_tunnel_in_main(&kernel->guards, AF_INET) ||
+	    full_tunnel_in_main(&kernel->guards, AF_INET6))
+		prefixes_write(kernel, view, true, &batch);
+	return fib_finish(&batch);
 }

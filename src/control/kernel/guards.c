@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Sets and removes the guards while no daemon runs, or before it does. Main thread. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "control/kernel/netlink/ingress.h"
 #include "control/kernel/netlink/tuntap.h"
@@ -259,6 +260,33 @@ int guards_set(const struct config *config, bool valid)
 	guard_file_clear(&file);
 	netlink_close(&netlink);
 	return MIN(MIN(errors[0], errors[1]), MIN(errors[2], errors[3]));
+}
+
+static int port_make(struct netlink *netlink, const char *name, const char *instance)
+{
+	bool adopted;
+	int fd = tuntap_open(netlink, name, true, instance, &adopted), error;
+
+	if (fd < 0)
+		return fd;
+	error = tuntap_persist(fd, true);
+	if (error)
+		log_error("%s: cannot make the interface persistent: %s", name, strerror(-error));
+	close(fd);
+	return error;
+}
+
+/* A name that is taken is for the start to adopt, or to report. */
+int guards_make_ports(const struct config *config)
+{
+	struct netlink netlink;
+	int error = netlink_open(&netlink, NETLINK_ROUTE);
+
+	for (size_t i = 0; i < config->port_count && !error; i++)
+		if (!netlink_ifindex(&netlink, config->ports[i].name))
+			error = port_make(&netlink, config->ports[i].name, config->runtime_dir);
+	netlink_close(&netlink);
+	return error;
 }
 
 int guards_find_daemon(const struct config *config, bool any_instance)

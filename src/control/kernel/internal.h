@@ -149,6 +149,7 @@ struct repair {
 struct exceptions {
 	struct services services;
 	bool dns[2];
+	bool copies_stale;
 	uint64_t next_look;
 };
 
@@ -343,7 +344,8 @@ void store_advance(struct kernel *kernel, uint64_t now);
 
 /* exceptions.c. Writes all that a tunnel for everything needs, if there is or was one. */
 int exceptions_write(struct kernel *kernel, enum full_tunnel_writing writing);
-int exceptions_copy_routes(struct kernel *kernel);
+/* Copies the default routes, if they have changed or `anew` is set. */
+int exceptions_copy_routes(struct kernel *kernel, bool anew);
 void exceptions_advance(struct kernel *kernel, uint64_t now);
 
 /* repair_timer.c. `provoked` says that another program has deleted something. */

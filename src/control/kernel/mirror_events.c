@@ -97,19 +97,19 @@ static void route_apply(struct kernel *kernel, const struct nlmsghdr *message,
 	bool adds = message->nlmsg_type == RTM_NEWROUTE;
 	bool replaces = adds && message->nlmsg_flags & NLM_F_REPLACE;
 	bool foreign = message->nlmsg_pid != kernel->netlink.port_id;
+	bool is_copy = route->key.table == TABLE_COPIES;
 	bool guarded = guard_find(&kernel->guards, prefix),
 	     configured = ports_route(kernel, prefix);
 	struct mirror *mirror = &kernel->mirror;
 
-	if (route->key.table == TABLE_COPIES) {
-		if (foreign)
-			repair_schedule_exceptions(kernel, !adds && message->nlmsg_pid);
-		return;
+	if (is_copy ? foreign : prefix_is_wide(prefix) && route->key.table == RT_TABLE_MAIN) {
+		kernel->exceptions.copies_stale = true;
+		repair_schedule_exceptions(kernel, is_copy && !adds && message->nlmsg_pid);
 	}
+	if (is_copy)
+		return;
 	if (foreign)
 		damage_note(kernel, route, guarded, configured, !adds || replaces);
-	if (prefix_is_wide(prefix) && route->key.table == RT_TABLE_MAIN)
-		repair_schedule_exceptions(kernel, false);
 	if (adds)
 		link_uses_add_route(&mirror->uses, route);
 	if (!route_mirrored(route)) {

@@ -53,6 +53,10 @@ bool route_is_exposed(struct kernel *kernel, const struct rib_route *route);
 /* The tunnel that claims the guard's prefix, if it can take it now; or NULL. */
 const struct link *guard_link(struct kernel *kernel, const struct guard *guard);
 
-/* Whether that tunnel's PostUp runs. The blackhole then leaves metric 0 to the hook's own routes.
+/*
+ * Whether that tunnel's PostUp runs. Its routes then have wg-quick's metrics, so that the hook can
+ * change them or add its own. Their blackholes have METRIC_LENT_GUARD, unless a rival comes first.
  */
+#define METRIC_IPV6_DEFAULT 1024
+#define METRIC_LENT_GUARD 1031
 bool guard_is_lent(struct kernel *kernel, const struct guard *guard);

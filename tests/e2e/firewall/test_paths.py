@@ -41,11 +41,16 @@ RULES = [
     (nft_command("inet", "ingress device lan0", rule="drop"), KERNEL, KERNEL, "inet t c"),
     (nft_command("bridge", "forward", "policy drop;"), FAST, FAST, "no rules"),
     ("iptables-nft -A FORWARD -i eth9 -j DROP", FAST, FAST, "no rules"),
-    ("iptables-nft -A FORWARD -o lan+ -j DROP", KERNEL, FAST, "ip filter FORWARD"),
+    ("iptables-nft -A FORWARD -o lan+ -j DROP", KERNEL, KERNEL, "ip filter FORWARD"),
     ("iptables-legacy -A FORWARD -i eth9 -j DROP", FAST, FAST, "no rules"),
     ("iptables-legacy -t nat -A POSTROUTING -o w+ -j MASQUERADE", KERNEL, FAST,
      "iptables-legacy nat POSTROUTING"),
-    ("ip6tables-legacy -P FORWARD DROP", FAST, KERNEL, "no rules"),
+    ("ip6tables-legacy -P FORWARD DROP", KERNEL, KERNEL, "forward rules for IPv6 only"),
+    (["sh", "-c", "sysctl net.ipv4.ip_forward=1; ip6tables-legacy -P FORWARD DROP"], FAST, KERNEL,
+     "no rules"),
+    ("sysctl net.ipv4.conf.all.rp_filter=1", FAST, FAST, "no rules"),
+    ("sysctl net.ipv4.conf.all.rp_filter=2 net.ipv4.ip_forward=1", FAST, FAST, "no rules"),
+    ("sysctl net.ipv4.conf.all.rp_filter=1 net.ipv4.ip_forward=1", KERNEL, FAST, "strict"),
     ("ip rule add iif lo table 7 priority 100", FAST, FAST, "no rules"),
     ("ip rule add from 10.1.0.0/24 table 7 priority 100", KERNEL, FAST, "priority 100"),
     ("ip -6 rule add iif wg0 table 7 priority 100", FAST, KERNEL, "no rules"),
@@ -63,7 +68,7 @@ UNDO = """nft flush ruleset; iptables-legacy -F; iptables-legacy -t nat -F
 ip6tables-legacy -P FORWARD ACCEPT; ip rule delete priority 100; ip -6 rule delete priority 100
 tc qdisc delete dev wg0 root; tc qdisc delete dev lan0 root; tc qdisc delete dev lan0 clsact
 ip -6 route delete fd77::/64 from fd01::/64; ip route delete 10.77.0.0/24 tos 0x10
-sysctl net.ipv4.ip_forward=0; ip link delete br0"""
+sysctl net.ipv4.ip_forward=0 net.ipv4.conf.all.rp_filter=0; ip link delete br0"""
 
 
 def test_what_counts_as_a_rule(net):
@@ -266,6 +271,41 @@ def test_forwarding_that_is_off_is_named(net):
     said = gateway.command("doctor").stdout
     assert "IPv4 tunnel traffic takes the kernel's path, since the chain inet test" in said
     assert paths(gateway) == [KERNEL, KERNEL]
+
+
+@pytest.mark.parametrize("rule, chain", [
+    ("iptables-legacy -t nat -A POSTROUTING -o {} -j MASQUERADE", "nat POSTROUTING"),
+    ("iptables-nft -A INPUT -i {} -p tcp -j DROP", "ip filter INPUT"),
+    ("iptables-nft -N own; iptables-nft -A INPUT -j own; iptables-nft -A own ! -i {} -j RETURN",
+     "ip filter own")], ids=["legacy", "nft", "own-chain"])
+def test_a_rule_that_names_a_ports_device_is_reported(net, rule, chain):
+    gateway, _ = net.with_wireguard_go()
+    router = net.a.router
+    router.forward()
+    router.run(["sh", "-c", rule.format("eth1")])
+    text = f"{chain} has a rule for eth1, which the kernel knows as the port wan0"
+    said = gateway.command("doctor", check=False)
+    assert said.returncode == 1 and text in said.stdout
+    if "own" not in chain:
+        gateway.process.wait_for_log(f"warning: .*{text}")
+    router.run(["sh", "-c", rule.format("wan0")])
+    gateway.command("doctor")
+
+
+def test_rules_can_name_the_ports_by_index_from_boot_on(net):
+    gateway, router = net.a.gateway(), net.a.router
+    net.b.wireguard_go(net.b.tunnel(calls=False))
+    router.forward()
+    before = router.interfaces()
+    gateway.write()
+    (gateway.directory / "tunnels/wg0.conf").write_text("Nonsense\n")
+    gateway.command("guard", check=False)
+    chain(router, "forward", 'iif "lan0" ip protocol icmp drop')
+    gateway.start()
+    assert net.a.host.ping(net.b.host_ip[6]) and not net.a.host.ping(net.b.host_ip[4], timeout=1)
+    gateway.stop()
+    gateway.command("down")
+    assert router.interfaces() == before
 
 
 DOCKER = """{0} -P FORWARD DROP; {0} -N DOCKER-USER; {0} -A DOCKER-USER -j RETURN; {0} -N DOCKER

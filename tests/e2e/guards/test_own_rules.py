@@ -15,6 +15,7 @@ import random
 import re
 
 import pytest
+from scapy.layers.inet6 import ICMPv6ND_RA, IPv6
 
 from harness.edge import AFAR, EVERYTHING, HALVES, MANAGEMENT, OUTSIDE, SIDE, SIDE_ROUTER, Edge
 from harness.stock import wg_quick_up
@@ -122,6 +123,17 @@ CASES = {
     "last-priority": (HALVES, [], ["priority 32765 iif eth3 prohibit"]),
     "right-before-main": (HALVES, ["priority 2 lookup main"], ["priority 1 iif eth3 prohibit"]),
     "management-to-main": (HALVES, ["priority 100 from MANAGEMENT lookup main"], []),
+    "management-to-main-first": (HALVES, ["priority 200 lookup 9"],
+                                 ["priority 100 from MANAGEMENT lookup main"]),
+    "management-with-a-table": (HALVES, [
+        "priority 100 from MANAGEMENT lookup main suppress_prefixlength 0",
+        "priority 101 from MANAGEMENT lookup 8"], []),
+    "host-to-main": (HALVES, ["priority 100 iif lo lookup main", "priority 200 lookup 9"], []),
+    "host-jumps": (HALVES, ["priority 100 iif lo goto 32766", "priority 200 lookup 9"], []),
+    "port-to-main": (HALVES, ["priority 100 ipproto tcp sport 22 lookup main",
+                              "priority 200 lookup 9"], []),
+    "unmarked-to-main": (HALVES, ["priority 100 not fwmark 0x80000 lookup main",
+                                  "priority 200 lookup 9"], []),
     "tailscale": (HALVES, TAILSCALE, []),
     "two-uplinks": (HALVES, TWO_UPLINKS, []),
     "one-half": (ONE_HALF, TAILSCALE, TWO_UPLINKS),
@@ -151,10 +163,88 @@ def test_rules_act_as_under_wg_quick_and_spare_the_exceptions(net, case):
     hosts.ours.listener(7)
     wait_for(lambda: "sport 7 " in hosts.ours.run("ip -6 rule").stdout)
     hosts.expect_as_wg_quick()
-    assert "restored" not in hosts.edge.gateway.log()
+    assert not re.search("restored|`ip -. rule` with", hosts.edge.gateway.log())
     hosts.edge.gateway.stop()
     hosts.expect_no_leak()
     hosts.expect_exceptions()
+
+
+def test_the_log_names_a_rule_that_can_take_the_exceptions(net):
+    hosts = Hosts(net, HALVES)
+    hosts.start()
+    hosts.rules("add", "priority 100 uidrange 0-0 lookup main", "priority 200 lookup 9")
+    hosts.edge.gateway.process.wait_for_log("warning: the `ip -4 rule` with priority 100 may send")
+    hosts.expect_as_wg_quick()
+
+
+def hook_fails(edge):
+    edge.tunnel.interface["PostUp"] = "false"
+    edge.reload(check=False)
+
+
+def peer_goes(edge):
+    edge.tunnel.peers.clear()
+    edge.reload()
+
+
+def interface_goes(edge):
+    edge.kill()
+    edge.router.ip("link delete wg0")
+
+
+def routes_die(edge):
+    edge.ignore_dead_routes()
+    edge.kill()
+
+
+@pytest.mark.parametrize("mishap, rules", [
+    *itertools.product([hook_fails, peer_goes, interface_goes, routes_die], [TWO_UPLINKS]),
+    (peer_goes, ["priority 100 iif eth3 lookup main", "priority 200 iif eth3 lookup 9"]),
+])
+def test_without_its_tunnel_a_half_keeps_its_guard_and_the_exceptions(net, mishap, rules):
+    hosts = Hosts(net, HALVES)
+    hosts.rules("add", *rules)
+    hosts.start()
+    mishap(hosts.edge)
+    hosts.expect_no_leak()
+    hosts.expect_exceptions()
+
+
+def test_a_rule_that_passes_ours_finds_the_guard_after_a_crash(net):
+    hosts = Hosts(net, HALVES)
+    hosts.rules("add", "priority 100 iif eth3 lookup main", "priority 200 iif eth3 lookup 9")
+    hosts.start()
+    interface_goes(hosts.edge)
+    hosts.expect_no_leak()
+    hosts.edge.gateway.command("guard")
+    hosts.expect_no_leak()
+    hosts.expect_exceptions()
+
+
+@pytest.mark.parametrize("allowed", [EVERYTHING, HALVES], ids=["whole", "halves"])
+def test_a_start_that_fails_still_goes_ahead_of_the_rules_added_since_the_boot(net, allowed):
+    edge = Edge(net, allowed)
+    edge.management_default(metric=100)
+    edge.gateway.write()
+    edge.gateway.command("guard")
+    for version in 4, 6:
+        edge.router.run(f"ip -{version} rule add priority 100 lookup main")
+    edge.gateway.ports[0]["Device"] = "missing0"
+    edge.gateway.write()
+    assert edge.gateway.command("run", check=False).returncode != 0
+    edge.expect_dropped(AFAR, ["side", "router"])
+
+
+def test_the_exceptions_take_the_router_that_advertises_the_higher_preference(net):
+    edge = Edge(net, HALVES)
+    edge.router.sysctl({"net.ipv6.conf.eth2.accept_ra": 2})
+    edge.router.listener(22)
+    edge.start()
+    flow = f"{AFAR[6]} from {MANAGEMENT[6]} ipproto tcp sport 22"
+    for router, preference, lifetime, best in (1, 3, 600, 1), (2, 1, 600, 2), (2, 1, 0, 1):
+        edge.cables[0].send_ip(edge.router.mac("eth2"), IPv6(src=f"fe80::{router}", dst="ff02::1")
+                               / ICMPv6ND_RA(prf=preference, routerlifetime=lifetime))
+        wait_for(lambda: ways(edge.router, [flow])[flow] == [f"fe80::{best}", "eth2"])
 
 
 def test_a_rule_with_priority_1_comes_after_the_whole(net):
@@ -258,7 +348,7 @@ def test_the_exceptions_follow_the_default_routes(net):
 
 
 SELECTORS = ["", "", "iif eth3", "iif lan0", "iif lo", "from MANAGEMENT", "to UPPER",
-             "fwmark 0x80000", "not iif eth3"]
+             "fwmark 0x80000", "not iif eth3", "not to UPPER"]
 ACTIONS = ["lookup main", "lookup main", "lookup main suppress_prefixlength 0", "lookup 7",
            "lookup main suppress_prefixlength 1", "lookup 8", "lookup 9", "prohibit", "goto 32766"]
 PRIORITIES = [2, 3, 4, 5, 99, 100, 101, 102, 32762, 32763, 32764, 32765]

@@ -143,7 +143,7 @@ def test_a_hook_finds_the_halves_in_the_main_table(net):
                             "ip route replace 128.0.0.0/1 dev %i mtu 1300"))
     site.gateway.start()
     site.reload()
-    assert site.down_reason() is None and guards(site.router) >= {"0.0.0.0/1", "128.0.0.0/1"}
+    assert site.down_reason() is None and site.gateway.show()["guards"] == ["0.0.0.0/1"]
     assert site.router.run("ip route get 100.64.0.1", check=False).returncode != 0
     way, = site.router.ip_json("route get 203.0.113.1")
     assert (way["dev"], way["metrics"]) == ("wg0", [{"mtu": 1300}])

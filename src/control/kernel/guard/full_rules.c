@@ -12,9 +12,9 @@
  *	not fwmark TABLE:			lookup TABLE
  *
  * For a /0, the block has wg-quick's two priorities. A /1 needs no rule, as it is in the main
- * table; but the exceptions must not find it there. So a block stands right before each row of
- * rules that sends everything to the main table. It changes nothing for other traffic, and takes
- * the exceptions past that row, or to the copies of the default routes.
+ * table; but the exceptions must not find it there. So a block stands right before each of the
+ * host's rules that could lead them there. It changes nothing for other traffic, and takes the
+ * exceptions to the copies of the default routes, or past that rule.
  */
 #include "full_rules.h"
 
@@ -22,11 +22,14 @@
 
 #include "moonlane/config/config.h"
 
+#define EARLY_BLOCKS_MAX 16
+
 struct block {
-	uint32_t first, last; /* the priorities of its first and its last rule */
-	uint32_t end;	      /* where the exceptions go on */
-	bool copies;	      /* they try the copies of the default routes first */
-	bool for_default;     /* it is that of a /0, and later rules do not move it */
+	const struct policy_rule *only; /* it is for the packets that this selects; or NULL */
+	uint32_t first, last;		/* the priorities of its first and its last rule */
+	uint32_t end;			/* where the exceptions go on */
+	bool copies;			/* they try the copies of the default routes first */
+	bool for_default;		/* it is that of a /0, and later rules do not move it */
 };
 
 struct writer {
@@ -47,8 +50,8 @@ static void sources_add(const struct writer *writer, const struct prefix_set *ad
 		rule.table = writer->rules->table;
 	writer->set->failed |= addresses->failed;
 	for (size_t i = 0; i < addresses->count; i++) {
-		rule.source = addresses->items[i].addr;
-		if (rule.source.family == rule.family)
+		rule.source = (struct prefix){ addresses->items[i].addr, family_bits(rule.family) };
+		if (rule.source.addr.family == rule.family)
 			rule_set_add(writer->set, &rule);
 	}
 }
@@ -109,6 +112,28 @@ static void middle_add(const struct writer *writer)
 			exception_add(writer, listener);
 }
 
+/* Takes past the block what is none of its business. */
+static void bypasses_add(const struct full_rules *rules, const struct block *block,
+			 struct rule_set *set)
+{
+	if (block->only) {
+		struct policy_rule others = *block->only;
+
+		others.priority = block->first;
+		others.target = block->last + 1;
+		others.table = others.least_len = 0;
+		others.inverted = !others.inverted;
+		others.yields = true;
+		rule_set_add(set, &others);
+	}
+	if (rules->open_half)
+		rule_set_add(set, &(struct policy_rule){ .family = rules->family,
+							 .priority = block->first,
+							 .target = block->last + 1,
+							 .destination = *rules->open_half,
+							 .yields = true });
+}
+
 static void block_add(const struct full_rules *rules, const struct block *block,
 		      struct rule_set *set)
 {
@@ -125,12 +150,7 @@ static void block_add(const struct full_rules *rules, const struct block *block,
 					    .priority = block->end,
 					    .protocol = rules->family == AF_INET ? IPPROTO_TCP : 0,
 					    .yields = true });
-	if (rules->open_half)
-		rule_set_add(set, &(struct policy_rule){ .family = rules->family,
-							 .priority = block->first,
-							 .target = block->last + 1,
-							 .destination = *rules->open_half,
-							 .yields = true });
+	bypasses_add(rules, block, set);
 	rule_set_add(set, &(struct policy_rule){ .family = rules->family,
 						 .priority = block->first,
 						 .table = RT_TABLE_MAIN,
@@ -174,68 +194,121 @@ bool full_rules_are_passed(const struct full_rules *rules)
 	return rules->in_main && first_to_main(rules) < MAX(rules->ahead_of, 1);
 }
 
-/* Rules of the host's, one after another, that all look up the main table. */
-struct row {
-	uint32_t start; /* the first priority in it that a block can precede, or 0 */
-	uint32_t end;	/* the priority after its last */
-	bool takes_all; /* one of them takes all of the tunnel's traffic */
-	bool is_final;	/* and sees the default routes too */
+static bool rule_leads_to_main(const struct policy_rule *rule)
+{
+	return rule->table == RT_TABLE_MAIN || rule->target == PRIORITY_MAIN;
+}
+
+static bool rule_is_final(const struct policy_rule *rule)
+{
+	return rule_leads_to_main(rule) && !rule->selects && !rule->least_len;
+}
+
+/* The last of the rules in a row that lead to the main table. */
+static const struct policy_rule *row_last(const struct policy_rule *rule,
+					  const struct policy_rule *end)
+{
+	while (!rule_is_final(rule) && rule + 1 < end && rule[1].family == rule->family &&
+	       rule_leads_to_main(rule + 1))
+		rule++;
+	return rule;
+}
+
+struct layout {
+	const struct full_rules *rules;
+	struct rule_set *set;
+	struct block front;
+	unsigned int early_blocks;
+	struct full_gaps gaps;
 };
 
 /* Two blocks cannot share a priority, so that of a /0 may have to do the other's job as well. */
-static void row_precede(const struct full_rules *rules, const struct row *row, struct block *front,
-			struct rule_set *set)
+static bool block_place(struct layout *layout, const struct block *block)
 {
-	const struct block block = { .first = row->start - 1,
-				     .last = row->start - 1,
-				     .end = row->end,
-				     .copies = row->is_final };
+	struct block *front = &layout->front;
 
-	if (!row->start || !row->takes_all)
-		return;
-	if (front->for_default && block.first >= front->first && block.first <= front->last) {
-		front->end = block.end;
-		front->copies = block.copies;
-	} else {
-		block_add(rules, &block, set);
+	if (!front->for_default || block->first < front->first || block->first > front->last) {
+		block_add(layout->rules, block, layout->set);
+		return true;
 	}
+	if (block->only)
+		return false;
+	front->end = block->end;
+	front->copies = block->copies;
+	return true;
 }
 
-static void rows_precede(const struct full_rules *rules, struct block *front, struct rule_set *set)
+/*
+ * If the rule's row ends by sending everything to the main table, one block serves all of it.
+ * Otherwise the block is for this rule's packets alone. Returns whether there is one.
+ */
+static bool rule_precede(struct layout *layout, const struct policy_rule *rule,
+			 const struct policy_rule *last)
 {
-	struct row row = { 0 };
+	struct block block = { .first = rule->priority - 1,
+			       .last = rule->priority - 1,
+			       .end = last->priority + 1,
+			       .copies = rule_is_final(last) || !rule->least_len };
+
+	if (rule_is_final(last))
+		return block_place(layout, &block);
+	if (rule->opaque || rule->spares_host || rule->least_len > layout->rules->main_len ||
+	    layout->early_blocks++ >= EARLY_BLOCKS_MAX)
+		return false;
+	block.only = rule->selects ? rule : NULL;
+	return block_place(layout, &block);
+}
+
+static void gap_note(struct full_gaps *gaps, const struct policy_rule *rule)
+{
+	gaps->any = true;
+	if (gaps->takes_exceptions || rule->spares_host || !rule_leads_to_main(rule))
+		return;
+	gaps->takes_exceptions = true;
+	gaps->priority = rule->priority;
+}
+
+static void rules_precede(struct layout *layout)
+{
+	const struct full_rules *rules = layout->rules;
+	const struct policy_rule *last = NULL;
 	uint32_t previous = 0;
 
-	for (size_t i = 0; i < rules->foreign->count && !row.is_final; i++) {
+	for (size_t i = 0; i < rules->foreign->count; i++) {
 		const struct policy_rule *rule = &rules->foreign->items[i];
+		bool has_room = rule->priority > previous, served = false;
 
 		if (rule->family != rules->family)
 			continue;
-		if (rule->table == RT_TABLE_MAIN) {
-			if (!row.start && !row.takes_all && rule->priority > previous)
-				row.start = rule->priority;
-			row.end = rule->priority + 1;
-			row.takes_all |= !rule->selects && rule->least_len <= rules->main_len;
-			row.is_final = !rule->selects && !rule->least_len;
-		} else {
-			row_precede(rules, &row, front, set);
-			row = (struct row){ 0 };
-		}
 		previous = rule->priority;
+		if (rule_leads_to_main(rule)) {
+			if (!last || last < rule)
+				last = row_last(rule,
+						rules->foreign->items + rules->foreign->count);
+			served = has_room && rule_precede(layout, rule, last);
+		}
+		if (!served && (rule->target || (rule->table == RT_TABLE_MAIN &&
+						 rule->least_len <= rules->has_halves)))
+			gap_note(&layout->gaps, rule);
+		if (rule_is_final(served ? last : rule))
+			return;
 	}
-	row_precede(rules, &row, front, set);
 }
 
-void full_rules_plan(const struct full_rules *rules, bool main_has_routes, struct rule_set *set)
+struct full_gaps full_rules_plan(const struct full_rules *rules, bool main_has_routes,
+				 struct rule_set *set)
 {
 	uint32_t end = rules->ahead_of ? rules->ahead_of : first_to_main(rules);
-	struct block front = { .first = rules->ahead_of ? MAX(end, 2) - 2 : end - 1,
-			       .last = end - 1,
-			       .end = end,
-			       .for_default = rules->ahead_of };
+	struct layout layout = { .rules = rules,
+				 .set = set,
+				 .front = { .first = rules->ahead_of ? MAX(end, 2) - 2 : end - 1,
+					    .last = end - 1,
+					    .end = end,
+					    .for_default = rules->ahead_of } };
 
 	if (main_has_routes)
-		rows_precede(rules, &front, set);
-	if (!main_has_routes || front.for_default)
-		block_add(rules, &front, set);
+		rules_precede(&layout);
+	if (!main_has_routes || rules->ahead_of)
+		block_add(rules, &layout.front, set);
+	return layout.gaps;
 }

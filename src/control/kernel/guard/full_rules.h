@@ -30,5 +30,14 @@ struct full_rules {
 uint32_t full_rules_limit(const struct rule_set *foreign, unsigned int family);
 /* Whether a rule of the host's leads to the main table, and ours cannot precede it. */
 bool full_rules_are_passed(const struct full_rules *rules);
+
+/* The host's rules that lead to the main table and have no block of ours before them. */
+struct full_gaps {
+	bool any;
+	bool takes_exceptions; /* one of them may, */
+	uint32_t priority;     /* and this is the first such one's */
+};
+
 /* `main_has_routes` says whether the main table has the prefixes that wg-quick puts there. */
-void full_rules_plan(const struct full_rules *rules, bool main_has_routes, struct rule_set *set);
+struct full_gaps full_rules_plan(const struct full_rules *rules, bool main_has_routes,
+				 struct rule_set *set);

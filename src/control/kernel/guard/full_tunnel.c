@@ -3,7 +3,7 @@
  * The table and the policy rules of a tunnel for everything. Main or control thread.
  *
  * The table has each /0 and /1 with a blackhole behind it, and full_rules.c says which rules lead
- * there. What wg-quick has in the main table is there as well, written like any other prefix.
+ * there. What wg-quick has in the main table is there as well, as enum main_contents says.
  */
 #include "full_tunnel.h"
 
@@ -41,7 +41,7 @@ static int spare_choose(struct netlink *netlink, struct full_tunnel *full,
 			const struct full_tunnel_plan *plan, const struct rule_set *present)
 {
 	for (size_t i = 0; i < present->count && !full->spare; i++)
-		if (present->items[i].inverted &&
+		if (rule_is_tunnels(&present->items[i]) &&
 		    present->items[i].mark - FIRST_TABLE < SPARE_TABLES)
 			full->spare = present->items[i].table;
 	if (table_set_find(plan->other_tables, full->spare))
@@ -66,7 +66,7 @@ static int table_choose(struct netlink *netlink, struct full_tunnel *full,
 	int error = 0;
 
 	for (size_t i = 0; i < present->count && plan->writing == FULL_TUNNEL_LEAVE; i++)
-		if (present->items[i].inverted && present->items[i].family == family)
+		if (rule_is_tunnels(&present->items[i]) && present->items[i].family == family)
 			table = present->items[i].table;
 	if (!table)
 		error = spare_choose(netlink, full, plan, present);
@@ -75,34 +75,15 @@ static int table_choose(struct netlink *netlink, struct full_tunnel *full,
 	return error;
 }
 
-/* An earlier run's rules stay where they are. Only the block of a /0 has two priorities. */
-static uint32_t limit_recall(const struct rule_set *present, unsigned int family)
-{
-	uint32_t first = UINT32_MAX;
-
-	for (size_t i = 0; i < present->count; i++) {
-		const struct policy_rule *rule = &present->items[i];
-
-		if (rule->family == family && rule->least_len)
-			first = rule->priority;
-		if (rule->family == family && rule->inverted && rule->priority > first)
-			return rule->priority + 1;
-	}
-	return 0;
-}
-
 static void limit_choose(struct full_tunnel *full, const struct guard_set *guards,
-			 const struct rule_set *present, const struct rule_set *foreign,
-			 unsigned int family)
+			 const struct rule_set *foreign, unsigned int family)
 {
 	uint32_t *limit = &full->ahead_of[family == AF_INET6];
 
-	if (!*limit)
-		*limit = limit_recall(present, family);
-	if (!*limit || full->moves)
-		*limit = full_rules_limit(foreign, family);
 	if (!full_tunnel_default_apart(guards, family))
 		*limit = 0;
+	else if (!*limit || full->moves)
+		*limit = full_rules_limit(foreign, family);
 }
 
 static int routes_add(struct netlink *netlink, const struct full_tunnel *full,
@@ -166,34 +147,34 @@ static int tables_prune(struct netlink *netlink, const struct full_tunnel *full,
 	for (size_t i = 0; i < present->count && !error; i++) {
 		const struct policy_rule *rule = &present->items[i];
 
-		if (rule->inverted && rule->table != tables[0] && rule->table != tables[1])
+		if (rule_is_tunnels(rule) && rule->table != tables[0] && rule->table != tables[1])
 			error = table_prune(netlink, full, plan, rule->table);
 	}
 	return error;
 }
 
-/* Takes a family's prefixes out of the main table, or if it `keeps` them, sees to their guards. */
+/* Gives the main table the blackholes that it is to have, or takes all of ours out of it. */
 static int main_leave(struct netlink *netlink, const struct full_tunnel *full,
-		      const struct guard_set *guards, unsigned int family, bool keeps)
+		      const struct guard_set *guards, enum main_contents contents)
 {
 	struct fib_batch batch = { .netlink = netlink };
-	struct contents ours = { 0 };
 
-	batch.error = fib_dump(netlink, FIB_PROTOCOL, full->tables[family == AF_INET6],
-			       contents_note, &ours);
-	for (size_t i = 0; i < WIDE_PREFIXES; i++) {
+	for (size_t i = 0; i < WIDE_PREFIXES && !batch.error; i++) {
 		const struct guard *guard = guard_find(guards, &wide_prefixes[i]);
+		unsigned int family = wide_prefixes[i].addr.family;
 		/* In a deletion, metric 0 matches any. */
 		struct fib_route route = { .prefix = wide_prefixes[i], .table = RT_TABLE_MAIN };
+		struct contents ours = { 0 };
 
-		if (route.prefix.addr.family != family || !guard_is_wide(guard) ||
-		    guard_is_apart(guard))
+		if (!guard_is_shared(guard) || full->main[family == AF_INET6] != contents)
 			continue;
-		if (keeps) {
+		if (contents == MAIN_GUARDED) {
 			route.metric = guard_metric(guard->kind, family);
 			fib_add(&batch, &route);
 			continue;
 		}
+		batch.error = fib_dump(netlink, FIB_PROTOCOL, full->tables[family == AF_INET6],
+				       contents_note, &ours);
 		fib_delete(&batch, &route);
 		for (size_t k = 0; k < ours.count; k++) {
 			route.ifindex = ours.routes[k].owner;
@@ -209,10 +190,47 @@ struct writing {
 	struct full_tunnel *full;
 	const struct full_tunnel_plan *plan;
 	struct rule_set present, foreign, wanted;
-	bool main_has_routes[2]; /* IPv4, IPv6 */
 };
 
 static const unsigned int families[] = { AF_INET, AF_INET6 };
+
+static bool tunnels_are_up(const struct full_tunnel_plan *plan, unsigned int family)
+{
+	for (size_t i = 0; i < WIDE_PREFIXES; i++)
+		if (wide_prefixes[i].addr.family == family && !plan->ifindexes[i] &&
+		    guard_is_shared(guard_find(plan->guards, &wide_prefixes[i])))
+			return false;
+	return plan->writing != FULL_TUNNEL_LEAVE;
+}
+
+static void gaps_tell(struct full_gaps *told, struct full_gaps gaps, unsigned int family)
+{
+	if (gaps.takes_exceptions && (!told->takes_exceptions || told->priority != gaps.priority))
+		log_limited(
+			LOG_WARNING,
+			"the `ip -%d rule` with priority %u may send the management interfaces' "
+			"replies and DNS queries into the tunnel; give it a priority of its own, "
+			"and select by address or port",
+			family == AF_INET6 ? 6 : 4, gaps.priority);
+	*told = gaps;
+}
+
+/* Only a writing that comes before the main table's may change what that is to have. */
+static void rules_plan(struct writing *writing, const struct full_rules *rules)
+{
+	bool decides = writing->plan->writing != FULL_TUNNEL_SET;
+	bool up = tunnels_are_up(writing->plan, rules->family), ipv6 = rules->family == AF_INET6;
+	enum main_contents *contents = &writing->full->main[ipv6];
+	struct full_gaps gaps;
+
+	if (decides)
+		*contents = rules->in_main && (up || full_rules_are_passed(rules)) ? MAIN_ROUTES
+										   : MAIN_NOTHING;
+	gaps = full_rules_plan(rules, *contents != MAIN_NOTHING, &writing->wanted);
+	if (decides && *contents == MAIN_ROUTES && (!up || gaps.any))
+		*contents = MAIN_GUARDED;
+	gaps_tell(&writing->full->gaps[ipv6], gaps, rules->family);
+}
 
 static int family_plan(struct writing *writing, unsigned int family)
 {
@@ -228,7 +246,7 @@ static int family_plan(struct writing *writing, unsigned int family)
 				    .foreign = &writing->foreign };
 	int error;
 
-	limit_choose(full, plan->guards, &writing->present, &writing->foreign, family);
+	limit_choose(full, plan->guards, &writing->foreign, family);
 	if (!full_tunnel_wanted(plan->guards, family)) {
 		/* Only a daemon can tell that they guard nothing. */
 		for (size_t i = 0; i < writing->present.count && leaves; i++)
@@ -239,21 +257,7 @@ static int family_plan(struct writing *writing, unsigned int family)
 	error = table_choose(writing->netlink, full, plan, &writing->present, family);
 	rules.table = full->tables[ipv6];
 	rules.ahead_of = full->ahead_of[ipv6];
-	writing->main_has_routes[ipv6] = leaves ? full_rules_are_passed(&rules) : rules.in_main;
-	full_rules_plan(&rules, writing->main_has_routes[ipv6], &writing->wanted);
-	return error;
-}
-
-static int families_leave(const struct writing *writing)
-{
-	const struct guard_set *guards = writing->plan->guards;
-	const bool *keeps = writing->main_has_routes;
-	int error = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(families) && !error; i++)
-		if (full_tunnel_in_main(guards, families[i]))
-			error = main_leave(writing->netlink, writing->full, guards, families[i],
-					   keeps[i]);
+	rules_plan(writing, &rules);
 	return error;
 }
 
@@ -279,7 +283,7 @@ static int writing_run(struct writing *writing)
 	if (error || plan->writing == FULL_TUNNEL_ADD)
 		return error;
 	error = plan->writing == FULL_TUNNEL_LEAVE
-			? families_leave(writing)
+			? main_leave(netlink, writing->full, plan->guards, MAIN_GUARDED)
 			: tables_prune(netlink, writing->full, plan, &writing->present);
 	return error ? error : rules_delete(netlink, &writing->present);
 }
@@ -288,20 +292,22 @@ static int writing_run(struct writing *writing)
 int full_tunnel_write(struct netlink *netlink, struct full_tunnel *full,
 		      const struct full_tunnel_plan *plan)
 {
-	struct writing writing;
-	int deleted = 1;
+	int deleted = 1, error;
 
 	for (int i = 0; i < WRITINGS_MAX && deleted > 0; i++) {
-		writing = (struct writing){ .netlink = netlink, .full = full, .plan = plan };
+		struct writing writing = { .netlink = netlink, .full = full, .plan = plan };
+
 		deleted = writing_run(&writing);
 		free(writing.present.items);
 		free(writing.foreign.items);
 		free(writing.wanted.items);
 	}
-	if (deleted >= 0 && plan->writing == FULL_TUNNEL_LEAVE && !writing.main_has_routes[0] &&
-	    !writing.main_has_routes[1])
-		return route_copies_remove(netlink);
-	return MIN(deleted, 0);
+	if (deleted < 0 || plan->writing != FULL_TUNNEL_LEAVE)
+		return MIN(deleted, 0);
+	error = main_leave(netlink, full, plan->guards, MAIN_NOTHING);
+	if (error || full->main[0] == MAIN_GUARDED || full->main[1] == MAIN_GUARDED)
+		return error;
+	return route_copies_write(netlink, NULL, NULL);
 }
 
 int full_tunnel_recall_sources(struct netlink *netlink, struct prefix_set *sources)
@@ -310,9 +316,9 @@ int full_tunnel_recall_sources(struct netlink *netlink, struct prefix_set *sourc
 	int error = rules_list(netlink, &present, &foreign);
 
 	for (size_t i = 0; i < present.count; i++)
-		if (present.items[i].source.family)
-			prefix_set_add(sources,
-				       &(struct prefix){ .addr = present.items[i].source });
+		if (present.items[i].source.len && present.items[i].local &&
+		    !present.items[i].inverted)
+			prefix_set_add(sources, &present.items[i].source);
 	prefix_set_sort(sources);
 	free(present.items);
 	free(foreign.items);
@@ -328,5 +334,5 @@ int full_tunnel_remove(struct netlink *netlink)
 		result = rules_delete(netlink, &present);
 	free(present.items);
 	free(foreign.items);
-	return result < 0 ? result : route_copies_remove(netlink);
+	return result < 0 ? result : route_copies_write(netlink, NULL, NULL);
 }

@@ -72,7 +72,13 @@ static inline bool guard_is_apart(const struct guard *guard)
 	return guard_is_wide(guard) && !guard->prefix.len && !(guard->claimed && guard->table_main);
 }
 
-/* Whether it is such a /0, which a tunnel has now. */
+/* Whether it is wide, and wg-quick would have it in the main table. */
+static inline bool guard_is_shared(const struct guard *guard)
+{
+	return guard_is_wide(guard) && !guard_is_apart(guard);
+}
+
+/* Whether it is a /0 that stands apart, and a tunnel has it now. */
 static inline bool guard_is_default(const struct guard *guard)
 {
 	return guard_is_apart(guard) && guard->claimed;

@@ -4,17 +4,10 @@
 
 #include "route_message.h"
 
-#define COPIES_MAX 64
-
-struct route_copies {
-	struct original {
-		const struct prefix *prefix;
-		const struct route_path *path;
-		const struct hop *hops;
-	} items[COPIES_MAX]; /* of those with one prefix, the best first */
-	size_t count;
-};
-
-/* Makes TABLE_COPIES hold just these. One that the kernel refuses is logged, and left out. */
-int route_copies_write(struct netlink *netlink, const struct route_copies *copies);
-int route_copies_remove(struct netlink *netlink);
+/*
+ * Makes TABLE_COPIES hold just the main table's routes that are `wanted`, or none for NULL. One
+ * that the kernel refuses is logged, and left out.
+ */
+int route_copies_write(struct netlink *netlink,
+		       bool (*wanted)(void *context, const struct route_message *route),
+		       void *context);

@@ -8,6 +8,10 @@
 #include "moonlane/util/array.h"
 #include "moonlane/util/log.h"
 
+/* From Linux 6.15 on. */
+#define ATTRIBUTE_SPORT_MASK 28
+#define ATTRIBUTE_DPORT_MASK 29
+
 void rule_set_add(struct rule_set *set, const struct policy_rule *rule)
 {
 	if (ARRAY_RESERVE(set->items, set->count, set->capacity))
@@ -21,6 +25,7 @@ static bool rules_share_priority(const struct policy_rule *a, const struct polic
 	return a->family == b->family && a->priority == b->priority;
 }
 
+/* 0 for a range of several. */
 static uint32_t port_parse(const struct nlattr *attribute)
 {
 	const struct fib_rule_port_range *range;
@@ -28,22 +33,52 @@ static uint32_t port_parse(const struct nlattr *attribute)
 	if (!attribute || mnl_attr_get_payload_len(attribute) != sizeof(*range))
 		return 0;
 	range = mnl_attr_get_payload(attribute);
-	return range->start;
+	return range->start == range->end ? range->start : 0;
 }
 
-/* Any attribute but these selects, also one that is newer than our headers. */
-static bool rule_selects(const struct nlmsghdr *message, const struct fib_rule_hdr *header)
+static bool selector_is_parsed(const struct nlattr *attribute, const struct policy_rule *rule)
+{
+	switch (mnl_attr_get_type(attribute)) {
+	case FRA_SRC:
+	case FRA_DST:
+	case FRA_IP_PROTO:
+	case FRA_FWMARK:
+		return true;
+	case FRA_FWMASK:
+		return rule->mark && attribute_u32(attribute, 0) == UINT32_MAX;
+	case FRA_IIFNAME:
+		return rule->local;
+	case FRA_SPORT_RANGE:
+	case FRA_DPORT_RANGE:
+		return port_parse(attribute);
+	case ATTRIBUTE_SPORT_MASK:
+	case ATTRIBUTE_DPORT_MASK:
+		return mnl_attr_validate(attribute, MNL_TYPE_U16) == 0 &&
+		       mnl_attr_get_u16(attribute) == UINT16_MAX;
+	default:
+		return false;
+	}
+}
+
+/* Any attribute but five selects, also one that is newer than our headers. */
+static void selectors_judge(const struct nlmsghdr *message, const struct fib_rule_hdr *header,
+			    struct policy_rule *rule)
 {
 	const struct nlattr *attribute;
 
+	rule->opaque = header->tos;
+	rule->selects = header->tos || rule->inverted;
 	mnl_attr_for_each (attribute, message, sizeof(*header)) {
 		uint16_t type = mnl_attr_get_type(attribute);
 
-		if (type != FRA_PRIORITY && type != FRA_TABLE && type != FRA_PROTOCOL &&
-		    type != FRA_SUPPRESS_PREFIXLEN)
-			return true;
+		if (type == FRA_PRIORITY || type == FRA_TABLE || type == FRA_GOTO ||
+		    type == FRA_PROTOCOL || type == FRA_SUPPRESS_PREFIXLEN)
+			continue;
+		rule->selects = true;
+		rule->opaque |= !selector_is_parsed(attribute, rule);
+		rule->spares_host |= !rule->inverted && (rule->mark || type == FRA_OIFNAME ||
+							 (type == FRA_IIFNAME && !rule->local));
 	}
-	return header->tos || header->flags & FIB_RULE_INVERT;
 }
 
 bool rule_event_is_ours(const struct nlmsghdr *message)
@@ -76,14 +111,14 @@ static void rule_note(const struct nlmsghdr *message, void *context)
 		.mark = attribute_u32(table[FRA_FWMARK], 0),
 		.inverted = (header->flags & FIB_RULE_INVERT) != 0,
 		.least_len = attribute_u32(table[FRA_SUPPRESS_PREFIXLEN], UINT32_MAX) + 1,
-		.local = table[FRA_IIFNAME] != NULL,
+		.local = strcmp(attribute_text(table[FRA_IIFNAME]), "lo") == 0,
 		.protocol = attribute_u8(table[FRA_IP_PROTO], 0),
 		.source_port = port_parse(table[FRA_SPORT_RANGE]),
 		.destination_port = port_parse(table[FRA_DPORT_RANGE]),
-		.source = attribute_addr(table[FRA_SRC], header->family),
+		.source = { attribute_addr(table[FRA_SRC], header->family), header->src_len },
 		.destination = { attribute_addr(table[FRA_DST], header->family), header->dst_len },
-		.selects = rule_selects(message, header),
 	};
+	selectors_judge(message, header, &rule);
 	if (attribute_u8(table[FRA_PROTOCOL], 0) == FIB_PROTOCOL) {
 		rule_set_add(listing->ours, &rule);
 		return;
@@ -119,7 +154,6 @@ static void port_put(struct request *request, uint16_t type, uint32_t port)
 
 static int rule_change(struct netlink *netlink, uint16_t type, const struct policy_rule *rule)
 {
-	uint8_t bits = (uint8_t)family_bits(rule->family);
 	bool adding = type == RTM_NEWRULE;
 	struct request request;
 	/* With NLM_F_EXCL, the kernel would take a rule that selects more for the same one. */
@@ -128,7 +162,7 @@ static int rule_change(struct netlink *netlink, uint16_t type, const struct poli
 	int error;
 
 	*header = (struct fib_rule_hdr){ .family = (uint8_t)rule->family,
-					 .src_len = rule->source.family ? bits : 0,
+					 .src_len = (uint8_t)rule->source.len,
 					 .dst_len = (uint8_t)rule->destination.len,
 					 .action = rule->target ? FR_ACT_GOTO : FR_ACT_NOP,
 					 .flags = rule->inverted ? FIB_RULE_INVERT : 0 };
@@ -150,8 +184,8 @@ static int rule_change(struct netlink *netlink, uint16_t type, const struct poli
 		mnl_attr_put_u8(&request.header, FRA_IP_PROTO, (uint8_t)rule->protocol);
 	port_put(&request, FRA_SPORT_RANGE, rule->source_port);
 	port_put(&request, FRA_DPORT_RANGE, rule->destination_port);
-	if (rule->source.family)
-		request_put_addr(&request, FRA_SRC, &rule->source);
+	if (rule->source.len)
+		request_put_addr(&request, FRA_SRC, &rule->source.addr);
 	if (rule->destination.len)
 		request_put_addr(&request, FRA_DST, &rule->destination.addr);
 
