@@ -24,6 +24,8 @@ from harness.wait import wait_for
 
 LOWER = {4: "100.64.0.1", 6: "2001:db8:ffff::2"}
 UPPER = {4: AFAR[4], 6: "fd77::1"}
+REPLIES = [f"{target[version]} from {MANAGEMENT[version]} ipproto tcp sport 22"
+           for version in (4, 6) for target in (LOWER, UPPER)]
 ONE_HALF = ["128.0.0.0/1", "::/1"]
 OPEN = {4: LOWER[4], 6: UPPER[6]}  # in the other half
 MIXED = ["0.0.0.0/0", "::/1", "8000::/1"]
@@ -104,8 +106,7 @@ class Hosts:
         self.agree(self.linux, list(self.flows()))
 
     def expect_exceptions(self):
-        self.agree(self.bare, [f"{target[v]} from {MANAGEMENT[v]} ipproto tcp sport 22"
-                               for v in (4, 6) for target in (LOWER, UPPER)])
+        self.agree(self.bare, REPLIES)
 
     def expect_no_leak(self):
         """At once, nothing that wg-quick encrypts has another way."""
@@ -379,6 +380,8 @@ def play(net, seed, steps):
         print(standing)
         hosts.expect_no_leak()
         hosts.expect_as_wg_quick()
+        wait_for(lambda: ["wg0"] not in ways(hosts.ours, REPLIES).values()
+                 or "may send the management" in hosts.edge.gateway.log(), "the exceptions")
 
 
 @pytest.mark.parametrize("seed", range(4))
