@@ -16,13 +16,15 @@ static void routes_release(void *routes)
 static void on_routes(void *context, struct routes *routes, const struct prefix_table *changed)
 {
 	struct control *control = context;
+	struct routes *old = control->state->routes;
 
-	retire(&control->retirement, control->state->routes, routes_release);
+	retire(&control->retirement, old, routes_release);
 	PUBLISH(control->state->routes, routes);
 	if (changed && !prefix_table_count(changed))
 		return;
+	if (old && control->host)
+		host_routes_changed(control->host, old, changed);
 	if (changed) {
-		host_routes_changed(control->host, changed);
 		peers_reroute(&control->registry, changed);
 		return;
 	}

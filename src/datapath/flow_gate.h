@@ -62,6 +62,23 @@ INLINE bool flow_is_due(const struct flow_view *view, const struct flow *flow)
 	       !wrapped_before(view->now, READ_ONCE(flow->check_at));
 }
 
+/*
+ * Whether the address is a tunnel's or a LAN's. The kernel sends such packets to the WAN when a
+ * guard is deleted or a port is set down. Policy rules can mean it to.
+ */
+static inline bool address_shuns_wan(const struct state *state, const struct routes *routes,
+				     unsigned int family, const uint8_t *address)
+{
+	const struct route *route;
+
+	if (READ_ONCE(state->rules.policy) & family_bit(family))
+		return false;
+	route = routes_lookup(routes, family, address);
+	return route->flags & (ROUTE_SECRET | ROUTE_DEAD_LAN) ||
+	       (route->kind == ROUTE_PORT && !(route->flags & ROUTE_DEFAULT) &&
+		state->ports[route->link].role == ROLE_LAN);
+}
+
 INLINE bool flow_has_expired(const struct flow_view *view, const struct flow *flow)
 {
 	return wrapped_before(ACQUIRE(flow->version), view->versions.required) ||

@@ -73,6 +73,13 @@ static void flow_doubt(struct flow *flow, uint32_t now)
 	flow->interval = 0;
 }
 
+/* A stage's time may lag a little. */
+static void flow_end(struct flow *flow, uint32_t now)
+{
+	WRITE_ONCE(flow->expires, now - flow_time(FLOW_GRACE));
+	WRITE_ONCE(flow->check_at, now - flow_time(FLOW_GRACE));
+}
+
 static void connection_follow(struct flow_table *table, const struct connection *connection,
 			      const struct tuple_key *tuple)
 {
@@ -139,10 +146,8 @@ static void lost_neighbours_sweep(struct host_flows *flows, struct flow_table *t
 		     lost < flows->lost + flows->lost_count; lost++)
 			if (flow->action.link == lost->port &&
 			    memcmp(flow->action.mac, lost->mac, sizeof(lost->mac)) == 0 &&
-			    flow->in_use) {
-				WRITE_ONCE(flow->expires, now);
-				WRITE_ONCE(flow->check_at, now);
-			}
+			    flow->in_use)
+				flow_end(flow, now);
 	}
 	flows->lost_count = 0;
 }
@@ -265,7 +270,34 @@ static bool flow_is_within(const struct flow *flow, const struct prefix_table *p
 	return false;
 }
 
-void host_routes_changed(struct host *host, const struct prefix_table *changed)
+/* Whether it leaves in clear for an address that has just become a tunnel's. */
+static bool flow_is_claimed(const struct flow *flow, const struct routes *old,
+			    const struct routes *new)
+{
+	unsigned int family = flow_family(flow->id), ours = ROUTE_SECRET | ROUTE_WIDE;
+	const uint8_t *to = flow_new_addresses(flow, family) + family_bits(family) / 8;
+	const struct route *route, *before;
+
+	if (flow->action.link >= LINK_TUNNEL)
+		return false;
+	route = routes_lookup(new, family, to);
+	if (route->kind != ROUTE_TUNNEL && route->kind != ROUTE_BLACKHOLE && !(route->flags & ours))
+		return false;
+	before = routes_lookup(old, family, to);
+	return route->kind != before->kind || (route->flags ^ before->flags) & ours;
+}
+
+static void flow_reroute(struct flow *flow, const struct routes *old, const struct routes *new,
+			 const struct prefix_table *changed, uint32_t now)
+{
+	if (flow_is_claimed(flow, old, new))
+		flow_end(flow, now);
+	else if (changed && flow_is_within(flow, changed))
+		flow_doubt(flow, now);
+}
+
+void host_routes_changed(struct host *host, const struct routes *old,
+			 const struct prefix_table *changed)
 {
 	struct flow_table *table = host->state->flows;
 
@@ -274,8 +306,9 @@ void host_routes_changed(struct host *host, const struct prefix_table *changed)
 
 		host_lock(host);
 		for (end += SLICE_FLOWS; table->count && i <= table->high_water && i < end; i++)
-			if (table->flows[i].in_use && flow_is_within(&table->flows[i], changed))
-				flow_doubt(&table->flows[i], now);
+			if (table->flows[i].in_use)
+				flow_reroute(&table->flows[i], old, host->state->routes, changed,
+					     now);
 		host_unlock(host);
 	}
 }

@@ -39,8 +39,12 @@ bool host_inject(const struct host *host, const struct ingress *ingress, const u
 void host_reach_set(struct host *host, struct reach *reach);
 /* Soon ends the flows whose next hop on that port had that MAC, as mac_load gives it. */
 void host_neighbour_lost(struct host *host, unsigned int port, uint64_t mac);
-/* Has the flows from or to these addresses check themselves again. */
-void host_routes_changed(struct host *host, const struct prefix_table *changed);
+/*
+ * Ends the flows that leave in clear for what has become a tunnel's since the `old` routes. Has
+ * those from or to the `changed` addresses, unless that is NULL, check themselves again.
+ */
+void host_routes_changed(struct host *host, const struct routes *old,
+			 const struct prefix_table *changed);
 
 #define FLOWS_LISTED_AT_ONCE 512
 /*

@@ -46,16 +46,12 @@ static const struct peer *error_peer(struct tx *tx, const uint8_t *ip, unsigned 
 		       : NULL;
 }
 
-/*
- * Whether the kernel has sent a tunnel's packet to the WAN, as it does until a deleted guard is
- * restored. Policy rules can mean it to.
- */
 static bool packet_has_escaped(const struct tx *tx, const uint8_t *ip)
 {
 	unsigned int family = ip_family(ip);
 
-	return tx->detour.kernel & ~READ_ONCE(tx->state->rules.policy) & family_bit(family) &&
-	       routes_lookup(tx->routes, family, ip_destination(family, ip))->flags & ROUTE_SECRET;
+	return tx->detour.kernel & family_bit(family) &&
+	       address_shuns_wan(tx->state, tx->routes, family, ip_destination(family, ip));
 }
 
 /* Answers to the port's own address need no record, unless a tunnel would take them for its own. */

@@ -3,8 +3,11 @@
 
 import pytest
 
+from harness.edge import AFAR, EVERYTHING, Edge
 from harness.leaky import WAYS, LeakyRouter
 from harness.protocol import INITIATION
+from harness.rules import chain
+from harness.wait import wait_for
 
 
 def test_nothing_leaks_while_the_peer_is_down(net, mode):
@@ -81,3 +84,15 @@ def test_what_a_reload_adds_is_guarded_and_what_it_moves_stays_so(net):
     gateway.kill()
     router.send_secrets()
     assert router.leaked() == set()
+
+
+@pytest.mark.parametrize("allowed", [["203.0.113.0/24", "2001:db8:ffff::/48"], EVERYTHING],
+                         ids=["prefix", "everything"])
+def test_no_learned_flow_goes_on_in_clear_once_a_reload_has_returned(net, allowed):
+    edge = Edge(net)
+    chain(edge.router, "forward", "counter")
+    gateway = edge.start()
+    wait_for(lambda: edge.send(AFAR, ["lan"]) and gateway.show()["flows"]["packets"]["fast"] > 10)
+    edge.tunnel.peers[0]["AllowedIPs"] = allowed
+    edge.reload()
+    edge.expect_sealed(AFAR, ["lan"])

@@ -16,6 +16,7 @@ import pytest
 from harness.config import encode, endpoint
 from harness.marks import (MANAGEMENT, MANAGEMENT_ROUTER, OFFICE_ROUTER, Marks, add_foreign_links,
                            far_tunnel)
+from harness.rules import chain
 from harness.secrecy import Secrecy, covers
 from harness.topology import LISTEN_PORT, on_link
 from harness.wait import PATIENCE, wait_for
@@ -45,9 +46,10 @@ class Scenario:
         self.net, self.router, self.random = net, net.a.router, random.Random(seed)
         # Any 24 seeds in a row try each kind of host.
         self.management, self.ignores_linkdown, self.rp_filter = (seed >> n & 1 for n in range(3))
-        self.table_off = seed % 3 == 2
+        self.table_off, self.has_rules = seed % 3 == 2, seed % 5 == 1
         self.history = [f"seed {seed}: management default route {self.management}, "
                         f"ignore_routes_with_linkdown {self.ignores_linkdown}, "
+                        f"a forward rule {self.has_rules}, "
                         f"rp_filter {self.rp_filter}, Table {'off' if self.table_off else 'auto'}"]
         self.model = Secrecy()
         self.allowed = []       # the peer's AllowedIPs in the running daemon
@@ -74,6 +76,8 @@ class Scenario:
         net, b = self.net, self.net.b
         office = add_foreign_links(net)
         self.router.forward()
+        if self.has_rules:
+            chain(self.router, "forward", "counter")
         for scope in "all", "default":
             self.router.sysctl({
                 f"net.ipv4.conf.{scope}.rp_filter": self.rp_filter,
@@ -280,6 +284,9 @@ class Scenario:
     def flap_interface(self):
         """Linux deletes the routes of an interface that is set down."""
         name = self.random.choice(["lan0", "wan0", "wg0"])
+        by_management = self.management or any(not to_wan for _, to_wan in self.model.rivals)
+        if name == "lan0" and by_management and (self.has_rules or self.rp_filter):
+            return  # the kernel forwards, and moonlane sees only what leaves by a port
         if name == "wan0":
             for rival in sorted(self.model.rivals):
                 if rival[1]:
