@@ -162,6 +162,24 @@ static void table_blackholes_add(struct fib_batch *batch, const struct table_gua
 	}
 }
 
+/* After a crash the file may lack the last change, and a full tunnel's rules depend on all of it.
+ */
+static bool wide_guards_include(struct guard_set *guards, const struct prefix_set *present)
+{
+	struct prefix_set wide = { 0 };
+	bool any = false, included;
+
+	for (size_t i = 0; i < WIDE_PREFIXES; i++) {
+		any |= guard_find(guards, &wide_prefixes[i]) != NULL;
+		if (prefix_set_has(present, &wide_prefixes[i]))
+			prefix_set_add(&wide, &wide_prefixes[i]);
+	}
+	prefix_set_sort(&wide);
+	included = !any || guard_set_include(guards, &wide);
+	prefix_set_clear(&wide);
+	return included;
+}
+
 /* A guard that is there stays as the daemon left it. */
 static int blackholes_add(struct netlink *netlink, struct guard_file *file)
 {
@@ -172,6 +190,8 @@ static int blackholes_add(struct netlink *netlink, struct guard_file *file)
 	struct fib_batch batch = { .netlink = netlink };
 
 	batch.error = blackholes_list(netlink, &present);
+	if (!batch.error && !wide_guards_include(guards, &present.main))
+		batch.error = memory_short("the guards");
 	if (!batch.error)
 		batch.error = networks_list(netlink, &connected);
 	for (size_t i = 0; i < guards->count; i++) {

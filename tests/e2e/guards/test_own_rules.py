@@ -17,6 +17,7 @@ import re
 import pytest
 from scapy.layers.inet6 import ICMPv6ND_RA, IPv6
 
+from harness.config import encode
 from harness.edge import AFAR, EVERYTHING, HALVES, MANAGEMENT, OUTSIDE, SIDE, SIDE_ROUTER, Edge
 from harness.stock import wg_quick_up
 from harness.topology import on_link
@@ -233,6 +234,22 @@ def test_a_start_that_fails_still_goes_ahead_of_the_rules_added_since_the_boot(n
     edge.gateway.ports[0]["Device"] = "missing0"
     edge.gateway.write()
     assert edge.gateway.command("run", check=False).returncode != 0
+    edge.expect_dropped(AFAR, ["side", "router"])
+
+
+def test_guard_keeps_the_halves_that_a_crash_has_left_unstored(net):
+    edge = Edge(net, EVERYTHING)
+    edge.ignore_dead_routes()
+    edge.router.ip(f"route add 128.0.0.0/1 via {OUTSIDE[4]} metric 9",
+                   f"route add ::/1 via {OUTSIDE[6]} metric 9")
+    edge.start().stop()
+    stored = {path: path.read_bytes() for path in edge.gateway.state_dir.iterdir()}
+    edge.start()
+    edge.router.run(f"wg set wg0 peer {encode(net.b.keys.public)} allowed-ips {','.join(HALVES)}")
+    edge.kill()
+    for path, content in stored.items():
+        path.write_bytes(content)
+    edge.gateway.command("guard")
     edge.expect_dropped(AFAR, ["side", "router"])
 
 
