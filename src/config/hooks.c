@@ -5,12 +5,16 @@
 
 #include "loader.h"
 
-static bool command_adds_rule(const char *command)
+#define ADDS_RULE "\\<ip(\\s+-\\S+)*\\s+ru(le?)?\\s+a"
+#define CHANGES_IPV6_ROUTE \
+	"\\<ip\\s+(-6\\s+r[a-z]*\\s+(ch|rep)|(-\\S+\\s+)*r[a-z]*\\s+(ch|rep)[a-z]*\\s+\\S*:)"
+
+static bool command_matches(const char *command, const char *expression)
 {
 	regex_t pattern;
 	bool found;
 
-	if (regcomp(&pattern, "\\<ip(\\s+-\\S+)*\\s+ru(le?)?\\s+a", REG_EXTENDED | REG_NOSUB) != 0)
+	if (regcomp(&pattern, expression, REG_EXTENDED | REG_NOSUB) != 0)
 		return false;
 	found = regexec(&pattern, command, 0, NULL, 0) == 0;
 	regfree(&pattern);
@@ -30,7 +34,9 @@ void value_hook(struct loader *loader, enum hook_kind kind, const char *command)
 			   strlen(command), digest, sizeof(hooks->digests[kind]));
 	if (loader->hooks)
 		fprintf(loader->hooks, "%d %u %s\n", kind, loader->at.line, command);
-	if (kind > HOOK_POST_UP || !command_adds_rule(command) ||
+	hooks->ipv6_changers +=
+		kind == HOOK_POST_UP && command_matches(command, CHANGES_IPV6_ROUTE);
+	if (kind > HOOK_POST_UP || !command_matches(command, ADDS_RULE) ||
 	    loader->rule_warned == loader->at.file)
 		return;
 	loader->rule_warned = loader->at.file;

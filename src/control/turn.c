@@ -284,6 +284,8 @@ int control_run(struct control *control)
 		return error;
 	}
 	control->hooks_due = clock_boot() + UPLINK_WAIT;
+	if (hooks_await_uplink(control))
+		log_info("the up hooks wait for the link of the first wan port");
 	while (!control->stopping)
 		control_wait(control, control_turn(control));
 	health_stopping();

@@ -154,10 +154,18 @@ static bool hooks_run(struct helper *helper, enum hook_kind kind)
 			       .caller = up ? helper->daemon : -1 };
 
 	for (struct hook_line hook = { 0 }; record_next(&helper->record, &hook);) {
+		pid_t stand_in;
+		bool done;
+
 		if (hook.kind != kind)
 			continue;
 		say(helper, REPLY_INFO, "running %s of line %u", hook_names[kind], hook.line);
-		if (shell_run(&shell, &hook))
+		stand_in = stand_in_is_wanted(&hook)
+				   ? stand_in_start(helper->request.tunnel, &helper->record)
+				   : 0;
+		done = shell_run(&shell, &hook);
+		stand_in_stop(helper->request.tunnel, stand_in);
+		if (done)
 			continue;
 		failure_report(helper, &hook, &shell);
 		if (up)
@@ -168,14 +176,10 @@ static bool hooks_run(struct helper *helper, enum hook_kind kind)
 
 static void pre_down(struct helper *helper)
 {
-	pid_t stand_in;
-
 	if (!record_has(&helper->record, HOOK_PRE_DOWN) ||
 	    helper->record.text[0] == RECORD_STOPPING)
 		return;
-	stand_in = stand_in_start(helper->request.tunnel, &helper->record);
 	hooks_run(helper, HOOK_PRE_DOWN);
-	stand_in_stop(helper->request.tunnel, stand_in);
 	record_advance(helper, RECORD_STOPPING);
 }
 
@@ -224,7 +228,11 @@ static void errors_say(struct helper *helper, enum reply_kind kind, const char *
 /* PostUp may change the settings, or fail after it has used them. */
 static bool settings_record(struct helper *helper, enum record_stage stage)
 {
-	if (record_has(&helper->record, HOOK_PRE_DOWN))
+	bool wanted = false;
+
+	for (struct hook_line hook = { 0 }; record_next(&helper->record, &hook);)
+		wanted |= stand_in_is_wanted(&hook);
+	if (wanted)
 		stand_in_prepare(helper->request.tunnel, &helper->record);
 	return record_advance(helper, stage);
 }

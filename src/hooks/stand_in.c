@@ -18,6 +18,18 @@
 
 #define PORT_KEY "\nlisten_port="
 
+static bool hook_has(const struct hook_line *hook, const char *text)
+{
+	return memmem(hook->command, hook->len, text, strlen(text));
+}
+
+bool stand_in_is_wanted(const struct hook_line *hook)
+{
+	return hook->kind == HOOK_PRE_DOWN && hook_has(hook, "wg show ") &&
+	       (hook_has(hook, "fwmark") || hook_has(hook, "listen-port")) &&
+	       !hook_has(hook, "showconf") && !hook_has(hook, "wg-quick");
+}
+
 static unsigned long setting_find(const char *answer, const char *key)
 {
 	const char *line = strstr(answer, key);

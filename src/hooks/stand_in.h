@@ -6,6 +6,8 @@
 
 #include "moonlane/hooks/record.h"
 
+/* Whether the line asks for the port or the mark. The answer must pass for no saved tunnel. */
+bool stand_in_is_wanted(const struct hook_line *hook);
 /* Notes the running tunnel's port and mark in the record's text, if the daemon tells them. */
 void stand_in_prepare(const char *tunnel, struct record *record);
 /* Returns the process that answers with those; or 0, as when the daemon does. */

@@ -140,6 +140,7 @@ enum hook_kind {
 struct config_hooks {
 	unsigned int counts[HOOK_KINDS];
 	uint8_t digests[HOOK_KINDS][16];
+	unsigned int ipv6_changers; /* the PostUp lines that change or replace an IPv6 route */
 };
 
 struct config_tunnel {

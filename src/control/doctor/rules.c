@@ -127,7 +127,7 @@ static void names_report(struct findings *findings, const struct config *config,
 
 	CONFIG_PORTS_FOREACH (port, config)
 		if (port_is_misnamed(ruleset, port, text, sizeof(text)))
-			finding_add(findings, SEVERITY_FAULT, "%s", text);
+			finding_add(findings, SEVERITY_WARNING, "%s", text);
 }
 
 void rules_examine(struct findings *findings, const struct registry *registry)

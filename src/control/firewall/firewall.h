@@ -40,6 +40,7 @@ struct firewall {
 	bool provisional;	 /* it is to be repeated at the next poll */
 	uint64_t nat_until[2];	 /* UINT64_MAX while there are NAT rules */
 	uint64_t rest_until, next_poll;
+	unsigned int unfiltered; /* the families that only the other's rules keep in the kernel */
 	uint32_t misnamed; /* the ports for which the log has said that a rule names their device */
 	unsigned int warned; /* the families for which the log has said that forwarding is off */
 
@@ -76,7 +77,7 @@ void survey_refresh(struct firewall *firewall);
 bool port_is_misnamed(const struct ruleset *ruleset, const struct config_port *port, char *text,
 		      size_t room);
 
-#define MISNAMED_ROOM (sizeof(struct chain_text) + 128)
+#define MISNAMED_ROOM (sizeof(struct chain_text) + 160)
 
 /* events.c */
 

@@ -59,12 +59,28 @@ const char *forwarding_strict(const struct interfaces *interfaces)
 	return NULL;
 }
 
+static bool lans_have_family(const struct firewall *firewall, unsigned int family)
+{
+	const struct routes *routes = firewall->state->routes;
+
+	CONFIG_PORTS_FOREACH (port, firewall->config) {
+		const struct prefix_list *addresses = &routes->port_addresses[port->id];
+
+		for (size_t i = 0; i < addresses->count && port->role & ROLE_LAN; i++)
+			if (addresses->items[i].addr.family == family &&
+			    !address_needs_zone(&addresses->items[i].addr))
+				return true;
+	}
+	return false;
+}
+
 const char *forwarding_missing(const struct firewall *firewall, unsigned int family)
 {
 	const struct config *config = firewall->config;
 	bool needed = false, off = false;
 
-	if (!(firewall->state->rules.forward & family_bit(family)))
+	if (!(firewall->state->rules.forward & family_bit(family)) ||
+	    (firewall->unfiltered & family_bit(family) && !lans_have_family(firewall, family)))
 		return NULL;
 	for (size_t id = 0; id < TUNNELS_MAX; id++)
 		if (firewall->state->tunnels[id].gated)

@@ -61,12 +61,15 @@ static void chains_survey(struct survey *survey, const struct ruleset *ruleset,
 }
 
 /* Whoever filters one family, and leaves the other's forwarding off, counts on that. */
-static void families_survey(struct survey *survey)
+static void families_survey(struct firewall *firewall, struct survey *survey)
 {
+	unsigned int governed = survey->rules.forward;
+
 	for (size_t i = 0; i < ARRAY_SIZE(families) && survey->filters; i++)
 		if (forwarding_is_off("all", families[i]))
 			survey_govern(survey, family_bit(families[i]),
 				      "the host has forward rules for IPv%d only", i ? 4 : 6);
+	firewall->unfiltered = survey->rules.forward & ~governed;
 }
 
 bool port_is_misnamed(const struct ruleset *ruleset, const struct config_port *port, char *text,
@@ -81,8 +84,8 @@ bool port_is_misnamed(const struct ruleset *ruleset, const struct config_port *p
 		if (!chain_names(chain, device) || chain_names(chain, port->name))
 			continue;
 		snprintf(text, room,
-			 "the chain %s has a rule for %s, which the kernel knows as the port %s; "
-			 "name the port in it",
+			 "a rule in the chain %s names the device %s, and so misses its traffic; "
+			 "if it is meant for that, name the port %s",
 			 chain_text(chain).text, device, port->name);
 		return true;
 	}
@@ -254,7 +257,7 @@ void survey_refresh(struct firewall *firewall)
 		reach_outdate(firewall, 0);
 	}
 	chains_survey(&survey, &ruleset, &interfaces);
-	families_survey(&survey);
+	families_survey(firewall, &survey);
 	names_check(firewall, &ruleset);
 	ruleset_clear(&ruleset);
 	other = routing_survey(&survey, &firewall->routing, &interfaces);

@@ -173,10 +173,9 @@ static uint32_t metric_choose(struct kernel *kernel, const struct walk *walk)
 
 	if (kind == GUARD_CONNECTED) /* leave one metric free for our route */
 		return (uint32_t)MIN((uint64_t)walk->best->key.metric + 2, METRIC_WORST);
-	if (guard_is_lent(kernel, walk->guard) && rival_metric(kernel, walk) > 1)
-		return rival_metric(kernel, walk) > METRIC_LENT_GUARD
-			       ? METRIC_LENT_GUARD
-			       : guard_metric(GUARD_REMOVED, family);
+	if (guard_is_lent(kernel, walk->guard) &&
+	    rival_metric(kernel, walk) > guard_lent_metric(kernel, walk->guard) + 1)
+		return guard_lent_metric(kernel, walk->guard) + 1;
 	if (kind != GUARD_ROUTE && kind != GUARD_REMOVED)
 		return (uint32_t)metric;
 	for (struct rib_route **route = walk->routes; route < walk->end; route++) {

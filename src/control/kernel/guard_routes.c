@@ -31,19 +31,6 @@ static void slot_renew(struct fib_batch *batch, const struct slot *slot)
 	fib_add(batch, &slot->route);
 }
 
-/* wg-quick makes no route for a prefix inside the network of an address, so a hook may add one. */
-static uint32_t lent_metric(const struct link *link, const struct prefix *prefix)
-{
-	for (size_t i = 0; i < link->setup.addresses.count; i++) {
-		struct prefix network = link->setup.addresses.items[i];
-
-		prefix_mask(&network);
-		if (network.len < prefix->len && prefix_holds(&network, prefix))
-			return METRIC_IPV6_DEFAULT + 1;
-	}
-	return prefix->addr.family == AF_INET ? 0 : METRIC_IPV6_DEFAULT;
-}
-
 static enum main_contents main_contents(const struct kernel *kernel, const struct guard *guard)
 {
 	if (guard_is_shared(guard))
@@ -68,8 +55,8 @@ static struct slot route_slot(struct kernel *kernel, const struct guard *guard)
 	slot.held = link_is_held(link);
 	if (!guard_is_lent(kernel, guard) || guard->kind != GUARD_TUNNEL)
 		return slot;
-	if (guard->metric == METRIC_LENT_GUARD)
-		slot.route.metric = lent_metric(link, &guard->prefix);
+	if (guard->metric == guard_lent_metric(kernel, guard) + 1)
+		slot.route.metric = guard->metric - 1;
 	/* PostUp is to find one route for the network of an address: the kernel's. */
 	if (slot.route.source.family && guard->metric)
 		slot.wanted = false;

@@ -6,6 +6,8 @@
 
 #include "moonlane/util/background.h"
 
+#define METRIC_IPV6_DEFAULT 1024
+
 bool route_is_own(struct kernel *kernel, const struct rib_route *route)
 {
 	bool is_guard = route->key.owner == OWNER_GUARD;
@@ -84,6 +86,27 @@ bool guard_is_lent(struct kernel *kernel, const struct guard *guard)
 {
 	return guard->claimed &&
 	       tunnel_link(kernel, guard->tunnel)->setup.routing.hold == HOLD_LENT;
+}
+
+/*
+ * wg-quick makes no route for a prefix inside the network of an address, so a hook may add one. Its
+ * IPv6 routes have the default metric. That lets more rivals win, so only a hook that needs it gets
+ * it.
+ */
+uint32_t guard_lent_metric(struct kernel *kernel, const struct guard *guard)
+{
+	const struct link_setup *setup = &tunnel_link(kernel, guard->tunnel)->setup;
+	unsigned int family = guard->prefix.addr.family;
+
+	for (size_t i = 0; i < setup->addresses.count; i++) {
+		struct prefix network = setup->addresses.items[i];
+
+		prefix_mask(&network);
+		if (network.len < guard->prefix.len && prefix_holds(&network, &guard->prefix))
+			return 1;
+	}
+	return family == AF_INET6 && setup->routing.hook_changes_ipv6 ? METRIC_IPV6_DEFAULT
+								      : metric_best(family);
 }
 
 /* Records the current prefix as the one that decides for the longer prefixes inside it. */

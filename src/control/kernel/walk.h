@@ -53,10 +53,7 @@ bool route_is_exposed(struct kernel *kernel, const struct rib_route *route);
 /* The tunnel that claims the guard's prefix, if it can take it now; or NULL. */
 const struct link *guard_link(struct kernel *kernel, const struct guard *guard);
 
-/*
- * Whether that tunnel's PostUp runs. Its routes then have wg-quick's metrics, so that the hook can
- * change them or add its own. Their blackholes have METRIC_LENT_GUARD, unless a rival comes first.
- */
-#define METRIC_IPV6_DEFAULT 1024
-#define METRIC_LENT_GUARD 1031
+/* Whether that tunnel's PostUp runs. */
 bool guard_is_lent(struct kernel *kernel, const struct guard *guard);
+/* The route's metric meanwhile, if no rival needs a better one. The blackhole has the next. */
+uint32_t guard_lent_metric(struct kernel *kernel, const struct guard *guard);

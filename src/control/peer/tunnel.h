@@ -27,10 +27,12 @@ struct control_tunnel {
 	int socket;		  /* on that port, for what does not go by a port of ours */
 	bool listening; /* false while the host lacks its ListenAddress, or it is silent */
 	enum tunnel_phase phase;
-	bool lost;		 /* a hook has deleted its interface */
-	bool retries;		 /* its up hooks have failed, and may do better with an uplink */
-	unsigned int uplinks;	 /* the fewest kernel_uplinks since they began */
-	struct hook_edit *edits; /* what its up hooks have set with wg(8) */
+	bool lost;		   /* a hook has deleted its interface */
+	bool retries;		   /* its up hooks have failed, and may do better with an uplink */
+	unsigned int retry_count;  /* since the last reload */
+	struct timespec file_time; /* when they began */
+	unsigned int uplinks;	   /* the fewest kernel_uplinks since they began */
+	struct hook_edit *edits;   /* what its up hooks have set with wg(8) */
 	/* The last caller whose handshake the host's rules have not yet passed, and when. */
 	struct endpoint offered_caller;
 	uint64_t offered;

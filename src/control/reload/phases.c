@@ -3,10 +3,21 @@
 #include "phases.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "control/peer/peer.h"
 #include "hook_edits.h"
 #include "moonlane/hooks/record.h"
+
+#define RETRIES_MAX 5 /* the hooks themselves may be what brings the uplink */
+
+static struct timespec file_time(const struct control_tunnel *tunnel)
+{
+	struct stat status = { 0 };
+
+	stat(tunnel->config->place.file, &status);
+	return status.st_ctim;
+}
 
 static struct job *job_find(const struct phases *phases, const char *name, bool up)
 {
@@ -37,8 +48,10 @@ static void job_add(struct phases *phases, const char *name, bool up)
 
 	if (job_find(phases, name, up))
 		return;
-	if (tunnel)
+	if (tunnel) {
 		tunnel->uplinks = kernel_uplinks(registry->kernel);
+		tunnel->file_time = file_time(tunnel);
+	}
 	job = malloc(sizeof(*job));
 	if (!job) {
 		log_error("%s: out of memory for its hooks", name);
@@ -108,9 +121,29 @@ void phases_resume(struct phases *phases)
 
 	phases->pausing = false;
 	records_list(registry->config, record_visit, phases);
-	for (size_t id = 0; id < TUNNELS_MAX; id++)
-		if (registry->tunnels[id] && registry->tunnels[id]->phase == PHASE_HELD)
-			job_add(phases, registry->tunnels[id]->config->name, true);
+	for (size_t id = 0; id < TUNNELS_MAX; id++) {
+		struct control_tunnel *tunnel = registry->tunnels[id];
+
+		if (!tunnel || tunnel->phase != PHASE_HELD)
+			continue;
+		tunnel->retry_count = 0;
+		job_add(phases, tunnel->config->name, true);
+	}
+}
+
+/* The helper reads the hooks from the file, and a draft of it must wait for a reload. */
+static void tunnel_retry(struct phases *phases, struct control_tunnel *tunnel)
+{
+	struct timespec now = file_time(tunnel);
+
+	tunnel->retries = tunnel->retry_count++ < RETRIES_MAX &&
+			  memcmp(&now, &tunnel->file_time, sizeof(now)) == 0;
+	if (!tunnel->retries || tunnel_apply(phases->tunnels, tunnel->config, PHASE_HELD) != 0)
+		return;
+	log_info("%s: trying its hooks again, as the host has another default route",
+		 tunnel->config->name);
+	hook_edits_free(&tunnel->edits);
+	job_add(phases, tunnel->config->name, true);
 }
 
 void phases_retry(struct phases *phases)
@@ -126,12 +159,8 @@ void phases_retry(struct phases *phases)
 			continue;
 		gained = uplinks > tunnel->uplinks;
 		tunnel->uplinks = uplinks;
-		if (!gained || tunnel_apply(phases->tunnels, tunnel->config, PHASE_HELD) != 0)
-			continue;
-		log_info("%s: trying its hooks again, as the host has a new default route",
-			 tunnel->config->name);
-		hook_edits_free(&tunnel->edits);
-		job_add(phases, tunnel->config->name, true);
+		if (gained)
+			tunnel_retry(phases, tunnel);
 	}
 }
 

@@ -84,6 +84,7 @@ static int interface_set(const struct control_tunnel *tunnel, const struct confi
 		.table = config->table_id == RT_TABLE_MAIN ? 0 : config->table_id,
 		.plain = !config_has_full_tunnel_rules(config),
 		.table_main = config->table_id == RT_TABLE_MAIN,
+		.hook_changes_ipv6 = config->hooks.ipv6_changers,
 		.full_table = config_full_tunnel_table(config),
 		.fwmark = config->fwmark,
 		.hold = holds[phase],

@@ -283,13 +283,25 @@ def test_a_rule_that_names_a_ports_device_is_reported(net, rule, chain):
     router = net.a.router
     router.forward()
     router.run(["sh", "-c", rule.format("eth1")])
-    text = f"{chain} has a rule for eth1, which the kernel knows as the port wan0"
-    said = gateway.command("doctor", check=False)
-    assert said.returncode == 1 and text in said.stdout
+    text = f"{chain} names the device eth1"
+    assert text in gateway.command("doctor").stdout
     if "own" not in chain:
         gateway.process.wait_for_log(f"warning: .*{text}")
     router.run(["sh", "-c", rule.format("wan0")])
-    gateway.command("doctor")
+    assert text not in gateway.command("doctor").stdout
+
+
+@pytest.mark.parametrize("lan_has_ipv6", [False, True])
+def test_ipv6_forwarding_is_missed_only_by_a_lan_that_has_ipv6(net, lan_has_ipv6):
+    net.b.wireguard_go(net.b.tunnel(calls=False))
+    net.a.router.run(["sh", "-c", "sysctl net.ipv4.ip_forward=1; iptables -A FORWARD -i wg0"])
+    gateway = net.a.gateway()
+    gateway.ports[0]["Address"] = gateway.ports[0]["Address"][:1 + lan_has_ipv6]
+    gateway.start()
+    assert net.a.host.ping(net.b.host_ip[4])
+    said = gateway.command("doctor", check=False)
+    assert said.returncode == lan_has_ipv6
+    assert ("net.ipv6.conf.all.forwarding=1" in said.stdout) == lan_has_ipv6
 
 
 def test_rules_can_name_the_ports_by_index_from_boot_on(net):

@@ -136,6 +136,18 @@ def test_a_full_tunnels_rules_go_first_at_each_start_and_do_not_creep(net):
     assert len(places) == 1
 
 
+def test_a_crash_in_post_up_leaves_guards_that_beat_a_lease(net):
+    site = Hooked(net)
+    site.wg0["PostUp"] = site.pause("up")
+    site.launch()
+    site.reached("up")
+    site.gateway.kill()
+    site.router.ip("link delete wg0", "link set eth1 up")
+    for version, prefix in net.b.lan_prefix.items():
+        site.router.ip(f"route add {prefix} dev eth1 metric 100")
+        assert site.router.run(f"ip route get {net.b.host_ip[version]}", check=False).returncode
+
+
 def test_a_hook_finds_the_halves_in_the_main_table(net):
     site = Hooked(net)
     site.tunnel.peers[0]["AllowedIPs"] = ["0.0.0.0/1", "128.0.0.0/1"]

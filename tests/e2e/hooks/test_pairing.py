@@ -95,6 +95,14 @@ def test_a_kill_switch_is_undone_when_no_daemon_answers(net, end):
     assert not site.router.path("/run/wireguard/wg0.sock").exists()
 
 
+def test_a_hook_that_saves_the_tunnel_gets_no_empty_one_after_a_crash(net):
+    site = Hooked(net)
+    site.wg0["PreDown"] = ("wg show %i fwmark", f"wg showconf %i; {site.note('saved')}")
+    site.gateway.start().kill()
+    assert site.gateway.command("down", check=False).returncode == 1
+    assert site.trace() == []
+
+
 def test_rules_do_not_pile_up_when_a_line_fails_half_way(net):
     site = Hooked(net)
     site.wg0.update(PostUp="iptables -A FORWARD -i %i; false; iptables -A FORWARD -o %i",

@@ -53,3 +53,24 @@ def test_a_hook_that_fails_for_another_reason_runs_once_for_each_new_uplink(net)
     site.wg0["PostUp"] = "true"
     site.reload()
     assert site.trace() == ["try"] * 3
+
+
+def test_a_file_that_has_been_edited_waits_for_a_reload(net):
+    site = finding_the_uplink(net)
+    site.gateway.start()
+    site.wg0["PostUp"] = site.note("draft")
+    site.gateway.write()
+    site.router.ip(f"route add default via {net.b.wan_ip[4]}")
+    assert not site.forwards(timeout=0.5) and site.trace() == []
+    site.reload()
+    assert site.trace() == ["draft"]
+
+
+def test_the_retries_end(net):
+    site = Hooked(net)
+    site.wg0.update(PreUp=site.note("try"), PostUp="false")
+    site.gateway.start()
+    for metric in range(1, 7):
+        wait_for(lambda: site.gateway.log().count("down behind its guards") == metric)
+        site.router.ip(f"route add default via {net.b.wan_ip[4]} metric {metric}")
+    assert not site.forwards(timeout=0.5) and site.trace() == ["try"] * 6
