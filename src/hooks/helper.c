@@ -12,7 +12,6 @@
 #include "moonlane/util/trust.h"
 #include "save.h"
 #include "shell.h"
-#include "stand_in.h"
 
 #define OUTPUT_LINES_MAX 20
 #define COMMAND_SHOWN 600 /* bytes */
@@ -153,19 +152,13 @@ static bool hooks_run(struct helper *helper, enum hook_kind kind)
 			       .goes_on = !up && !helper->was_up,
 			       .caller = up ? helper->daemon : -1 };
 
+	if (kind == HOOK_PRE_DOWN)
+		shell.settings = settings_recall(&helper->record);
 	for (struct hook_line hook = { 0 }; record_next(&helper->record, &hook);) {
-		pid_t stand_in;
-		bool done;
-
 		if (hook.kind != kind)
 			continue;
 		say(helper, REPLY_INFO, "running %s of line %u", hook_names[kind], hook.line);
-		stand_in = stand_in_is_wanted(&hook)
-				   ? stand_in_start(helper->request.tunnel, &helper->record)
-				   : 0;
-		done = shell_run(&shell, &hook);
-		stand_in_stop(helper->request.tunnel, stand_in);
-		if (done)
+		if (shell_run(&shell, &hook))
 			continue;
 		failure_report(helper, &hook, &shell);
 		if (up)
@@ -228,12 +221,8 @@ static void errors_say(struct helper *helper, enum reply_kind kind, const char *
 /* PostUp may change the settings, or fail after it has used them. */
 static bool settings_record(struct helper *helper, enum record_stage stage)
 {
-	bool wanted = false;
-
-	for (struct hook_line hook = { 0 }; record_next(&helper->record, &hook);)
-		wanted |= stand_in_is_wanted(&hook);
-	if (wanted)
-		stand_in_prepare(helper->request.tunnel, &helper->record);
+	if (record_has(&helper->record, HOOK_PRE_DOWN))
+		settings_note(helper->request.tunnel, &helper->record);
 	return record_advance(helper, stage);
 }
 

@@ -4,6 +4,6 @@ sources += files(
   'listen.c',
   'record.c',
   'save.c',
+  'settings.c',
   'shell.c',
-  'stand_in.c',
 )

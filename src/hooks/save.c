@@ -17,21 +17,15 @@
 #define ANSWER_END "errno=0\n\n"
 #define ANSWER_SECONDS 20
 
-struct hooks_path wg_path(const char *tunnel)
-{
-	struct hooks_path path;
-
-	snprintf(path.text, sizeof(path.text), "/var/run/wireguard/%s.sock", tunnel);
-	return path;
-}
-
 char *daemon_ask(const char *tunnel)
 {
-	int fd = unix_connect(wg_path(tunnel).text, 0);
+	char path[sizeof("/var/run/wireguard/.sock") + IFNAMSIZ], *answer;
 	size_t len = 0;
-	char *answer;
 	ssize_t got;
+	int fd;
 
+	snprintf(path, sizeof(path), "/var/run/wireguard/%s.sock", tunnel);
+	fd = unix_connect(path, 0);
 	if (fd < 0)
 		return NULL;
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ ANSWER_SECONDS, 0 },

@@ -2,7 +2,7 @@
 /* SaveConfig: writes a running tunnel into its files. The helper's only thread. */
 #pragma once
 
-#include "moonlane/hooks/protocol.h"
+#include "moonlane/config/config.h"
 
 /* `config` is from config_load_tunnel. Writes each error as a line to `report`. */
 bool tunnel_save(const struct config *config, FILE *report);
@@ -10,6 +10,5 @@ bool tunnel_save(const struct config *config, FILE *report);
 bool answer_read(const struct config *config, char *answer, struct config_tunnel *running,
 		 FILE *report);
 
-/* The tunnel's socket for wg(8), and its answer to `get`: from malloc, or NULL. */
-struct hooks_path wg_path(const char *tunnel);
+/* The daemon's answer to `get=1`, from malloc; or NULL. */
 char *daemon_ask(const char *tunnel);

@@ -20,8 +20,14 @@
 #define POLL_INTERVAL_MS 5
 
 /* The command comes on standard input, since every user can read a process's arguments. */
-static const char script[] = "INTERFACE=$1 CONFIG_FILE=$2; hook=$(</dev/stdin); exec </dev/null; "
-			     "run() (eval \"${hook//%i/$INTERFACE}\"); run";
+static const char script[] =
+	"INTERFACE=$1 CONFIG_FILE=$2; hook=$(</dev/stdin); exec </dev/null; "
+	"if [[ $3 ]]; then export MOONLANE_TUNNEL=$1 MOONLANE_PORT=$3 MOONLANE_MARK=$4; "
+	"wg() { case $* in "
+	"\"show $MOONLANE_TUNNEL listen-port\") echo \"$MOONLANE_PORT\";; "
+	"\"show $MOONLANE_TUNNEL fwmark\") echo \"$MOONLANE_MARK\";; "
+	"*) command wg \"$@\";; esac; }; export -f wg; fi; "
+	"run() (eval \"${hook//%i/$INTERFACE}\"); run";
 
 void text_mask(char *text)
 {
@@ -112,12 +118,20 @@ static void shell_wait(struct shell *shell, pid_t pid, int output)
 
 bool shell_run(struct shell *shell, const struct hook_line *hook)
 {
-	const char *argv[] = { "bash",	    shell->goes_on ? "+e" : "-e",
-			       "-o",	    "pipefail",
-			       "-O",	    "extglob",
-			       "-c",	    script,
-			       "bash",	    shell->tunnel,
-			       shell->file, NULL };
+	const char *argv[] = { "bash",
+			       shell->goes_on ? "+e" : "-e",
+			       "-o",
+			       "pipefail",
+			       "-O",
+			       "extglob",
+			       "-c",
+			       script,
+			       "bash",
+			       shell->tunnel,
+			       shell->file,
+			       shell->settings.port,
+			       shell->settings.mark,
+			       NULL };
 	int input = memfd_create("hook", MFD_CLOEXEC), output[2] = { -1, -1 };
 	pid_t pid;
 

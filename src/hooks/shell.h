@@ -2,13 +2,14 @@
 /* Runs one hook in bash. The helper's only thread. */
 #pragma once
 
-#include "moonlane/hooks/record.h"
+#include "settings.h"
 
 struct shell {
 	const char *tunnel, *file;
-	unsigned int timeout; /* seconds */
-	bool goes_on;	      /* after a command that fails */
-	int caller;	      /* the hook is killed if this socket is shut down; or -1 */
+	unsigned int timeout;	  /* seconds */
+	struct settings settings; /* what `wg show` is to say, unless they are empty */
+	bool goes_on;		  /* after a command that fails */
+	int caller;		  /* the hook is killed if this socket is shut down; or -1 */
 
 	/* Results. */
 	char failure[96];  /* such as "exited with status 1" */

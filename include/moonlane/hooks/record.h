@@ -13,7 +13,7 @@ enum record_stage {
 	RECORD_STOPPING = 'D', /* PreDown has run */
 };
 
-/* Its text is the stage's letter, the lines of config_load_tunnel, and then those of stand_in.c. */
+/* Its text is the stage's letter, the lines of config_load_tunnel, and then those of settings.c. */
 struct record {
 	char *text; /* NULL if there is none */
 };

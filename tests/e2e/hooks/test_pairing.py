@@ -92,15 +92,19 @@ def test_a_kill_switch_is_undone_when_no_daemon_answers(net, end):
     site.gateway.kill() if end == "crash" else site.gateway.stop()
     site.gateway.command("down")
     assert "mark" not in site.router.run("iptables -S").stdout
-    assert not site.router.path("/run/wireguard/wg0.sock").exists()
 
 
-def test_a_hook_that_saves_the_tunnel_gets_no_empty_one_after_a_crash(net):
+def test_so_it_is_when_the_next_daemon_has_another_port_and_no_mark(net):
     site = Hooked(net)
-    site.wg0["PreDown"] = ("wg show %i fwmark", f"wg showconf %i; {site.note('saved')}")
+    site.tunnel.peers[0]["AllowedIPs"] = "0.0.0.0/0"
+    script = site.directory / "undo"
+    script.write_text(f"iptables -D {KILL_SWITCH.replace('%i', 'wg0')}")
+    site.wg0.update(ListenPort=None, PostUp=f"iptables -I {KILL_SWITCH}", PreDown=f"bash {script}")
     site.gateway.start().kill()
-    assert site.gateway.command("down", check=False).returncode == 1
-    assert site.trace() == []
+    site.tunnel.peers[0]["AllowedIPs"] = "10.2.0.0/24"
+    site.wg0.update(PostUp="true", PreDown=None)
+    site.gateway.start()
+    assert "mark" not in site.router.run("iptables -S").stdout
 
 
 def test_rules_do_not_pile_up_when_a_line_fails_half_way(net):
