@@ -86,6 +86,13 @@ int wrap_standby_call(struct registry *peers_of UNUSED)
 	return 0;
 }
 
+/* The host has no rules. */
+WRAP(firewall_read);
+int wrap_firewall_read(struct firewall *rules UNUSED, struct ruleset *ruleset UNUSED)
+{
+	return 0;
+}
+
 WRAP(firewall_list_unsteady);
 void wrap_firewall_list_unsteady(struct firewall *rules UNUSED, unsteady_visitor *visit,
 				 void *context)

@@ -3,8 +3,8 @@
 fuzz_targets = {
   'datapath': [[files('datapath/checks.c', 'datapath/target.c'), datapath_rig], datapath_rig_wraps],
   'capture': [files('capture.c'), ['queue_open', 'unix_listen']],
-  'command': [files('command.c'), ['firewall_list_unsteady', 'host_flows_list', 'reload_files',
-    'report_text', 'server_answer', 'server_defer', 'server_open_path', 'standby_call']],
+  'command': [files('command.c'), ['firewall_list_unsteady', 'firewall_read', 'host_flows_list',
+    'reload_files', 'report_text', 'server_answer', 'server_defer', 'server_open_path', 'standby_call']],
   'config': [files('config.c'), ['file_read', 'stems_list']],
   'conntrack': [files('conntrack.c'), []],
   'engines': [files('engines.c'), []],
