@@ -51,7 +51,7 @@ static bool flow_is_permitted(const struct state *state, const struct flow *flow
 	if (link >= LINK_TUNNEL)
 		return !READ_ONCE(state->tunnels[link - LINK_TUNNEL].gated);
 	return !(state->ports[link].role & ROLE_WAN) ||
-	       !address_shuns_wan(state, ACQUIRE(state->routes), family, destination);
+	       !address_shuns_wan(state, ACQUIRE(state->routes), family, destination, true);
 }
 
 static struct candidate candidate_of(const struct flow_gate *gate, const struct message *message,

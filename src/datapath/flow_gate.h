@@ -62,18 +62,31 @@ INLINE bool flow_is_due(const struct flow_view *view, const struct flow *flow)
 	       !wrapped_before(view->now, READ_ONCE(flow->check_at));
 }
 
+/* NAT can give a forwarded packet the host's address, but its TTL then lacks a hop. */
+static inline bool packet_was_forwarded(const struct routes *routes, const uint8_t *ip)
+{
+	unsigned int family = ip_family(ip), ttl = ip_ttl(family, ip);
+
+	return route_forwards(routes_lookup(routes, family, ip_source(family, ip))) ||
+	       (ttl != DEFAULT_TTL && ttl != UINT8_MAX &&
+		route_forwards(routes_lookup(routes, family, ip_destination(family, ip))));
+}
+
 /*
  * Whether the address is a tunnel's or a LAN's. The kernel sends such packets to the WAN when a
- * guard is deleted or a port is set down. Policy rules can mean it to.
+ * guard is deleted or a port is set down. Policy rules can mean it to, and so can a socket of the
+ * host's that is bound to the WAN, where a LAN's address may exist again.
  */
 static inline bool address_shuns_wan(const struct state *state, const struct routes *routes,
-				     unsigned int family, const uint8_t *address)
+				     unsigned int family, const uint8_t *address, bool forwarded)
 {
 	const struct route *route;
 
 	if (READ_ONCE(state->rules.policy) & family_bit(family))
 		return false;
 	route = routes_lookup(routes, family, address);
+	if (!forwarded)
+		return route->flags & ROUTE_SECRET;
 	return route->flags & (ROUTE_SECRET | ROUTE_DEAD_LAN) ||
 	       (route->kind == ROUTE_PORT && !(route->flags & ROUTE_DEFAULT) &&
 		state->ports[route->link].role == ROLE_LAN);

@@ -5,21 +5,11 @@
  */
 #include "rx.h"
 
-/* NAT can give a forwarded packet the host's address, but its TTL then lacks a hop. */
-static bool packet_was_forwarded(const struct rx *rx, const uint8_t *ip)
-{
-	unsigned int family = ip_family(ip), ttl = ip_ttl(family, ip);
-
-	return route_forwards(routes_lookup(rx->routes, family, ip_source(family, ip))) ||
-	       (ttl != DEFAULT_TTL && ttl != UINT8_MAX &&
-		route_forwards(routes_lookup(rx->routes, family, ip_destination(family, ip))));
-}
-
 /* Why a packet that the kernel has routed into the tunnel may not enter it, or DROP_NONE. */
 static enum drop host_packet_check(const struct rx *rx, unsigned int tunnel, const uint8_t *ip,
 				   unsigned int len)
 {
-	if (READ_ONCE(rx->state->tunnels[tunnel].gated) && packet_was_forwarded(rx, ip))
+	if (READ_ONCE(rx->state->tunnels[tunnel].gated) && packet_was_forwarded(rx->routes, ip))
 		return DROP_TUNNEL_DOWN;
 	return state_datagram_tunnel(rx->state, ip, len) == tunnel ? DROP_LOOP : DROP_NONE;
 }

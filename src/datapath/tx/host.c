@@ -51,7 +51,8 @@ static bool packet_has_escaped(const struct tx *tx, const uint8_t *ip)
 	unsigned int family = ip_family(ip);
 
 	return tx->detour.kernel & family_bit(family) &&
-	       address_shuns_wan(tx->state, tx->routes, family, ip_destination(family, ip));
+	       address_shuns_wan(tx->state, tx->routes, family, ip_destination(family, ip),
+				 packet_was_forwarded(tx->routes, ip));
 }
 
 /* Answers to the port's own address need no record, unless a tunnel would take them for its own. */

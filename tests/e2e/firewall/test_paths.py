@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Which path tunnel traffic takes under the host's rules, and the change between the two."""
 
+import socket
+
 import pytest
 
 from harness.config import KeyPair
@@ -302,6 +304,21 @@ def test_ipv6_forwarding_is_missed_only_by_a_lan_that_has_ipv6(net, lan_has_ipv6
     said = gateway.command("doctor", check=False)
     assert said.returncode == lan_has_ipv6
     assert ("net.ipv6.conf.all.forwarding=1" in said.stdout) == lan_has_ipv6
+
+
+def test_a_socket_that_is_bound_to_the_wan_reaches_an_address_that_the_lan_has_too(net):
+    gateway, router = net.a.gateway(), net.a.router
+    router.forward()
+    chain(router, "forward", "counter")
+    gateway.ports[0]["Route"] = f"172.16.0.0/12 via {net.a.host_ip[4]}"
+    gateway.ports[1]["Gateway"] = net.b.wan_ip[4]
+    net.b.plain_router()
+    net.b.router.ip("address add 172.16.5.1/32 dev lo")
+    gateway.start()
+    server, client = net.b.router.udp("172.16.5.1", 67), router.udp("")
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"wan0")
+    client.sendto(b"renew", ("172.16.5.1", 67))
+    assert server.recv(100) == b"renew"
 
 
 def test_rules_can_name_the_ports_by_index_from_boot_on(net):
