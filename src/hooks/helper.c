@@ -142,6 +142,15 @@ static void failure_report(struct helper *helper, const struct hook_line *hook, 
 			say(helper, kind, "%s said: %s", hook_names[hook->kind], line);
 }
 
+/* Any line of PostUp may change the settings, and fail after it has used them. */
+static bool settings_record(struct helper *helper)
+{
+	if (!record_has(&helper->record, HOOK_PRE_DOWN))
+		return true;
+	settings_note(helper->request.tunnel, &helper->record);
+	return record_advance(helper, RECORD_STARTING);
+}
+
 /* Up hooks end at the first failure. Down hooks all run, so that each undoes what it can. */
 static bool hooks_run(struct helper *helper, enum hook_kind kind)
 {
@@ -155,14 +164,18 @@ static bool hooks_run(struct helper *helper, enum hook_kind kind)
 	if (kind == HOOK_PRE_DOWN)
 		shell.settings = settings_recall(&helper->record);
 	for (struct hook_line hook = { 0 }; record_next(&helper->record, &hook);) {
+		ptrdiff_t place = hook.command - helper->record.text;
+		bool failed;
+
 		if (hook.kind != kind)
 			continue;
 		say(helper, REPLY_INFO, "running %s of line %u", hook_names[kind], hook.line);
-		if (shell_run(&shell, &hook))
-			continue;
-		failure_report(helper, &hook, &shell);
-		if (up)
+		failed = !shell_run(&shell, &hook);
+		if (failed)
+			failure_report(helper, &hook, &shell);
+		if ((kind == HOOK_POST_UP && !settings_record(helper)) || (up && failed))
 			return false;
+		hook.command = helper->record.text + place; /* the text may have moved */
 	}
 	return true;
 }
@@ -218,14 +231,6 @@ static void errors_say(struct helper *helper, enum reply_kind kind, const char *
 		say(helper, kind, "%sout of memory", lead);
 }
 
-/* PostUp may change the settings, or fail after it has used them. */
-static bool settings_record(struct helper *helper, enum record_stage stage)
-{
-	if (record_has(&helper->record, HOOK_PRE_DOWN))
-		settings_note(helper->request.tunnel, &helper->record);
-	return record_advance(helper, stage);
-}
-
 static bool tunnel_up(struct helper *helper, struct tunnel_file *file)
 {
 	const struct record none = { 0 };
@@ -246,8 +251,8 @@ static bool tunnel_up(struct helper *helper, struct tunnel_file *file)
 	helper->record = file->record;
 	file->record = none;
 	return record_advance(helper, RECORD_STARTING) && hooks_run(helper, HOOK_PRE_UP) &&
-	       daemon_await(helper, REPLY_CONFIGURE) && settings_record(helper, RECORD_STARTING) &&
-	       hooks_run(helper, HOOK_POST_UP) && settings_record(helper, RECORD_UP);
+	       daemon_await(helper, REPLY_CONFIGURE) && settings_record(helper) &&
+	       hooks_run(helper, HOOK_POST_UP) && record_advance(helper, RECORD_UP);
 }
 
 static void file_save(struct helper *helper, struct tunnel_file *file)

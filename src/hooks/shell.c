@@ -23,7 +23,7 @@
 static const char script[] =
 	"INTERFACE=$1 CONFIG_FILE=$2; hook=$(</dev/stdin); exec </dev/null; "
 	"if [[ $3 ]]; then export MOONLANE_TUNNEL=$1 MOONLANE_PORT=$3 MOONLANE_MARK=$4; "
-	"wg() { case $* in "
+	"wg() { local IFS=' '; case $* in "
 	"\"show $MOONLANE_TUNNEL listen-port\") echo \"$MOONLANE_PORT\";; "
 	"\"show $MOONLANE_TUNNEL fwmark\") echo \"$MOONLANE_MARK\";; "
 	"*) command wg \"$@\";; esac; }; export -f wg; fi; "

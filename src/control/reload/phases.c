@@ -16,7 +16,7 @@ static struct timespec file_time(const struct control_tunnel *tunnel)
 	struct stat status = { 0 };
 
 	stat(tunnel->config->place.file, &status);
-	return status.st_ctim;
+	return status.st_mtim;
 }
 
 static struct job *job_find(const struct phases *phases, const char *name, bool up)
@@ -138,6 +138,8 @@ static void tunnel_retry(struct phases *phases, struct control_tunnel *tunnel)
 
 	tunnel->retries = tunnel->retry_count++ < RETRIES_MAX &&
 			  memcmp(&now, &tunnel->file_time, sizeof(now)) == 0;
+	if (!tunnel->retries)
+		log_info("%s: its hooks are not tried again before a reload", tunnel->config->name);
 	if (!tunnel->retries || tunnel_apply(phases->tunnels, tunnel->config, PHASE_HELD) != 0)
 		return;
 	log_info("%s: trying its hooks again, as the host has another default route",

@@ -39,6 +39,7 @@ def test_failed_hooks_run_again_when_a_lease_brings_a_default_route(net):
     site.wg0["PreUp"] = site.note("try")
     site.gateway.start()
     assert site.down_reason() == "its hooks have failed"
+    site.file.chmod(0o600)
     site.router.ip(f"route add default via {net.b.wan_ip[4]} proto dhcp")
     wait_for(lambda: site.down_reason() is None)
     assert site.trace() == ["try", "try", "wan0"] and site.forwards()
@@ -61,7 +62,8 @@ def test_a_file_that_has_been_edited_waits_for_a_reload(net):
     site.wg0["PostUp"] = site.note("draft")
     site.gateway.write()
     site.router.ip(f"route add default via {net.b.wan_ip[4]}")
-    assert not site.forwards(timeout=0.5) and site.trace() == []
+    site.gateway.process.wait_for_log("not tried again")
+    assert site.trace() == []
     site.reload()
     assert site.trace() == ["draft"]
 
@@ -73,4 +75,5 @@ def test_the_retries_end(net):
     for metric in range(1, 7):
         wait_for(lambda: site.gateway.log().count("down behind its guards") == metric)
         site.router.ip(f"route add default via {net.b.wan_ip[4]} metric {metric}")
-    assert not site.forwards(timeout=0.5) and site.trace() == ["try"] * 6
+    site.gateway.process.wait_for_log("not tried again")
+    assert site.trace() == ["try"] * 6
