@@ -6,8 +6,7 @@
 #include "loader.h"
 
 #define ADDS_RULE "\\<ip(\\s+-\\S+)*\\s+ru(le?)?\\s+a"
-#define CHANGES_IPV6_ROUTE \
-	"\\<ip\\s+(-6\\s+r[a-z]*\\s+(ch|rep)|(-\\S+\\s+)*r[a-z]*\\s+(ch|rep)[a-z]*\\s+\\S*:)"
+#define EDITS_ROUTE "\\<ip(\\s+-\\S+)*\\s+r(o[a-z]*)?\\s+[acdfpr]"
 
 static bool command_matches(const char *command, const char *expression)
 {
@@ -34,8 +33,7 @@ void value_hook(struct loader *loader, enum hook_kind kind, const char *command)
 			   strlen(command), digest, sizeof(hooks->digests[kind]));
 	if (loader->hooks)
 		fprintf(loader->hooks, "%d %u %s\n", kind, loader->at.line, command);
-	hooks->ipv6_changers +=
-		kind == HOOK_POST_UP && command_matches(command, CHANGES_IPV6_ROUTE);
+	hooks->route_editors += kind == HOOK_POST_UP && command_matches(command, EDITS_ROUTE);
 	if (kind > HOOK_POST_UP || !command_matches(command, ADDS_RULE) ||
 	    loader->rule_warned == loader->at.file)
 		return;

@@ -140,7 +140,8 @@ enum hook_kind {
 struct config_hooks {
 	unsigned int counts[HOOK_KINDS];
 	uint8_t digests[HOOK_KINDS][16];
-	unsigned int ipv6_changers; /* the PostUp lines that change or replace an IPv6 route */
+	unsigned int route_editors;	  /* the PostUp lines that run `ip route` for a change */
+	unsigned int listen_port, fwmark; /* the file's, if up hooks may have put them into rules */
 };
 
 struct config_tunnel {

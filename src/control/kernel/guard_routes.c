@@ -55,8 +55,8 @@ static struct slot route_slot(struct kernel *kernel, const struct guard *guard)
 	slot.held = link_is_held(link);
 	if (!guard_is_lent(kernel, guard) || guard->kind != GUARD_TUNNEL)
 		return slot;
-	if (guard->metric == guard_lent_metric(kernel, guard) + 1)
-		slot.route.metric = guard->metric - 1;
+	if (guard->metric > guard_lent_metric(kernel, guard))
+		slot.route.metric = guard_lent_metric(kernel, guard);
 	/* PostUp is to find one route for the network of an address: the kernel's. */
 	if (slot.route.source.family && guard->metric)
 		slot.wanted = false;

@@ -11,6 +11,7 @@
 struct blackholes {
 	struct prefix_set main; /* with those of a tunnel for everything */
 	struct table_set *others;
+	bool firm; /* leave out those that a crash in PostUp has left yielding */
 };
 
 static void blackhole_note(const struct nlmsghdr *message, void *context)
@@ -18,7 +19,8 @@ static void blackhole_note(const struct nlmsghdr *message, void *context)
 	struct blackholes *found = context;
 	struct route_message route;
 
-	if (!route_parse(message, NULL, &route) || route.key.owner != OWNER_GUARD)
+	if (!route_parse(message, NULL, &route) || route.key.owner != OWNER_GUARD ||
+	    (found->firm && route.key.metric == METRIC_YIELDING))
 		return;
 	if (route.key.table == RT_TABLE_MAIN || route.key.metric == METRIC_WORST)
 		prefix_set_add(&found->main, &route.key.prefix);
@@ -185,7 +187,7 @@ static int blackholes_add(struct netlink *netlink, struct guard_file *file)
 {
 	struct guard_set *guards = &file->guards;
 	struct table_set others = { 0 };
-	struct blackholes present = { .others = &others };
+	struct blackholes present = { .others = &others, .firm = true };
 	struct prefix_set connected = { 0 };
 	struct fib_batch batch = { .netlink = netlink };
 

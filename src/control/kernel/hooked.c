@@ -7,6 +7,7 @@ struct link_survey {
 	struct kernel *kernel;
 	struct link *link;
 	struct prefix_set main, other; /* the prefixes that still have the route that we made */
+	struct route_key hooks;	       /* the last route into the link that a hook has made */
 	bool failed;		       /* memory was short */
 };
 
@@ -81,6 +82,8 @@ int kernel_tunnel_reset(struct kernel *kernel, unsigned int id, int *tun)
 	link->untouched = false;
 	if (untouched && link->ifindex)
 		return 0;
+	if (link->setup.routing.hold == HOLD_LENT) /* the daemon stops in the middle of PostUp */
+		link->setup.routing.hold = HOLD_BARE;
 	error = link->ifindex ? kernel_work(kernel, routes_guard, &survey) : 0;
 	if (!error)
 		error = guards_restore(kernel);
@@ -95,14 +98,22 @@ int kernel_tunnel_reset(struct kernel *kernel, unsigned int id, int *tun)
 	return error;
 }
 
+/* The best route of a prefix comes first. If that is a hook's, it stands in for ours. */
 static void route_note(const struct nlmsghdr *message, void *context)
 {
 	struct link_survey *survey = context;
 	struct route_message route;
 
 	if (!route_parse(message, NULL, &route) || route.path.hop_count != 1 ||
-	    route.hops[0].ifindex != survey->link->ifindex ||
-	    (!route.key.owner && route.path.protocol != RTPROT_KERNEL))
+	    route.hops[0].ifindex != survey->link->ifindex)
+		return;
+	if (!route.key.owner && route.path.protocol != RTPROT_KERNEL) {
+		if (route.path.protocol <= RTPROT_STATIC)
+			survey->hooks = route.key;
+		return;
+	}
+	if (route.key.table == survey->hooks.table &&
+	    prefix_compare(&route.key.prefix, &survey->hooks.prefix) == 0)
 		return;
 	if (route.key.table == RT_TABLE_MAIN)
 		prefix_set_add(&survey->main, &route.key.prefix);

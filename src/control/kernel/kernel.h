@@ -100,11 +100,12 @@ enum kernel_hold {
 
 /* What Table and FwMark say. All zero is `Table = auto`, without a mark. */
 struct kernel_routing {
-	uint32_t table;		/* for the AllowedIPs, if it is not the main one */
-	bool plain;		/* a /0 or /1 is a route like any other, and gets no rules */
-	bool table_main;	/* a /0 is in the main table, even if it gets them */
-	bool hook_changes_ipv6; /* PostUp looks for an IPv6 route under wg-quick's metric */
-	uint32_t full_table;	/* for any other /0; 0 for any */
+	uint32_t table;	 /* for the AllowedIPs, if it is not the main one */
+	bool plain;	 /* a /0 or /1 is a route like any other, and gets no rules */
+	bool table_main; /* a /0 is in the main table, even if it gets them */
+	bool has_post_up;
+	bool post_up_edits;  /* it is seen to add, change or delete routes */
+	uint32_t full_table; /* for any other /0; 0 for any */
 	uint32_t fwmark;
 	enum kernel_hold hold;
 };

@@ -111,6 +111,8 @@ static int table_classify(struct kernel *kernel, struct table_guards *table, boo
 		guard->metric =
 			guard_metric(guard_is_lent(kernel, guard) ? GUARD_REMOVED : guard->kind,
 				     guard->prefix.addr.family);
+		if (!guard->claimed && guard_yields(kernel, guard))
+			guard->metric = METRIC_YIELDING;
 		guard->behind_route = false;
 		any_removed |= guard->kind == GUARD_REMOVED;
 	}

@@ -89,24 +89,39 @@ bool guard_is_lent(struct kernel *kernel, const struct guard *guard)
 }
 
 /*
- * wg-quick makes no route for a prefix inside the network of an address, so a hook may add one. Its
- * IPv6 routes have the default metric. That lets more rivals win, so only a hook that needs it gets
- * it.
+ * wg-quick's IPv6 routes have the default metric. That lets more rivals win, so only a hook that
+ * edits routes gets it. wg-quick makes no route for a prefix inside the network of an address, so
+ * ours stands behind the one that a hook may add.
  */
 uint32_t guard_lent_metric(struct kernel *kernel, const struct guard *guard)
 {
 	const struct link_setup *setup = &tunnel_link(kernel, guard->tunnel)->setup;
 	unsigned int family = guard->prefix.addr.family;
+	uint32_t metric = family == AF_INET6 && setup->routing.post_up_edits ? METRIC_IPV6_DEFAULT
+									     : metric_best(family);
 
 	for (size_t i = 0; i < setup->addresses.count; i++) {
 		struct prefix network = setup->addresses.items[i];
 
 		prefix_mask(&network);
 		if (network.len < guard->prefix.len && prefix_holds(&network, &guard->prefix))
-			return 1;
+			return metric + 1;
 	}
-	return family == AF_INET6 && setup->routing.hook_changes_ipv6 ? METRIC_IPV6_DEFAULT
-								      : metric_best(family);
+	return metric;
+}
+
+/* A removed prefix may be one that any PostUp had routed before the last stop. */
+bool guard_yields(struct kernel *kernel, const struct guard *guard)
+{
+	if (guard_is_lent(kernel, guard))
+		return tunnel_link(kernel, guard->tunnel)->setup.routing.post_up_edits;
+	for (unsigned int id = 0; id < TUNNELS_MAX && guard->kind == GUARD_REMOVED; id++) {
+		const struct kernel_routing *routing = &tunnel_link(kernel, id)->setup.routing;
+
+		if (routing->hold == HOLD_LENT && routing->has_post_up)
+			return true;
+	}
+	return false;
 }
 
 /* Records the current prefix as the one that decides for the longer prefixes inside it. */

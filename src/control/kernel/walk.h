@@ -55,5 +55,8 @@ const struct link *guard_link(struct kernel *kernel, const struct guard *guard);
 
 /* Whether that tunnel's PostUp runs. */
 bool guard_is_lent(struct kernel *kernel, const struct guard *guard);
-/* The route's metric meanwhile, if no rival needs a better one. The blackhole has the next. */
+/* The route's metric meanwhile, if no rival needs a better one. */
 uint32_t guard_lent_metric(struct kernel *kernel, const struct guard *guard);
+/* Whether its blackhole is to stand as far back as rivals allow, so that a hook's route works at
+ * once. */
+bool guard_yields(struct kernel *kernel, const struct guard *guard);

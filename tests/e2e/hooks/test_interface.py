@@ -148,6 +148,59 @@ def test_a_crash_in_post_up_leaves_guards_that_beat_a_lease(net):
         assert site.router.run(f"ip route get {net.b.host_ip[version]}", check=False).returncode
 
 
+@pytest.mark.parametrize("end", ["stop", "crash"])
+def test_guards_that_have_yielded_to_post_up_return(net, end):
+    site = Hooked(net)
+    site.wg0["PostUp"] = "ip route add 172.16.0.0/24 dev %i"
+    site.gateway.start().stop()
+    site.wg0["PostUp"] = ("ip route add 172.17.0.0/24 dev %i", site.pause("up"))
+    site.launch()
+    site.reached("up")
+    if end == "stop":
+        site.gateway.stop()
+    else:
+        site.gateway.kill()
+        site.gateway.command("guard")
+    site.router.ip("link delete wg0", "link set eth1 up")
+    for prefix in *net.b.lan_prefix.values(), "172.16.0.0/24":
+        site.router.ip(f"route add {prefix} dev eth1 metric 100")
+        assert site.router.run(f"ip route get {prefix.split('/')[0]}", check=False).returncode
+
+
+def test_guards_that_yield_to_post_up_still_move_ahead_of_a_lease(net):
+    site = Hooked(net)
+    site.wg0["PostUp"] = "ip route add 172.16.0.0/24 dev %i"
+    site.gateway.start().stop()
+    site.wg0["PostUp"] = ("ip route add 172.17.0.0/24 dev %i", site.pause("up"))
+    site.launch()
+    site.reached("up")
+    site.router.ip("route add 172.16.0.0/24 dev wan0 metric 100",
+                   f"route add {net.b.lan_prefix[6]} dev wan0 metric 100")
+    wait_for(lambda: site.router.run("ip route get 172.16.0.1", check=False).returncode)
+    wait_for(lambda: "wan0" not in site.router.run(f"ip route get {net.b.host_ip[6]}",
+                                                   check=False).stdout)
+    site.resume("up")
+    wait_for(lambda: site.down_reason() is None)
+    assert site.router.ip_json(f"route get {net.b.host_ip[6]}")[0]["dev"] == "wg0"
+
+
+@pytest.mark.parametrize("hook", [
+    "ip route add 172.16.0.0/24 dev %i metric 50; ip route get 172.16.0.1",
+    "ip address add fd77::1/64 dev %i; ip route add fd78::/64 via fd77::2",
+    "ip route add fd77::/64 dev %i table 9; ip route get fd77::2 mark 9"],
+    ids=["metric", "next-hop", "table"])
+def test_a_hook_can_use_its_route_at_once_at_each_start(net, hook):
+    site = Hooked(net)
+    site.router.run("ip -6 rule add fwmark 9 table 9")
+    site.wg0.update(Table="off", PostUp=hook)
+    for end in site.gateway.stop, site.gateway.kill, site.gateway.stop:
+        site.gateway.start()
+        assert site.down_reason() is None
+        guarded = site.router.run(["sh", "-c", "ip route show table all type blackhole"]).stdout
+        assert guarded and "4294967294" not in guarded
+        end()
+
+
 def test_a_hook_finds_the_halves_in_the_main_table(net):
     site = Hooked(net)
     site.tunnel.peers[0]["AllowedIPs"] = ["0.0.0.0/1", "128.0.0.0/1"]

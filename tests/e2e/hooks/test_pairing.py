@@ -98,13 +98,37 @@ def test_so_it_is_when_the_next_daemon_has_another_port_and_no_mark(net):
     site = Hooked(net)
     site.tunnel.peers[0]["AllowedIPs"] = "0.0.0.0/0"
     script = site.directory / "undo"
-    script.write_text(f"iptables -D {KILL_SWITCH.replace('%i', 'wg0')}")
+    script.write_text(f"IFS=$'\\n'; iptables -D {KILL_SWITCH.replace('%i', 'wg0')}")
     site.wg0.update(ListenPort=None, PostUp=f"iptables -I {KILL_SWITCH}", PreDown=f"bash {script}")
     site.gateway.start().kill()
     site.tunnel.peers[0]["AllowedIPs"] = "10.2.0.0/24"
     site.wg0.update(PostUp="true", PreDown=None)
     site.gateway.start()
     assert "mark" not in site.router.run("iptables -S").stdout
+
+
+def test_so_it_is_when_post_up_sets_the_mark_and_then_fails(net):
+    site = Hooked(net)
+    site.wg0.update(PostUp=f"wg set %i fwmark 1234; iptables -I {KILL_SWITCH}; false",
+                    PreDown=f"iptables -D {KILL_SWITCH}")
+    site.gateway.start()
+    site.reload(check=False)
+    assert site.router.run("iptables -S").stdout.count("--mark 0x4d2") == 1
+    site.gateway.stop()
+    assert "mark" not in site.router.run("iptables -S").stdout
+
+
+def test_a_kill_switch_follows_a_new_port_or_mark(net):
+    site = Hooked(net)
+    site.wg0.update(FwMark=7, PostUp=f"iptables -I {KILL_SWITCH}",
+                    PreDown=f"iptables -D {KILL_SWITCH}")
+    site.gateway.start()
+    for change, rule in (({"FwMark": 9}, "--sport 51820 -m mark ! --mark 0x9"),
+                         ({"ListenPort": 999}, "--sport 999 -m mark ! --mark 0x9")):
+        site.wg0.update(change)
+        site.reload()
+        rules = site.router.run("iptables -S").stdout
+        assert rule in rules and rules.count("--mark") == 1
 
 
 def test_rules_do_not_pile_up_when_a_line_fails_half_way(net):

@@ -10,6 +10,7 @@
 /* Gateways come after any default route that is usual. A port adds its position in the file. */
 #define METRIC_GATEWAY 1000000
 #define METRIC_WORST UINT32_MAX
+#define METRIC_YIELDING (METRIC_WORST - 1) /* of a guard that lets PostUp's routes win */
 
 /* To IPv6, 0 means the default of 1,024. */
 static inline uint32_t metric_best(unsigned int family)
