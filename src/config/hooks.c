@@ -34,6 +34,7 @@ void value_hook(struct loader *loader, enum hook_kind kind, const char *command)
 	if (loader->hooks)
 		fprintf(loader->hooks, "%d %u %s\n", kind, loader->at.line, command);
 	hooks->route_editors += kind == HOOK_POST_UP && command_matches(command, EDITS_ROUTE);
+	hooks->port_readers += kind <= HOOK_POST_UP && strstr(command, "listen-port");
 	if (kind > HOOK_POST_UP || !command_matches(command, ADDS_RULE) ||
 	    loader->rule_warned == loader->at.file)
 		return;

@@ -186,10 +186,10 @@ static void tunnel_finish(struct loader *loader, const char *name)
 		report_error(loader, tunnel->place,
 			     "this file's name cannot name an interface; before .conf, use %s",
 			     INTERFACE_NAME_RULE);
-	if (tunnel->hooks.counts[HOOK_PRE_UP] || tunnel->hooks.counts[HOOK_POST_UP]) {
+	if (tunnel->hooks.port_readers)
 		tunnel->hooks.listen_port = tunnel->listen_port;
+	if (tunnel->hooks.counts[HOOK_PRE_UP] || tunnel->hooks.counts[HOOK_POST_UP])
 		tunnel->hooks.fwmark = tunnel->fwmark;
-	}
 	tunnel_check_key(loader, index);
 	tunnel_check_port(loader, index);
 	tunnel_finish_mtu(loader, index);

@@ -170,18 +170,14 @@ static uint32_t metric_choose(struct kernel *kernel, const struct walk *walk)
 	unsigned int family = walk->prefix->addr.family;
 	enum guard_kind kind = walk->guard->kind;
 	uint64_t least = metric_best(family), metric = guard_metric(kind, family);
-	bool lent = guard_is_lent(kernel, walk->guard), yields = guard_yields(kernel, walk->guard);
 
 	if (kind == GUARD_CONNECTED) /* leave one metric free for our route */
 		return (uint32_t)MIN((uint64_t)walk->best->key.metric + 2, METRIC_WORST);
-	if (lent || yields) {
-		uint32_t rival = rival_metric(kernel, walk);
-		uint32_t next =
-			lent ? guard_lent_metric(kernel, walk->guard) + 1 : (uint32_t)metric;
-
-		if (rival > next)
-			return yields ? rival - 1 : next;
-	}
+	if (guard_yields(kernel, walk->guard) && rival_metric(kernel, walk) == METRIC_WORST)
+		return METRIC_YIELDING;
+	if (guard_is_lent(kernel, walk->guard) &&
+	    rival_metric(kernel, walk) > guard_lent_metric(kernel, walk->guard) + 1)
+		return guard_lent_metric(kernel, walk->guard) + 1;
 	if (kind != GUARD_ROUTE && kind != GUARD_REMOVED)
 		return (uint32_t)metric;
 	for (struct rib_route **route = walk->routes; route < walk->end; route++) {

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The TUN of a tunnel that has hooks: before them, and after them. Control thread. */
 #include "control/kernel/netlink/tuntap.h"
-#include "internal.h"
+#include "walk.h"
 
 struct link_survey {
 	struct kernel *kernel;
 	struct link *link;
 	struct prefix_set main, other; /* the prefixes that still have the route that we made */
-	struct route_key hooks;	       /* the last route into the link that a hook has made */
+	struct prefix replaced;	       /* the last one whose route a hook has made instead */
 	bool failed;		       /* memory was short */
 };
 
@@ -98,7 +98,10 @@ int kernel_tunnel_reset(struct kernel *kernel, unsigned int id, int *tun)
 	return error;
 }
 
-/* The best route of a prefix comes first. If that is a hook's, it stands in for ours. */
+/*
+ * The best route of a prefix comes first. If that is a hook's, it stands in for one that wg-quick
+ * would not have made; the network's guard still covers it.
+ */
 static void route_note(const struct nlmsghdr *message, void *context)
 {
 	struct link_survey *survey = context;
@@ -108,17 +111,15 @@ static void route_note(const struct nlmsghdr *message, void *context)
 	    route.hops[0].ifindex != survey->link->ifindex)
 		return;
 	if (!route.key.owner && route.path.protocol != RTPROT_KERNEL) {
-		if (route.path.protocol <= RTPROT_STATIC)
-			survey->hooks = route.key;
-		return;
-	}
-	if (route.key.table == survey->hooks.table &&
-	    prefix_compare(&route.key.prefix, &survey->hooks.prefix) == 0)
-		return;
-	if (route.key.table == RT_TABLE_MAIN)
-		prefix_set_add(&survey->main, &route.key.prefix);
-	else if (route.key.table == survey->link->setup.routing.table)
+		if (route.key.table == RT_TABLE_MAIN && route.path.protocol <= RTPROT_STATIC &&
+		    prefix_is_in_network(survey->link, &route.key.prefix))
+			survey->replaced = route.key.prefix;
+	} else if (route.key.table == RT_TABLE_MAIN) {
+		if (prefix_compare(&route.key.prefix, &survey->replaced) != 0)
+			prefix_set_add(&survey->main, &route.key.prefix);
+	} else if (route.key.table == survey->link->setup.routing.table) {
 		prefix_set_add(&survey->other, &route.key.prefix);
+	}
 }
 
 /* Notes the claims that had a route, and have none now. */

@@ -111,8 +111,6 @@ static int table_classify(struct kernel *kernel, struct table_guards *table, boo
 		guard->metric =
 			guard_metric(guard_is_lent(kernel, guard) ? GUARD_REMOVED : guard->kind,
 				     guard->prefix.addr.family);
-		if (!guard->claimed && guard_yields(kernel, guard))
-			guard->metric = METRIC_YIELDING;
 		guard->behind_route = false;
 		any_removed |= guard->kind == GUARD_REMOVED;
 	}
@@ -125,8 +123,13 @@ static int table_classify(struct kernel *kernel, struct table_guards *table, boo
 	for (size_t i = 0; i < table->guards.count && !error; i++) {
 		struct guard *guard = &table->guards.items[i];
 
-		if (!guard->claimed && tunnel_covers(&survey, guard->prefix))
+		if (guard->claimed)
+			continue;
+		if (tunnel_covers(&survey, guard->prefix))
 			guard->kind = GUARD_NONE;
+		if (guard_yields(kernel, guard) &&
+		    !prefix_set_has(&survey.elsewhere, &guard->prefix))
+			guard->metric = METRIC_YIELDING;
 	}
 	prefix_set_clear(&survey.elsewhere);
 	return error;

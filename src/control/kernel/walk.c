@@ -88,26 +88,31 @@ bool guard_is_lent(struct kernel *kernel, const struct guard *guard)
 	       tunnel_link(kernel, guard->tunnel)->setup.routing.hold == HOLD_LENT;
 }
 
+bool prefix_is_in_network(const struct link *link, const struct prefix *prefix)
+{
+	for (size_t i = 0; i < link->setup.addresses.count; i++) {
+		struct prefix network = link->setup.addresses.items[i];
+
+		prefix_mask(&network);
+		if (network.len < prefix->len && prefix_holds(&network, prefix))
+			return true;
+	}
+	return false;
+}
+
 /*
  * wg-quick's IPv6 routes have the default metric. That lets more rivals win, so only a hook that
- * edits routes gets it. wg-quick makes no route for a prefix inside the network of an address, so
- * ours stands behind the one that a hook may add.
+ * edits routes gets it. Where wg-quick makes no route, ours stands behind one that a hook may add.
  */
 uint32_t guard_lent_metric(struct kernel *kernel, const struct guard *guard)
 {
-	const struct link_setup *setup = &tunnel_link(kernel, guard->tunnel)->setup;
+	const struct link *link = tunnel_link(kernel, guard->tunnel);
 	unsigned int family = guard->prefix.addr.family;
-	uint32_t metric = family == AF_INET6 && setup->routing.post_up_edits ? METRIC_IPV6_DEFAULT
-									     : metric_best(family);
 
-	for (size_t i = 0; i < setup->addresses.count; i++) {
-		struct prefix network = setup->addresses.items[i];
-
-		prefix_mask(&network);
-		if (network.len < guard->prefix.len && prefix_holds(&network, &guard->prefix))
-			return metric + 1;
-	}
-	return metric;
+	if (family == AF_INET6 && !link->setup.routing.post_up_edits)
+		return metric_best(family);
+	return (family == AF_INET6 ? METRIC_IPV6_DEFAULT : 0) +
+	       prefix_is_in_network(link, &guard->prefix);
 }
 
 /* A removed prefix may be one that any PostUp had routed before the last stop. */

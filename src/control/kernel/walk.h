@@ -53,10 +53,11 @@ bool route_is_exposed(struct kernel *kernel, const struct rib_route *route);
 /* The tunnel that claims the guard's prefix, if it can take it now; or NULL. */
 const struct link *guard_link(struct kernel *kernel, const struct guard *guard);
 
-/* Whether that tunnel's PostUp runs. */
+/* Whether it lies inside the network of an address, where wg-quick makes no route for it. */
+bool prefix_is_in_network(const struct link *link, const struct prefix *prefix);
+/* Whether the PostUp of the tunnel that claims it runs. */
 bool guard_is_lent(struct kernel *kernel, const struct guard *guard);
 /* The route's metric meanwhile, if no rival needs a better one. */
 uint32_t guard_lent_metric(struct kernel *kernel, const struct guard *guard);
-/* Whether its blackhole is to stand as far back as rivals allow, so that a hook's route works at
- * once. */
+/* Whether its blackhole, unless it has a rival, is to let a hook's route work at once. */
 bool guard_yields(struct kernel *kernel, const struct guard *guard);

@@ -201,6 +201,28 @@ def test_a_hook_can_use_its_route_at_once_at_each_start(net, hook):
         end()
 
 
+def test_a_hook_can_add_its_route_just_ahead_of_a_lease_at_each_start(net):
+    site = Hooked(net)
+    site.wg0.update(Table="off", PostUp="ip route add 172.16.0.0/24 dev %i metric 99")
+    site.gateway.start()
+    site.router.ip("route add 172.16.0.0/24 dev wan0 metric 100")
+    site.gateway.stop()
+    site.gateway.start()
+    assert site.router.ip_json("route get 172.16.0.1")[0]["dev"] == "wg0"
+
+
+def test_a_prefix_stays_the_tunnels_when_a_hooks_second_route_goes(net):
+    site = Hooked(net)
+    routes = (f"{net.b.lan_prefix[6]} dev wg0 metric 100", "10.9.0.2/32 dev wg0 metric 0")
+    site.gateway.ports[1]["Gateway"] = list(net.b.wan_ip.values())
+    site.wg0["PostUp"] = tuple(f"ip route add {route}" for route in routes)
+    site.gateway.start()
+    site.router.ip(*(f"route del {route}" for route in routes))
+    site.reload()
+    for address in net.b.host_ip[6], "10.9.0.2":
+        assert site.router.ip_json(f"route get {address}")[0]["dev"] == "wg0"
+
+
 def test_a_hook_finds_the_halves_in_the_main_table(net):
     site = Hooked(net)
     site.tunnel.peers[0]["AllowedIPs"] = ["0.0.0.0/1", "128.0.0.0/1"]

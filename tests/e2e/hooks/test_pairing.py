@@ -175,7 +175,10 @@ def test_a_refused_reload(net):
     site.wg0["ListenPort"] = 998
     site.reload()
     site.trace()
-    site.wg0.update(site.notes("3"), ListenPort=999)
+    site.wg0["ListenPort"] = 999
+    assert "changed nothing\n" in site.reload(check=False).stderr
+    assert site.trace() == [] and site.down_reason() is None
+    site.wg0.update(site.notes("3"))
     assert "changed nothing but what PreDown has done" in site.reload(check=False).stderr
     assert site.trace() == ["PreDown2"] and site.down_reason()
     site.wg0["ListenPort"] = 998
