@@ -30,7 +30,7 @@ void settings_note(const char *tunnel, struct record *record)
 
 	if (answer &&
 	    asprintf(&text, "%.*s" PORT_KEY "%u" MARK_KEY "%u\n", (int)len, record->text,
-		     number_find(answer, PORT_KEY + 1), number_find(answer, MARK_KEY)) >= 0) {
+		     number_find(answer, &PORT_KEY[1]), number_find(answer, MARK_KEY)) >= 0) {
 		free(record->text);
 		record->text = text;
 	}

@@ -148,14 +148,20 @@ def test_a_crash_in_post_up_leaves_guards_that_beat_a_lease(net):
         assert site.router.run(f"ip route get {net.b.host_ip[version]}", check=False).returncode
 
 
-@pytest.mark.parametrize("end", ["stop", "crash"])
-def test_guards_that_have_yielded_to_post_up_return(net, end):
+def with_yielding_guards(net):
+    """PostUp waits at "up", and 172.16.0.0/24 is a removed prefix."""
     site = Hooked(net)
     site.wg0["PostUp"] = "ip route add 172.16.0.0/24 dev %i"
     site.gateway.start().stop()
     site.wg0["PostUp"] = ("ip route add 172.17.0.0/24 dev %i", site.pause("up"))
     site.launch()
     site.reached("up")
+    return site
+
+
+@pytest.mark.parametrize("end", ["stop", "crash"])
+def test_guards_that_have_yielded_to_post_up_return(net, end):
+    site = with_yielding_guards(net)
     if end == "stop":
         site.gateway.stop()
     else:
@@ -168,12 +174,7 @@ def test_guards_that_have_yielded_to_post_up_return(net, end):
 
 
 def test_guards_that_yield_to_post_up_still_move_ahead_of_a_lease(net):
-    site = Hooked(net)
-    site.wg0["PostUp"] = "ip route add 172.16.0.0/24 dev %i"
-    site.gateway.start().stop()
-    site.wg0["PostUp"] = ("ip route add 172.17.0.0/24 dev %i", site.pause("up"))
-    site.launch()
-    site.reached("up")
+    site = with_yielding_guards(net)
     site.router.ip("route add 172.16.0.0/24 dev wan0 metric 100",
                    f"route add {net.b.lan_prefix[6]} dev wan0 metric 100")
     wait_for(lambda: site.router.run("ip route get 172.16.0.1", check=False).returncode)
