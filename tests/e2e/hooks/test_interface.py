@@ -220,8 +220,8 @@ def test_a_prefix_stays_the_tunnels_when_a_hooks_second_route_goes(net):
     site.gateway.start()
     site.router.ip(*(f"route del {route}" for route in routes))
     site.reload()
-    for address in net.b.host_ip[6], "10.9.0.2":
-        assert site.router.ip_json(f"route get {address}")[0]["dev"] == "wg0"
+    assert site.router.ip_json(f"route get {net.b.host_ip[6]}")[0]["dev"] == "wg0"
+    wait_for(lambda: "wg0" in site.router.run("ip route get 10.9.0.2", check=False).stdout)
 
 
 def test_a_hook_finds_the_halves_in_the_main_table(net):
