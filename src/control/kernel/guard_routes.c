@@ -23,7 +23,10 @@ static bool slot_take(struct slot *slot, const struct rib_route *route)
 	return true;
 }
 
-/* An IPv4 route that is added anew comes first among those of its metric. */
+/*
+ * An IPv4 route that is added anew comes first among those of its metric. It is missing for a
+ * moment, so this is only for one that has lost its place.
+ */
 static void slot_renew(struct fib_batch *batch, const struct slot *slot)
 {
 	if (slot->present)

@@ -321,6 +321,33 @@ def test_a_removed_prefix_stays_guarded_while_its_route_moves(net):
             gateway.reload()
 
 
+@pytest.mark.parametrize("by", ["reload", "append", "prepend"])
+def test_a_guard_is_made_anew_only_if_a_route_has_got_ahead_of_it(net, by):
+    """It is missing meanwhile, for long enough to let a packet through."""
+    gateway, router = with_uplink(net), net.a.router
+    del gateway.tunnels["wg0"].peers[0]["AllowedIPs"][-2:]
+    gateway.ports[1]["Route"] = ["10.3.0.0/24 via 192.0.2.2"] if by != "reload" else None
+    gateway.reload()
+    monitor = router.start("ip monitor route")
+
+    def catch_up(table):
+        wait_for(lambda: router.ip(f"route add 192.0.2.99 dev wan0 table {table}",
+                                   f"route del 192.0.2.99 table {table}")
+                 or f"table {table}" in monitor.log())
+
+    catch_up(8)
+    if by == "reload":
+        gateway.ports[1]["Route"] = "10.3.0.0/24 via 192.0.2.2"
+    else:
+        router.ip(f"route {by} 10.3.0.0/24 via 192.0.2.3")
+        gateway.tunnels["wg0"].interface["MTU"] = 1300  # which has all guards written
+    gateway.reload()
+    catch_up(9)
+    deleted = re.search(r"Deleted blackhole 10\.3\.0\.0/24 proto 77 *$", monitor.log(), re.M)
+    assert bool(deleted) == (by == "prepend")
+    assert router.run("ip route get 10.3.0.2", check=False).returncode
+
+
 def test_a_network_passes_between_a_peer_and_a_port(net):
     gateway = with_uplink(net)
     host, port = branch(net)

@@ -71,15 +71,16 @@ bool rib_route_dead(const struct rib_route *route)
 	return route->path.hop_count > 0;
 }
 
-static void rib_store(struct rib *rib, struct place place, const struct route_message *route,
-		      bool crowded)
+/* Returns NULL if memory is short. */
+static struct rib_route *rib_store(struct rib *rib, struct place place,
+				   const struct route_message *route, bool crowded)
 {
 	size_t hops_size = route->path.hop_count * sizeof(struct hop);
 	struct rib_route *stored = malloc(sizeof(*stored) + hops_size), *old = place.route;
 
 	rib->failed |= !stored;
 	if (!stored)
-		return;
+		return NULL;
 	*stored = (struct rib_route){
 		.key = route->key,
 		.ifindex = route->ifindex,
@@ -96,9 +97,20 @@ static void rib_store(struct rib *rib, struct place place, const struct route_me
 	} else if (!prefix_map_add(&rib->map, &stored->key.prefix, stored)) {
 		free(stored);
 		rib->failed = true;
-		return;
+		return NULL;
 	}
 	rib->count += !old;
+	return stored;
+}
+
+/* Our blackhole with the route's table and metric, or NULL. Its key sorts last among those. */
+static const struct rib_route *guard_beside(const struct rib_route *route)
+{
+	for (const struct rib_route *next = route ? route->next : NULL; next; next = next->next)
+		if (next->key.owner == OWNER_GUARD && next->key.table == route->key.table &&
+		    next->key.metric == route->key.metric)
+			return next;
+	return NULL;
 }
 
 static void rib_remove(struct rib *rib, struct place place)
@@ -181,13 +193,16 @@ void rib_apply_new(struct rib *rib, const struct route_message *route, uint16_t 
 	struct rib_route *ours = place.route;
 
 	if (!ours || message_flags & NLM_F_EXCL || route->key.owner ||
-	    (!ours->crowded && (message_flags & NLM_F_REPLACE || route_repeats(ours, route))))
-		rib_store(rib, place, route, false);
-	else if (ours->path.hop_count && route->path.hop_count > ours->path.hop_count &&
-		 siblings_count(ours, route) == ours->path.hop_count)
+	    (!ours->crowded && (message_flags & NLM_F_REPLACE || route_repeats(ours, route)))) {
+		ours = rib_store(rib, place, route, false);
+		if (message_flags & NLM_F_APPEND && guard_beside(ours))
+			ours->outranked = true;
+	} else if (ours->path.hop_count && route->path.hop_count > ours->path.hop_count &&
+		   siblings_count(ours, route) == ours->path.hop_count) {
 		siblings_append(rib, place, route);
-	else
+	} else {
 		route_doubt(rib, ours);
+	}
 }
 
 /* The event for some hops of an IPv6 route names only those. */
@@ -217,15 +232,20 @@ void rib_apply_delete(struct rib *rib, const struct route_message *route)
 void rib_apply_dumped(struct rib *rib, const struct route_message *route)
 {
 	struct place place = rib_find(rib, &route->key);
+	struct rib_route *stored = NULL;
+	const struct rib_route *guard;
 
 	if (!place.route || place.route->seen != rib->dump)
-		rib_store(rib, place, route, false);
+		stored = rib_store(rib, place, route, false);
 	else if (route_repeats(place.route, route))
 		return;
 	else if (rib_route_dead(place.route))
-		rib_store(rib, place, route, true);
+		stored = rib_store(rib, place, route, true);
 	else
 		place.route->crowded = true;
+	guard = guard_beside(stored);
+	if (guard && guard->seen == rib->dump)
+		stored->outranked = true;
 }
 
 bool rib_is_sure(struct rib *rib)
