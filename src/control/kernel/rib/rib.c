@@ -86,7 +86,6 @@ static struct rib_route *rib_store(struct rib *rib, struct place place,
 		.ifindex = route->ifindex,
 		.seen = rib->dump,
 		.crowded = crowded,
-		.outranked = old && old->outranked && route_same(old, route),
 		.path = route->path,
 	};
 	memcpy(stored->hops, route->hops, hops_size);
@@ -111,6 +110,19 @@ static const struct rib_route *guard_beside(const struct rib_route *route)
 		    next->key.metric == route->key.metric)
 			return next;
 	return NULL;
+}
+
+/* IPv4 puts a new route ahead of those with its metric, unless it is appended. */
+static void order_note(struct rib *rib, struct rib_route *added, bool appended)
+{
+	if (added->key.owner != OWNER_GUARD) {
+		added->outranked = appended && guard_beside(added);
+		return;
+	}
+	for (struct rib_route *route = rib_routes(rib, &added->key.prefix); route != added;
+	     route = route->next)
+		if (guard_beside(route) == added)
+			route->outranked = !appended;
 }
 
 static void rib_remove(struct rib *rib, struct place place)
@@ -195,8 +207,8 @@ void rib_apply_new(struct rib *rib, const struct route_message *route, uint16_t 
 	if (!ours || message_flags & NLM_F_EXCL || route->key.owner ||
 	    (!ours->crowded && (message_flags & NLM_F_REPLACE || route_repeats(ours, route)))) {
 		ours = rib_store(rib, place, route, false);
-		if (message_flags & NLM_F_APPEND && guard_beside(ours))
-			ours->outranked = true;
+		if (ours)
+			order_note(rib, ours, message_flags & NLM_F_APPEND);
 	} else if (ours->path.hop_count && route->path.hop_count > ours->path.hop_count &&
 		   siblings_count(ours, route) == ours->path.hop_count) {
 		siblings_append(rib, place, route);

@@ -18,7 +18,7 @@ struct rib_route {
 	uint32_t ifindex;
 	uint16_t seen;	/* the last dump that had it, or after which it came */
 	bool crowded;	/* others have its key */
-	bool outranked; /* our routes of its metric are known to stand in front of it */
+	bool outranked; /* in IPv4: our guard has its metric, and stands in front of it */
 	struct route_path path;
 	struct hop hops[];
 };
