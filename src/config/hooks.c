@@ -7,6 +7,7 @@
 
 #define ADDS_RULE "\\<ip(\\s+-\\S+)*\\s+ru(le?)?\\s+a"
 #define EDITS_ROUTE "\\<ip(\\s+-\\S+)*\\s+r(o[a-z]*)?\\s+[acdfpr]"
+#define NAMES_IPV6 "-6\\>|inet6|::|:[[:xdigit:]]+:"
 
 static bool command_matches(const char *command, const char *expression)
 {
@@ -33,7 +34,10 @@ void value_hook(struct loader *loader, enum hook_kind kind, const char *command)
 			   strlen(command), digest, sizeof(hooks->digests[kind]));
 	if (loader->hooks)
 		fprintf(loader->hooks, "%d %u %s\n", kind, loader->at.line, command);
-	hooks->route_editors += kind == HOOK_POST_UP && command_matches(command, EDITS_ROUTE);
+	if (kind == HOOK_POST_UP && command_matches(command, EDITS_ROUTE)) {
+		hooks->route_editors++;
+		hooks->ipv6_editors += command_matches(command, NAMES_IPV6);
+	}
 	hooks->port_readers += kind <= HOOK_POST_UP && strstr(command, "listen-port");
 	if (kind > HOOK_POST_UP || !command_matches(command, ADDS_RULE) ||
 	    loader->rule_warned == loader->at.file)

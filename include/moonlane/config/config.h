@@ -141,6 +141,7 @@ struct config_hooks {
 	unsigned int counts[HOOK_KINDS];
 	uint8_t digests[HOOK_KINDS][16];
 	unsigned int route_editors;	  /* the PostUp lines that run `ip route` for a change */
+	unsigned int ipv6_editors;	  /* those of them that may mean IPv6 */
 	unsigned int port_readers;	  /* the up hooks that ask wg(8) for the port */
 	unsigned int listen_port, fwmark; /* the file's, if up hooks may have put them into rules */
 };

@@ -61,7 +61,7 @@ static struct slot route_slot(struct kernel *kernel, const struct guard *guard)
 	if (guard->metric > guard_lent_metric(kernel, guard))
 		slot.route.metric = guard_lent_metric(kernel, guard);
 	/* PostUp is to find one route for the network of an address: the kernel's. */
-	if (slot.route.source.family && guard->metric)
+	if (prefix_is_network(link, &guard->prefix) && guard->metric > metric_connected(family))
 		slot.wanted = false;
 	return slot;
 }
@@ -88,22 +88,25 @@ static void prefix_write(struct kernel *kernel, const struct walk *walk, struct 
 				  .wanted = guard_has_blackhole(guard) &&
 					    main_contents(kernel, guard) == MAIN_GUARDED };
 	bool ordered = guard->prefix.addr.family == AF_INET && guard->kind != GUARD_ROUTE;
-	bool renew = false;
+	bool renew = false, rivalled = false;
 
 	for (struct rib_route **each = walk->routes; each < walk->end; each++) {
 		if (route_is_own(kernel, *each)) {
 			if (!slot_take(&route, *each))
 				slot_take(&blackhole, *each);
 		} else if (ordered && blackhole.wanted && (*each)->key.table == RT_TABLE_MAIN &&
-			   (*each)->key.metric == guard->metric && !(*each)->outranked) {
-			renew = (*each)->outranked = true;
+			   (*each)->key.metric == guard->metric) {
+			renew |= !(*each)->outranked;
+			rivalled = (*each)->outranked = true;
 		}
 	}
+	/* A held route cannot be put back in front of its guard until the hooks have ended. */
+	blackhole.route.behind |= ordered && route.held && !rivalled;
 	renew = blackhole.wanted && (renew || !blackhole.present);
 	if (renew)
 		slot_renew(batch, &blackhole);
 	if (route.wanted && !route.held &&
-	    (!route.present || (renew && ordered) ||
+	    (!route.present || (ordered && (renew || route.present->outranked)) ||
 	     !addr_equal(&route.present->path.source, &route.route.source)))
 		slot_renew(batch, &route);
 	for (struct rib_route **each = walk->routes; each < walk->end; each++) {

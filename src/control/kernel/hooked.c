@@ -7,7 +7,7 @@ struct link_survey {
 	struct kernel *kernel;
 	struct link *link;
 	struct prefix_set main, other; /* the prefixes that still have the route that we made */
-	struct prefix replaced;	       /* the last one whose route a hook has made instead */
+	struct prefix_set added;       /* those that a hook has given a route in the main table */
 	bool failed;		       /* memory was short */
 };
 
@@ -98,10 +98,6 @@ int kernel_tunnel_reset(struct kernel *kernel, unsigned int id, int *tun)
 	return error;
 }
 
-/*
- * The best route of a prefix comes first. If that is a hook's, it stands in for one that wg-quick
- * would not have made; the network's guard still covers it.
- */
 static void route_note(const struct nlmsghdr *message, void *context)
 {
 	struct link_survey *survey = context;
@@ -111,29 +107,41 @@ static void route_note(const struct nlmsghdr *message, void *context)
 	    route.hops[0].ifindex != survey->link->ifindex)
 		return;
 	if (!route.key.owner && route.path.protocol != RTPROT_KERNEL) {
-		if (route.key.table == RT_TABLE_MAIN && route.path.protocol <= RTPROT_STATIC &&
-		    prefix_is_in_network(survey->link, &route.key.prefix))
-			survey->replaced = route.key.prefix;
+		if (route.key.table == RT_TABLE_MAIN && route.path.protocol <= RTPROT_STATIC)
+			prefix_set_add(&survey->added, &route.key.prefix);
 	} else if (route.key.table == RT_TABLE_MAIN) {
-		if (prefix_compare(&route.key.prefix, &survey->replaced) != 0)
-			prefix_set_add(&survey->main, &route.key.prefix);
+		prefix_set_add(&survey->main, &route.key.prefix);
 	} else if (route.key.table == survey->link->setup.routing.table) {
 		prefix_set_add(&survey->other, &route.key.prefix);
 	}
 }
 
-/* Notes the claims that had a route, and have none now. */
-static void claims_compare(struct kernel *kernel, const struct link *link,
-			   const struct guard_set *guards, struct prefix_set *present,
+/*
+ * Inside the network of an address, wg-quick makes no routes. Ours must not hide one that a hook
+ * has added there, nor what a hook has done to the network's.
+ */
+static bool route_hides_hooks(const struct link_survey *survey, const struct prefix *prefix)
+{
+	struct prefix network;
+
+	return prefix_is_in_network(survey->link, prefix, &network) &&
+	       (prefix_set_has(&survey->added, prefix) || !prefix_set_has(&survey->main, &network));
+}
+
+/* Notes the claims that had a route, and are to have none now. */
+static void claims_compare(const struct link_survey *survey, const struct guard_set *guards,
 			   struct prefix_set *deleted)
 {
-	prefix_set_sort(present);
+	bool in_main = guards == &survey->kernel->guards;
+
 	for (size_t i = 0; guards && i < guards->count; i++) {
 		const struct guard *guard = &guards->items[i];
 
-		if (guard->claimed && guard->tunnel == link->id &&
-		    !(guards == &kernel->guards && guard_is_apart(guard)) &&
-		    !prefix_set_has(present, &guard->prefix))
+		if (!guard->claimed || guard->tunnel != survey->link->id ||
+		    (in_main && guard_is_apart(guard)))
+			continue;
+		if (!prefix_set_has(in_main ? &survey->main : &survey->other, &guard->prefix) ||
+		    (in_main && route_hides_hooks(survey, &guard->prefix)))
 			prefix_set_add(deleted, &guard->prefix);
 	}
 }
@@ -155,19 +163,23 @@ static int deletions_find(void *argument)
 	struct link_setup *deleted = &link->deleted;
 	int error = fib_dump(&kernel->netlink, 0, 0, route_note, &survey);
 
-	claims_compare(kernel, link, &kernel->guards, &survey.main, &deleted->claims);
-	claims_compare(kernel, link,
-		       table_set_find(&kernel->other_tables, link->setup.routing.table),
-		       &survey.other, &deleted->table_claims);
+	prefix_set_sort(&survey.main);
+	prefix_set_sort(&survey.other);
+	prefix_set_sort(&survey.added);
+	claims_compare(&survey, &kernel->guards, &deleted->claims);
+	claims_compare(&survey, table_set_find(&kernel->other_tables, link->setup.routing.table),
+		       &deleted->table_claims);
 	for (size_t i = 0; i < link->setup.addresses.count; i++)
 		if (!address_exists(link, &link->setup.addresses.items[i]))
 			prefix_set_add(&deleted->addresses, &link->setup.addresses.items[i]);
 	prefix_set_sort(&deleted->addresses);
-	if (!error && (survey.main.failed || survey.other.failed || deleted->claims.failed ||
-		       deleted->table_claims.failed || deleted->addresses.failed))
+	if (!error &&
+	    (survey.main.failed || survey.other.failed || survey.added.failed ||
+	     deleted->claims.failed || deleted->table_claims.failed || deleted->addresses.failed))
 		error = memory_short("a tunnel's routes");
 	prefix_set_clear(&survey.main);
 	prefix_set_clear(&survey.other);
+	prefix_set_clear(&survey.added);
 	return error;
 }
 

@@ -104,8 +104,8 @@ struct kernel_routing {
 	bool plain;	 /* a /0 or /1 is a route like any other, and gets no rules */
 	bool table_main; /* a /0 is in the main table, even if it gets them */
 	bool has_post_up;
-	bool post_up_edits;  /* it is seen to add, change or delete routes */
-	uint32_t full_table; /* for any other /0; 0 for any */
+	bool post_up_edits[2]; /* it is seen to add, change or delete IPv4 and IPv6 routes */
+	uint32_t full_table;   /* for any other /0; 0 for any */
 	uint32_t fwmark;
 	enum kernel_hold hold;
 };

@@ -85,7 +85,7 @@ static int interface_set(const struct control_tunnel *tunnel, const struct confi
 		.plain = !config_has_full_tunnel_rules(config),
 		.table_main = config->table_id == RT_TABLE_MAIN,
 		.has_post_up = config->hooks.counts[HOOK_POST_UP],
-		.post_up_edits = config->hooks.route_editors,
+		.post_up_edits = { config->hooks.route_editors, config->hooks.ipv6_editors },
 		.full_table = config_full_tunnel_table(config),
 		.fwmark = config->fwmark,
 		.hold = holds[phase],

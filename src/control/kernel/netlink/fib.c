@@ -126,7 +126,6 @@ int fib_add_via(struct netlink *netlink, const char *name, const struct fib_rout
  */
 void fib_add_connected(struct netlink *netlink, unsigned int ifindex, const struct prefix *address)
 {
-	const uint32_t ipv6_metric = 256;
 	struct fib_route network = {
 		.prefix = *address, .table = RT_TABLE_MAIN, .ifindex = ifindex, .behind = true
 	};
@@ -135,8 +134,7 @@ void fib_add_connected(struct netlink *netlink, unsigned int ifindex, const stru
 	prefix_mask(&network.prefix);
 	if (address->addr.family == AF_INET)
 		network.source = address->addr;
-	else
-		network.metric = ipv6_metric;
+	network.metric = metric_connected(address->addr.family);
 	route_request(&request, RTM_NEWROUTE, &network)->rtm_protocol = RTPROT_KERNEL;
 	netlink_call(netlink, &request, NULL, NULL);
 }

@@ -18,6 +18,12 @@ static inline uint32_t metric_best(unsigned int family)
 	return family == AF_INET ? 0 : 1;
 }
 
+/* Of the route that the kernel makes for the network of an address. */
+static inline uint32_t metric_connected(unsigned int family)
+{
+	return family == AF_INET ? 0 : 256;
+}
+
 struct fib_route {
 	struct prefix prefix;
 	uint32_t table, metric;
