@@ -7,7 +7,8 @@
 
 #define ADDS_RULE "\\<ip(\\s+-\\S+)*\\s+ru(le?)?\\s+a"
 #define EDITS_ROUTE "\\<ip(\\s+-\\S+)*\\s+r(o[a-z]*)?\\s+[acdfpr]"
-#define NAMES_IPV6 "-6\\>|inet6|::|:[[:xdigit:]]+:"
+/* An option, an address, or a destination that bash works out. */
+#define MAY_BE_IPV6 "-6\\>|inet6|::|:[[:xdigit:]]+:|\\<r(o[a-z]*)?\\s+[a-z]+\\s+\"?[$`]"
 
 static bool command_matches(const char *command, const char *expression)
 {
@@ -36,7 +37,7 @@ void value_hook(struct loader *loader, enum hook_kind kind, const char *command)
 		fprintf(loader->hooks, "%d %u %s\n", kind, loader->at.line, command);
 	if (kind == HOOK_POST_UP && command_matches(command, EDITS_ROUTE)) {
 		hooks->route_editors++;
-		hooks->ipv6_editors += command_matches(command, NAMES_IPV6);
+		hooks->ipv6_editors += command_matches(command, MAY_BE_IPV6);
 	}
 	hooks->port_readers += kind <= HOOK_POST_UP && strstr(command, "listen-port");
 	if (kind > HOOK_POST_UP || !command_matches(command, ADDS_RULE) ||

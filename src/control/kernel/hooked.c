@@ -7,7 +7,6 @@ struct link_survey {
 	struct kernel *kernel;
 	struct link *link;
 	struct prefix_set main, other; /* the prefixes that still have the route that we made */
-	struct prefix_set added;       /* those that a hook has given a route in the main table */
 	bool failed;		       /* memory was short */
 };
 
@@ -108,7 +107,7 @@ static void route_note(const struct nlmsghdr *message, void *context)
 		return;
 	if (!route.key.owner && route.path.protocol != RTPROT_KERNEL) {
 		if (route.key.table == RT_TABLE_MAIN && route.path.protocol <= RTPROT_STATIC)
-			prefix_set_add(&survey->added, &route.key.prefix);
+			prefix_set_add(&survey->link->added, &route.key.prefix);
 	} else if (route.key.table == RT_TABLE_MAIN) {
 		prefix_set_add(&survey->main, &route.key.prefix);
 	} else if (route.key.table == survey->link->setup.routing.table) {
@@ -116,32 +115,18 @@ static void route_note(const struct nlmsghdr *message, void *context)
 	}
 }
 
-/*
- * Inside the network of an address, wg-quick makes no routes. Ours must not hide one that a hook
- * has added there, nor what a hook has done to the network's.
- */
-static bool route_hides_hooks(const struct link_survey *survey, const struct prefix *prefix)
-{
-	struct prefix network;
-
-	return prefix_is_in_network(survey->link, prefix, &network) &&
-	       (prefix_set_has(&survey->added, prefix) || !prefix_set_has(&survey->main, &network));
-}
-
-/* Notes the claims that had a route, and are to have none now. */
-static void claims_compare(const struct link_survey *survey, const struct guard_set *guards,
+/* Notes the claims that had a route, and have none now. */
+static void claims_compare(struct kernel *kernel, const struct link *link,
+			   const struct guard_set *guards, struct prefix_set *present,
 			   struct prefix_set *deleted)
 {
-	bool in_main = guards == &survey->kernel->guards;
-
+	prefix_set_sort(present);
 	for (size_t i = 0; guards && i < guards->count; i++) {
 		const struct guard *guard = &guards->items[i];
 
-		if (!guard->claimed || guard->tunnel != survey->link->id ||
-		    (in_main && guard_is_apart(guard)))
-			continue;
-		if (!prefix_set_has(in_main ? &survey->main : &survey->other, &guard->prefix) ||
-		    (in_main && route_hides_hooks(survey, &guard->prefix)))
+		if (guard->claimed && guard->tunnel == link->id &&
+		    !(guards == &kernel->guards && guard_is_apart(guard)) &&
+		    !prefix_set_has(present, &guard->prefix))
 			prefix_set_add(deleted, &guard->prefix);
 	}
 }
@@ -163,23 +148,21 @@ static int deletions_find(void *argument)
 	struct link_setup *deleted = &link->deleted;
 	int error = fib_dump(&kernel->netlink, 0, 0, route_note, &survey);
 
-	prefix_set_sort(&survey.main);
-	prefix_set_sort(&survey.other);
-	prefix_set_sort(&survey.added);
-	claims_compare(&survey, &kernel->guards, &deleted->claims);
-	claims_compare(&survey, table_set_find(&kernel->other_tables, link->setup.routing.table),
-		       &deleted->table_claims);
+	claims_compare(kernel, link, &kernel->guards, &survey.main, &deleted->claims);
+	claims_compare(kernel, link,
+		       table_set_find(&kernel->other_tables, link->setup.routing.table),
+		       &survey.other, &deleted->table_claims);
 	for (size_t i = 0; i < link->setup.addresses.count; i++)
 		if (!address_exists(link, &link->setup.addresses.items[i]))
 			prefix_set_add(&deleted->addresses, &link->setup.addresses.items[i]);
 	prefix_set_sort(&deleted->addresses);
+	prefix_set_sort(&link->added);
 	if (!error &&
-	    (survey.main.failed || survey.other.failed || survey.added.failed ||
+	    (survey.main.failed || survey.other.failed || link->added.failed ||
 	     deleted->claims.failed || deleted->table_claims.failed || deleted->addresses.failed))
 		error = memory_short("a tunnel's routes");
 	prefix_set_clear(&survey.main);
 	prefix_set_clear(&survey.other);
-	prefix_set_clear(&survey.added);
 	return error;
 }
 
@@ -193,7 +176,7 @@ int kernel_tunnel_settle(struct kernel *kernel, unsigned int id)
 				    &(struct link_survey){ .kernel = kernel, .link = link });
 	if (error)
 		return error;
-	link_setup_subtract(&link->setup, &link->deleted);
+	link_setup_subtract(&link->setup, link);
 	link->setup.routing.hold = HOLD_NONE;
 	guards_reclaim(kernel);
 	error = guards_restore(kernel);

@@ -69,6 +69,7 @@ struct link {
 	bool changed, retired;	   /* by the transaction that is under way */
 	struct link_setup former;  /* if `changed` */
 	struct link_setup deleted; /* by its hooks; the sets are sorted */
+	struct prefix_set added;   /* what they have routed into it in the main table, sorted */
 	bool untouched;		   /* we have made it, and given it nothing yet */
 
 	/* As last dumped. */
@@ -265,7 +266,11 @@ void link_destroy(struct link *link);
 /* Has it outlive the daemon, once the start has succeeded. */
 void link_persist(const struct kernel *kernel, struct link *link);
 void link_setup_clear(struct link_setup *setup);
-void link_setup_subtract(struct link_setup *setup, const struct link_setup *deleted);
+/* Whether wg-quick would make no route for it, as it lies inside the `network` of an address. */
+bool prefix_is_in_network(const struct link_setup *setup, const struct prefix *prefix,
+			  struct prefix *network);
+/* Takes out what the link's hooks have deleted, and the claims that would hide their routes. */
+void link_setup_subtract(struct link_setup *setup, const struct link *link);
 struct link *link_find(struct kernel *kernel, unsigned int ifindex);
 /* A tunnel whose PostUp is running, or NULL. */
 const struct link *link_lent(struct kernel *kernel);

@@ -76,11 +76,43 @@ static void prefixes_subtract(struct prefix_set *set, const struct prefix_set *d
 	set->count = kept;
 }
 
-void link_setup_subtract(struct link_setup *setup, const struct link_setup *deleted)
+bool prefix_is_in_network(const struct link_setup *setup, const struct prefix *prefix,
+			  struct prefix *network)
 {
-	prefixes_subtract(&setup->addresses, &deleted->addresses);
-	prefixes_subtract(&setup->claims, &deleted->claims);
-	prefixes_subtract(&setup->table_claims, &deleted->table_claims);
+	*network = (struct prefix){ 0 };
+	for (size_t i = 0; i < setup->addresses.count; i++) {
+		struct prefix each = setup->addresses.items[i];
+
+		prefix_mask(&each);
+		if (each.len >= network->len && prefix_holds(&each, prefix))
+			*network = each;
+	}
+	return network->addr.family && network->len < prefix->len && !setup->routing.table_main;
+}
+
+/* A route that wg-quick would not make must not hide a hook's, or its change to the network's. */
+static void hiding_claims_subtract(struct link_setup *setup, const struct link *link)
+{
+	struct prefix_set *claims = &setup->claims;
+	struct prefix network;
+	size_t kept = 0;
+
+	if (!link->added.count && !link->deleted.claims.count)
+		return;
+	for (size_t i = 0; i < claims->count; i++)
+		if (!prefix_is_in_network(setup, &claims->items[i], &network) ||
+		    !(prefix_set_has(&link->added, &claims->items[i]) ||
+		      prefix_set_has(&link->deleted.claims, &network)))
+			claims->items[kept++] = claims->items[i];
+	claims->count = kept;
+}
+
+void link_setup_subtract(struct link_setup *setup, const struct link *link)
+{
+	prefixes_subtract(&setup->addresses, &link->deleted.addresses);
+	prefixes_subtract(&setup->claims, &link->deleted.claims);
+	prefixes_subtract(&setup->table_claims, &link->deleted.table_claims);
+	hiding_claims_subtract(setup, link);
 }
 
 /* The kernel then searches all its routes for the interface's, and waits for a grace period. */
@@ -96,6 +128,7 @@ void link_destroy(struct link *link)
 	link_setup_clear(&link->setup);
 	link_setup_clear(&link->former);
 	link_setup_clear(&link->deleted);
+	prefix_set_clear(&link->added);
 	free(link->routes.items);
 	free(link->former_routes.items);
 	for (size_t i = 0; i < ARRAY_SIZE(link->usable); i++)

@@ -146,10 +146,12 @@ int kernel_tunnel_set(struct kernel *kernel, unsigned int id, unsigned int mtu,
 
 	if (error)
 		return error;
-	if (routing.hold == HOLD_NONE)
-		link_setup_subtract(&wanted, &link->deleted);
-	else if (routing.hold == HOLD_LENT)
+	if (routing.hold == HOLD_NONE) {
+		link_setup_subtract(&wanted, link);
+	} else if (routing.hold == HOLD_LENT) {
 		link_setup_clear(&link->deleted);
+		prefix_set_clear(&link->added);
+	}
 	link->untouched &= routing.hold == HOLD_BARE;
 	setup_replace(kernel, link, &wanted);
 	kernel->other_tables_due |=
@@ -200,7 +202,7 @@ int kernel_tunnel_route(struct kernel *kernel, unsigned int id, const struct pre
 		link_setup_clear(&wanted);
 		return memory_short("a tunnel's routes");
 	}
-	link_setup_subtract(&wanted, &link->deleted);
+	link_setup_subtract(&wanted, link);
 	setup_replace(kernel, link, &wanted);
 	ipv6_check(link);
 	return 0;

@@ -88,32 +88,9 @@ bool guard_is_lent(struct kernel *kernel, const struct guard *guard)
 	       tunnel_link(kernel, guard->tunnel)->setup.routing.hold == HOLD_LENT;
 }
 
-/* The longest network of the link's addresses that holds the prefix; of family 0 if none does. */
-static struct prefix network_holding(const struct link *link, const struct prefix *prefix)
-{
-	struct prefix longest = { 0 };
-
-	for (size_t i = 0; i < link->setup.addresses.count; i++) {
-		struct prefix network = link->setup.addresses.items[i];
-
-		prefix_mask(&network);
-		if (network.len >= longest.len && prefix_holds(&network, prefix))
-			longest = network;
-	}
-	return longest;
-}
-
 bool prefix_is_network(const struct link *link, const struct prefix *prefix)
 {
 	return prefix->len < family_bits(prefix->addr.family) && address_on(link, prefix).family;
-}
-
-bool prefix_is_in_network(const struct link *link, const struct prefix *prefix,
-			  struct prefix *network)
-{
-	*network = network_holding(link, prefix);
-	return network->addr.family && network->len < prefix->len &&
-	       !link->setup.routing.table_main;
 }
 
 static bool post_up_edits(const struct link *link, const struct prefix *prefix)
@@ -134,12 +111,12 @@ uint32_t guard_lent_metric(struct kernel *kernel, const struct guard *guard)
 	if (family == AF_INET6 && !post_up_edits(link, &guard->prefix))
 		return metric_best(family);
 	return (family == AF_INET6 ? METRIC_IPV6_DEFAULT : 0) +
-	       prefix_is_in_network(link, &guard->prefix, &network);
+	       prefix_is_in_network(&link->setup, &guard->prefix, &network);
 }
 
 /*
- * A /0 must expect a rival at any time. A removed prefix may be one that any PostUp had routed
- * before the last stop.
+ * A tunnel's /0 never yields, since a default route may appear at any time. A removed prefix may be
+ * one that any PostUp had routed before the last stop.
  */
 bool guard_yields(struct kernel *kernel, const struct guard *guard)
 {

@@ -55,9 +55,6 @@ const struct link *guard_link(struct kernel *kernel, const struct guard *guard);
 
 /* Whether it is the network of an address, for which the kernel makes a route. */
 bool prefix_is_network(const struct link *link, const struct prefix *prefix);
-/* Whether wg-quick would make no route for it, as it lies inside the `network` of an address. */
-bool prefix_is_in_network(const struct link *link, const struct prefix *prefix,
-			  struct prefix *network);
 /* Whether the PostUp of the tunnel that claims it runs. */
 bool guard_is_lent(struct kernel *kernel, const struct guard *guard);
 /* The route's metric meanwhile, if no rival needs a better one. */

@@ -3,6 +3,7 @@
 
 import pytest
 
+from harness.config import KeyPair
 from harness.hooks import Hooked
 from harness.wait import wait_for
 
@@ -19,6 +20,8 @@ EDITS = {
                    "ip route add fd09::2/128 dev %i metric 2000 mtu 1300"),
     "in-network-main": ("main", "ip route change 10.9.0.2/32 dev %i mtu 1300",
                         "ip route change fd09::2/128 dev %i mtu 1300"),
+    "loop": ("main", "for each in $(wg show %i allowed-ips | cut -f2); do "
+             "ip route change $each dev %i mtu 1300; done"),
     "backup": ("auto", "ip route add 10.2.0.0/24 via 192.0.2.2 metric 1; sleep 0.2",
                "ip route get 10.2.0.2"),
     "backup-appended": ("auto", "ip route append 10.2.0.0/24 via 192.0.2.2; sleep 0.2"),
@@ -58,6 +61,27 @@ def test_edits_give_the_routes_that_they_give_under_wg_quick(net, case):
         site.reload()
         assert ways_into_the_tunnel(router) == expected
         end()
+
+
+@pytest.mark.parametrize("change", [{"Table": "main"}, {"Address": "10.9.0.1/32"}],
+                         ids=["table", "address"])
+def test_a_peer_is_routed_again_once_it_does_not_depend_on_a_deleted_network(net, change):
+    site = Hooked(net)
+    site.wg0["PostUp"] = "ip route del 10.9.0.0/24 dev %i"
+    site.gateway.start()
+    assert "10.9.0.2" not in ways_into_the_tunnel(site.router)
+    site.wg0.update(change)
+    site.reload()
+    assert "10.9.0.2" in ways_into_the_tunnel(site.router)
+
+
+def test_a_later_peer_takes_the_route_that_a_hook_has_given_its_network(net):
+    site = Hooked(net)
+    site.wg0["PostUp"] = "ip route replace 10.9.0.0/24 dev %i mtu 1300"
+    site.gateway.start()
+    site.tunnel.peers.append({"PublicKey": KeyPair().public, "AllowedIPs": "10.9.0.7/32"})
+    site.reload()
+    assert ways_into_the_tunnel(site.router)["10.9.0.7"] == "1300"
 
 
 def test_an_ipv4_edit_does_not_weaken_the_ipv6_routes(net):
