@@ -105,7 +105,7 @@ static struct rib_route *rib_store(struct rib *rib, struct place place,
 /* Our blackhole with the route's table and metric, or NULL. Its key sorts last among those. */
 static const struct rib_route *guard_beside(const struct rib_route *route)
 {
-	for (const struct rib_route *next = route ? route->next : NULL; next; next = next->next)
+	for (const struct rib_route *next = route->next; next; next = next->next)
 		if (next->key.owner == OWNER_GUARD && next->key.table == route->key.table &&
 		    next->key.metric == route->key.metric)
 			return next;
@@ -255,7 +255,7 @@ void rib_apply_dumped(struct rib *rib, const struct route_message *route)
 		stored = rib_store(rib, place, route, true);
 	else
 		place.route->crowded = true;
-	guard = guard_beside(stored);
+	guard = stored ? guard_beside(stored) : NULL;
 	if (guard && guard->seen == rib->dump)
 		stored->outranked = true;
 }
