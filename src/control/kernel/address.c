@@ -75,6 +75,11 @@ struct addr address_on(const struct link *link, const struct prefix *network)
 	return first_on(&link->setup.addresses, network);
 }
 
+bool prefix_is_network(const struct link *link, const struct prefix *prefix)
+{
+	return prefix->len < family_bits(prefix->addr.family) && address_on(link, prefix).family;
+}
+
 /*
  * Whether the IPv4 address must be added anew, for another to be the primary one of its network.
  * That is not done where it would cost others' routes their source, or promote others' addresses.

@@ -296,6 +296,8 @@ int addresses_write(struct kernel *kernel, const struct link *link,
 		    const struct prefix_set *former);
 /* The link's first configured address on this network, or family 0. */
 struct addr address_on(const struct link *link, const struct prefix *network);
+/* Whether it is the network of an address, for which the kernel makes a route. */
+bool prefix_is_network(const struct link *link, const struct prefix *prefix);
 
 /* port.c and tunnel.c: these add whatever is configured and missing, but for a tunnel's routes. */
 int port_restore(struct kernel *kernel, struct link *link);

@@ -183,8 +183,7 @@ int kernel_tunnel_route(struct kernel *kernel, unsigned int id, const struct pre
 		prefix_set_add(&more, &added->items[i]);
 	for (size_t i = 0; i < removed->count; i++)
 		if (other || prefix_is_wide(&removed->items[i]) ||
-		    removed->items[i].len == family_bits(removed->items[i].addr.family) ||
-		    !address_on(link, &removed->items[i]).family)
+		    !prefix_is_network(link, &removed->items[i]))
 			prefix_set_add(&less, &removed->items[i]);
 	prefix_set_sort(&more);
 	prefix_set_sort(&less);

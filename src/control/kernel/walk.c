@@ -88,11 +88,6 @@ bool guard_is_lent(struct kernel *kernel, const struct guard *guard)
 	       tunnel_link(kernel, guard->tunnel)->setup.routing.hold == HOLD_LENT;
 }
 
-bool prefix_is_network(const struct link *link, const struct prefix *prefix)
-{
-	return prefix->len < family_bits(prefix->addr.family) && address_on(link, prefix).family;
-}
-
 static bool post_up_edits(const struct link *link, const struct prefix *prefix)
 {
 	return link->setup.routing.post_up_edits[prefix->addr.family == AF_INET6];

@@ -53,8 +53,6 @@ bool route_is_exposed(struct kernel *kernel, const struct rib_route *route);
 /* The tunnel that claims the guard's prefix, if it can take it now; or NULL. */
 const struct link *guard_link(struct kernel *kernel, const struct guard *guard);
 
-/* Whether it is the network of an address, for which the kernel makes a route. */
-bool prefix_is_network(const struct link *link, const struct prefix *prefix);
 /* Whether the PostUp of the tunnel that claims it runs. */
 bool guard_is_lent(struct kernel *kernel, const struct guard *guard);
 /* The route's metric meanwhile, if no rival needs a better one. */

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A gateway at site a whose hooks leave a trace, and can be made to wait for the test."""
 
+import contextlib
+
 from .config import encode
 from .wait import wait_for
 
@@ -59,6 +61,16 @@ class Hooked:
         process = gateway.process = self.router.start(gateway.argv("run"))
         self.net.lab.callback(lambda: gateway.process is process and gateway.stop())
         return process
+
+    @contextlib.contextmanager
+    def under_wg_quick(self):
+        """Has the real wg-quick run the tunnel's file meanwhile."""
+        self.gateway.write()
+        self.router.run(["sh", "-c", f"wg-quick up {self.file} >/dev/null 2>&1"])
+        try:
+            yield
+        finally:
+            self.router.run(f"wg-quick down {self.file}")
 
     def reload(self, *arguments, **options):
         return self.gateway.reload(*arguments, **options)

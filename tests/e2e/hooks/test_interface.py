@@ -46,12 +46,8 @@ def test_what_they_set_and_delete_is_kept(net, table):
                 f"10.10.0.0/24,10.11.0.0/24 preshared-key {site.key_file('psk', os.urandom(32))}",
                 f"sleep 0.1; ip route add 10.4.0.0/24 via 10.9.0.2 table {table}",
                 f"ip route add 10.10.0.0/24 dev %i table {table}"))
-    site.gateway.write()
-    router.run(["sh", "-c", f"wg-quick up {site.file} >/dev/null 2>&1"])
-    try:
+    with site.under_wg_quick():
         expected = state(router)
-    finally:
-        router.run(f"wg-quick down {site.file}")
 
     gateway = site.gateway.start()
     assert state(router) == expected

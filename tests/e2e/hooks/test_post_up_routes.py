@@ -45,13 +45,9 @@ def test_edits_give_the_routes_that_they_give_under_wg_quick(net, case):
     site.tunnel.peers[0]["AllowedIPs"] = ["10.9.0.2/32", "fd09::2/128", "10.2.0.0/24", "fd02::/64"]
     site.wg0.update(Address="10.9.0.1/24, fd09::1/64", Table=table, PostUp=tuple(lines),
                     PreDown="ip route del 10.2.0.0/24 via 192.0.2.2 || true")
-    gateway.write()
     router.ip("link set eth1 up", "address add 192.0.2.1/24 dev eth1")
-    router.run(["sh", "-c", f"wg-quick up {site.file} >/dev/null 2>&1"])
-    try:
+    with site.under_wg_quick():
         expected = ways_into_the_tunnel(router)
-    finally:
-        router.run(f"wg-quick down {site.file}")
     router.ip("address del 192.0.2.1/24 dev eth1")
     assert expected
 
